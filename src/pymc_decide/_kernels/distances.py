@@ -1,0 +1,91 @@
+"""Distances and projections of rows.
+
+BLAS may round a row differently by its place in the matrix, which would break ties between equal
+rows. These loops treat every row alike.
+"""
+
+import numpy as np
+
+from pymc_decide._kernels.jit import kernel
+from pymc_decide._types import FloatArray
+
+_TILE = 64
+#: Rows further out than this many standard deviations are drawn in, so that squares stay finite.
+FURTHEST = 1e151
+
+
+@kernel
+def standardise(rows: FloatArray, center: FloatArray, scale: FloatArray) -> FloatArray:
+    """(obs, d) -> (obs, d): (x - center) / scale, cut off at FURTHEST. NaN stays NaN."""
+    result = np.empty(rows.shape)
+    for i in range(rows.shape[0]):
+        for j in range(rows.shape[1]):
+            z = (rows[i, j] - center[j]) / scale[j]
+            z = FURTHEST if z > FURTHEST else z
+            result[i, j] = -FURTHEST if z < -FURTHEST else z
+    return result
+
+
+@kernel
+def _load(rows: FloatArray, start: int, tile: FloatArray) -> int:
+    count = min(_TILE, rows.shape[0] - start)
+    for i in range(count):
+        for j in range(rows.shape[1]):
+            tile[j, i] = rows[start + i, j]
+    return count
+
+
+@kernel
+def _combine(weights: FloatArray, length: int, tile: FloatArray, out: FloatArray) -> None:
+    """out = weights[:length] @ tile[:length], four terms at a time."""
+    for i in range(out.size):
+        out[i] = 0.0
+    whole = length - length % 4
+    for j in range(0, whole, 4):
+        a, b, c, d = weights[j], weights[j + 1], weights[j + 2], weights[j + 3]
+        p, q, r, s = tile[j], tile[j + 1], tile[j + 2], tile[j + 3]
+        for i in range(out.size):
+            out[i] = out[i] + a * p[i] + b * q[i] + c * r[i] + d * s[i]
+    for j in range(whole, length):
+        a, p = weights[j], tile[j]
+        for i in range(out.size):
+            out[i] += a * p[i]
+
+
+@kernel
+def project(rows: FloatArray, matrix: FloatArray) -> FloatArray:
+    """(obs, d), (m, d) -> (obs, m): rows @ matrix.T."""
+    n, d = rows.shape
+    result = np.empty((n, matrix.shape[0]))
+    tile, line = np.zeros((d, _TILE)), np.empty(_TILE)
+    for start in range(0, n, _TILE):
+        count = _load(rows, start, tile)
+        for m in range(matrix.shape[0]):
+            _combine(matrix[m], d, tile, line)
+            for i in range(count):
+                result[start + i, m] = line[i]
+    return result
+
+
+@kernel
+def mahalanobis(rows: FloatArray, mean: FloatArray, whiten: FloatArray) -> FloatArray:
+    """(obs, d), (K, d), (K, d, d) lower triangular -> (K, obs): |whiten (x - mean)|^2."""
+    n, d = rows.shape
+    result = np.empty((mean.shape[0], n))
+    tile, centred = np.zeros((d, _TILE)), np.empty((d, _TILE))
+    line, squares = np.empty(_TILE), np.empty(_TILE)
+    for start in range(0, n, _TILE):
+        count = _load(rows, start, tile)
+        for k in range(mean.shape[0]):
+            for i in range(_TILE):
+                squares[i] = 0.0
+            for j in range(d):
+                shift = mean[k, j]
+                for i in range(_TILE):
+                    centred[j, i] = tile[j, i] - shift
+                _combine(whiten[k, j], j + 1, centred, line)
+                for i in range(_TILE):
+                    squares[i] += line[i] * line[i]
+            for i in range(count):
+                result[k, start + i] = min(squares[i], 1e307)
+    return result

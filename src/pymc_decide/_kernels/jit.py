@@ -1,0 +1,63 @@
+"""How kernels are compiled, and the vectorised pieces that they share."""
+
+from typing import Any
+
+import numba
+import numpy as np
+from numba.extending import intrinsic
+
+from pymc_decide._types import FloatArray
+
+_OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy"}
+#: Keeps the order of operations, so equal rows give equal bits wherever they stand.
+kernel = numba.njit(fastmath={"contract"}, **_OPTIONS)
+#: May reorder a sum over draws, which lets it use vector instructions.
+reduction = numba.njit(fastmath={"contract", "reassoc", "nsz", "nnan"}, **_OPTIONS)
+
+_ROUNDER = 1.5 * 2.0**52
+_TAYLOR = tuple(1 / np.cumprod([1.0, *range(1, 14)])[::-1])
+
+
+@intrinsic
+def _power_of_two(context: Any, rounded: Any) -> Any:
+    """2^k, from a float whose lowest bits hold k."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        integer = context.get_value_type(numba.int64)
+        exponent = builder.add(builder.bitcast(arguments[0], integer), integer(1023))
+        return builder.bitcast(builder.shl(exponent, integer(52)), arguments[0].type)
+
+    return numba.float64(numba.float64), generate
+
+
+@kernel
+def exponentiate(values: FloatArray) -> None:
+    """Replace each value, none above 0, by its exponential; by 0 where that is under 1e-307.
+
+    It is accurate to the last digits, and unlike the C library's `exp` it vectorises.
+    """
+    for i in range(values.size):
+        x = values[i] if values[i] > -707.0 else -707.0
+        rounded = x * 1.4426950408889634 + _ROUNDER
+        k = rounded - _ROUNDER
+        rest = x - k * 0.6931471803691238 - k * 1.9082149292705877e-10
+        series = 0.0
+        for coefficient in _TAYLOR:
+            series = series * rest + coefficient
+        values[i] = series * _power_of_two(rounded) if x > -707.0 else 0.0
+
+
+@reduction
+def total(values: FloatArray) -> float:
+    result = 0.0
+    for i in range(values.size):
+        result += values[i]
+    return result
+
+
+@reduction
+def largest(values: FloatArray) -> float:
+    result = -np.inf
+    for i in range(values.size):
+        result = values[i] if values[i] > result else result
+    return result

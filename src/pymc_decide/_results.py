@@ -1,0 +1,111 @@
+"""Intervals, and the variables and attributes that carry them in every result."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pymc_decide import _kernels
+from pymc_decide._inputs.settings import fix_seed, number, one_of, whole_number
+from pymc_decide._types import FloatArray, Seed
+
+Variables = dict[str, Any]
+DRAWS = 4000
+BOUNDS = ["lower", "upper"]
+
+
+@dataclass(frozen=True)
+class Intervals:
+    """The width and the kind of a result's intervals."""
+
+    prob: float
+    kind: str
+
+    def __post_init__(self) -> None:
+        if not 0 < number(self.prob, "ci_prob") < 1:
+            raise ValueError(f"ci_prob must lie between 0 and 1, such as 0.95, not {self.prob}.")
+        one_of(self.kind, ("eti", "hdi"), "ci_kind")
+
+    def of(self, draws: FloatArray) -> FloatArray:
+        """(draw, ...) -> (..., 2)."""
+        lines = np.moveaxis(draws, 0, -1)
+        if self.kind == "eti":
+            tail = (1 - self.prob) / 2
+            return np.moveaxis(np.quantile(lines, [tail, 1 - tail], axis=-1), 0, -1)
+        flat = lines.reshape(1, -1, len(draws))
+        bounds = self.weighted(flat, np.full((1, len(draws)), 1 / len(draws)))[0]
+        bounds[np.isnan(flat[0]).any(axis=1)] = np.nan
+        return bounds.reshape(*lines.shape[:-1], 2)
+
+    def weighted(self, draws: FloatArray, weights: FloatArray) -> FloatArray:
+        """(obs, m, draw), (obs or 1, draw) -> (obs, m, 2)."""
+        if self.kind == "eti":
+            return _kernels.quantiles.equal_tailed(draws, weights, float(self.prob))
+        order = np.argsort(draws, axis=-1)
+        ordered, weights = (
+            np.take_along_axis(values, order, axis=-1).reshape(-1, draws.shape[-1])
+            for values in (draws, np.broadcast_to(weights[:, None], draws.shape))
+        )
+        bounds = _kernels.quantiles.shortest(
+            np.ascontiguousarray(ordered), np.ascontiguousarray(weights), float(self.prob)
+        )
+        return bounds.reshape(*draws.shape[:2], 2)
+
+    def variables(
+        self, name: str, estimate: Any, draws: FloatArray, dims: tuple[str, ...] = ()
+    ) -> Variables:
+        """A quantity's estimate, an interval that holds it, and a scalar's draws."""
+        result = with_bounds(name, estimate, self.of(draws), dims)
+        if dims in ((), ("model",)):
+            result[f"{name}_draws"] = ((*dims, "draw"), draws.T)
+        return result
+
+    def attrs(self, covers: str) -> dict[str, Any]:
+        return {"ci_prob": float(self.prob), "ci_kind": self.kind, "ci_covers": covers}
+
+    def dataset(
+        self, variables: Variables, coords: dict[str, Any], covers: str, **attrs: Any
+    ) -> xr.Dataset:
+        """A result whose attributes, and those of each interval, say what the intervals are."""
+        result = xr.Dataset(variables, {**coords, "ci_bound": BOUNDS}, self.attrs(covers) | attrs)
+        for name in variables:
+            if name.endswith("_ci"):
+                result.variables[name].attrs.update(self.attrs(covers))
+        return result
+
+
+def with_bounds(name: str, estimate: Any, bounds: FloatArray, dims: tuple[str, ...]) -> Variables:
+    """`name` and `name_ci`, with the bounds widened if need be to hold the estimate."""
+    lower, upper = np.minimum(bounds[..., 0], estimate), np.maximum(bounds[..., 1], estimate)
+    return {
+        name: (dims, estimate),
+        f"{name}_ci": ((*dims, "ci_bound"), np.stack([lower, upper], axis=-1)),
+    }
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How many draws a function makes for itself, and from which seed."""
+
+    size: int
+    seed: int
+
+    @classmethod
+    def read(cls, draws: int, random_state: Seed) -> "Sampling":
+        return cls(whole_number(draws, "draws", least=2), fix_seed(random_state))
+
+    def rng(self, *stream: int) -> np.random.Generator:
+        """A generator of its own for each `stream`, so that blocks may run in any order."""
+        return np.random.default_rng([self.seed, len(stream), *stream])
+
+
+def spread_out(size: int, total: int) -> Any:
+    """`size` places spread evenly over `total` draws, with repeats if those are fewer."""
+    return np.arange(size) * total // size
+
+
+def ratio(top: Any, bottom: Any) -> FloatArray:
+    """top / bottom, where 0 / 0 is an undefined rate and no cause for a NumPy warning."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.divide(top, bottom)

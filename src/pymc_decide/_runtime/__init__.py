@@ -1,0 +1,1 @@
+"""Threads, progress bars and memory checks for long jobs."""

@@ -1,0 +1,31 @@
+"""The package's warnings."""
+
+import inspect
+import warnings
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parent
+
+
+class DecideWarning(UserWarning):
+    """The base of every warning from this package."""
+
+
+class DataWarning(DecideWarning):
+    """An input is usable, but looks like a mistake."""
+
+
+class ModelWarning(DecideWarning):
+    """The model does not fit the data, or a part of it rests on the prior alone."""
+
+
+class SamplingWarning(DecideWarning):
+    """A Monte Carlo result is less accurate than it looks."""
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn at the first line outside this package, however deep the call is."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and Path(frame.f_code.co_filename).is_relative_to(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
