@@ -1,0 +1,1 @@
+"""Losses, and the actions of least risk."""

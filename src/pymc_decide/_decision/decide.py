@@ -1,0 +1,169 @@
+"""The action of least risk for each case, and how sure that is."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pymc_decide import _kernels
+from pymc_decide._decision.costs import TIE, Costs
+from pymc_decide._decision.loss import Loss, costs_for
+from pymc_decide._inputs.features import is_lazy
+from pymc_decide._prediction.prediction import (
+    PER_CASE,
+    Cases,
+    Prediction,
+    cases_of,
+    warn_of_weights,
+)
+from pymc_decide._prediction.rows import RowJob
+from pymc_decide._prediction.scorer import Scorer, log_posterior
+from pymc_decide._results import Intervals, Variables, spread_out
+from pymc_decide._runtime.memory import require_memory
+from pymc_decide._types import Array, FloatArray, IntArray
+
+
+def decide(
+    prediction: Prediction,
+    loss: Loss | None = None,
+    *,
+    ci_prob: float | None = 0.95,
+    ci_kind: str = "eti",
+) -> xr.Dataset:
+    """Pick each case's action of least posterior risk.
+
+    Parameters
+    ----------
+    prediction
+        From a model's ``classify``.
+    loss
+        Zero-one by default, which picks the most probable label.
+    ci_prob, ci_kind
+        The intervals' width, and ``"eti"`` (equal tails) or ``"hdi"`` (shortest).
+        ``ci_prob=None`` leaves out all that needs draws.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``decision(obs)``; ``risk(obs, action)`` and ``risk_ci``; ``prob_best(obs, action)``, the
+        probability that an action would win if the parameters were known; ``evpi(obs)``, what
+        knowing them would save; ``weight_ess(obs)``, the effective number of draws; and from this
+        package's models ``typicality(obs)``, which is near 0 for a row that resembles no class.
+
+    Examples
+    --------
+    >>> from pymc_decide import Loss, Prediction, decide
+    >>> prediction = Prediction.from_probability([[0.75, 0.25]], labels=["well", "ill"])
+    >>> loss = Loss({"discharge": {"well": 0, "ill": 8}, "treat": {"well": 1, "ill": 0}})
+    >>> result = decide(prediction, loss)
+    >>> result["decision"].item(), result["risk"].values.round(2).tolist()
+    ('treat', [[2.0, 0.75]])
+    """
+    cases = cases_of(prediction)
+    costs = costs_for(loss, cases.labels, cases)
+    intervals = None if ci_prob is None else Intervals(ci_prob, ci_kind)
+    if not is_lazy(cases.table.values):
+        floats = len(cases) * (len(costs.actions) * (1 if intervals is None else 4) + 5)
+        what = f"Deciding {len(cases):,} rows among {len(costs.actions):,} actions"
+        require_memory(floats, what, "Decide fewer rows at a time, or pass Dask arrays.")
+    variables, chosen = _point_decisions(cases, costs)
+    coords = {"obs": cases.obs, "action": costs.actions}
+    if intervals is None:
+        return xr.Dataset(variables, coords)
+    covers = PER_CASE if costs.draws is None else f"{PER_CASE}, and about the costs"
+    return intervals.dataset(variables | _certainty(cases, costs, chosen, intervals), coords, covers)
+
+
+def _point_decisions(cases: Cases, costs: Costs) -> tuple[Variables, Any]:
+    scorer, n_actions = cases.scorer, len(costs.actions)
+    lazy = is_lazy(cases.table.values)
+    floats = max(scorer.floats_per_row, n_actions)
+    job = RowJob(partial(_choose, scorer, costs), ((), (n_actions,), (), ()), floats, "Deciding")
+    chosen, risk, ess, typicality = job.on(cases.table)
+    chosen = chosen.astype(int)
+    if lazy:
+        decision = chosen.map_blocks(partial(_name, costs.actions), meta=costs.actions[:0])
+    else:
+        decision = costs.actions[chosen]
+        warn_of_weights(ess, scorer.n_draws)
+    variables = {"decision": ("obs", decision), "risk": (("obs", "action"), risk)}
+    if cases.knows_typicality:
+        variables["typicality"] = ("obs", typicality)
+    if cases.pareto_k is not None:
+        variables["pareto_k"] = ("obs", cases.pareto_k.copy())
+    return variables, None if lazy else chosen
+
+
+def _name(actions: Array, chosen: IntArray) -> Array:
+    return actions[chosen]
+
+
+def _choose(scorer: Scorer, costs: Costs, rows: FloatArray, at: IntArray) -> tuple[Any, ...]:
+    log_likelihood, ess = scorer.integrate(rows)
+    probability, here = np.exp(log_posterior(log_likelihood, scorer.prior.mean)), costs.at(at)
+    typicality = scorer.typicality(rows)
+    return (
+        here.choose(probability),
+        here.risk(probability),
+        ess,
+        np.nan if typicality is None else typicality,
+    )
+
+
+def _certainty(cases: Cases, costs: Costs, chosen: Any, intervals: Intervals) -> Variables:
+    n_actions, work = len(costs.actions), _Certainty(cases.scorer, costs, chosen, intervals)
+    floats = max(len(cases.labels), n_actions) * -(-work.n_draws // cases.scorer.n_draws)
+    shapes = ((n_actions, 2), (n_actions,), (), ())
+    bounds, prob_best, evpi, ess = cases.draws_job(work, shapes, floats)
+    return {
+        "risk_ci": (("obs", "action", "ci_bound"), bounds),
+        "prob_best": (("obs", "action"), prob_best),
+        "evpi": ("obs", evpi),
+        "weight_ess": ("obs", ess),
+    }
+
+
+@dataclass
+class _Certainty:
+    """For a block of rows: intervals on the risks, prob_best, evpi and the weights' ESS."""
+
+    scorer: Scorer
+    costs: Costs
+    chosen: IntArray | None  #: None for lazy rows, whose decisions are not made yet
+    intervals: Intervals
+
+    @property
+    def n_draws(self) -> int:
+        """A multiple of the scorer's, so that each of its draws is used equally often."""
+        own = self.scorer.n_draws
+        return own if self.costs.draws is None else own * -(-len(self.costs.draws) // own)
+
+    @cached_property
+    def _cost_draws(self) -> tuple[FloatArray, FloatArray]:
+        tables = self.costs.tables(self.n_draws)
+        return tables, tables - tables.min(axis=1, keepdims=True)
+
+    def __call__(self, rows: FloatArray, at: IntArray) -> tuple[FloatArray, ...]:
+        probability, weights = self.scorer.case_draws(rows)
+        ess = 1 / np.einsum("ns,ns->n", weights, weights)
+        if self.chosen is None:
+            chosen = _choose(self.scorer, self.costs, rows, at)[0]
+        else:
+            chosen = self.chosen[at]
+        costs = self.costs.at(at)
+        if costs.draws is None:
+            risk = costs.expected @ probability
+            unavoidable = costs.expected.min(axis=1).any()
+            regret = costs.regret @ probability if unavoidable else risk
+        else:
+            paired = spread_out(self.n_draws, self.scorer.n_draws)
+            probability, weights = probability.take(paired, axis=2), weights.take(paired, axis=1)
+            weights /= weights.sum(axis=1, keepdims=True)
+            risk, regret = (
+                np.einsum("sak,nks->nas", tables, probability, order="C")
+                for tables in self._cost_draws
+            )
+        prob_best, evpi = _kernels.weights.contest(regret, weights, chosen, TIE)
+        return self.intervals.weighted(risk, weights), prob_best, evpi, ess

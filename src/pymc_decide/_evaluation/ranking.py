@@ -1,0 +1,80 @@
+"""Scores as cells of weight, best first, and the Bayesian bootstrap on them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_decide._types import BoolArray, FloatArray
+
+#: The prior's weight at each end of the score axis, in each class. Without it, separated scores
+#: would give the interval (1, 1).
+END_WEIGHT = 0.1
+_LEVELS = 512
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The distinct scores, descending, with the weight of each class at each."""
+
+    scores: FloatArray
+    positive: FloatArray
+    negative: FloatArray
+
+    @classmethod
+    def of(cls, scores: FloatArray, positive: FloatArray, negative: FloatArray) -> "Ranking":
+        """From each row's score, and its weight in the two classes."""
+        order = np.argsort(-scores)
+        ordered = scores[order]
+        starts = np.flatnonzero(np.r_[True, ordered[1:] != ordered[:-1]])
+        weights = (np.add.reduceat(side[order], starts) for side in (positive, negative))
+        return cls(ordered[starts], *weights)
+
+    @classmethod
+    def of_rows(cls, scores: FloatArray, is_positive: BoolArray) -> "Ranking":
+        return cls.of(scores, is_positive.astype(float), (~is_positive).astype(float))
+
+    @property
+    def hits(self) -> FloatArray:
+        """At each corner of the curve, from calling no row positive to calling all."""
+        return np.r_[0, np.cumsum(self.positive)]
+
+    @property
+    def alarms(self) -> FloatArray:
+        return np.r_[0, np.cumsum(self.negative)]
+
+    @property
+    def thresholds(self) -> FloatArray:
+        """For each corner: call a row positive if its score is at least this."""
+        upper, lower = self.scores[:-1], self.scores[1:]
+        with np.errstate(invalid="ignore"):
+            middle = upper / 2 + lower / 2
+        return np.r_[np.inf, np.where(middle > lower, middle, upper), self.scores[-1]]
+
+    def thresholds_at(self, fpr: FloatArray) -> FloatArray:
+        """The lowest threshold whose false-positive rate is within each of `fpr`."""
+        alarms = self.alarms
+        return self.thresholds[np.searchsorted(alarms, fpr * alarms[-1] * (1 + 1e-13), "right") - 1]
+
+    def condensed(self) -> tuple[FloatArray, FloatArray]:
+        """Fewer cells of counts with the same bootstrap.
+
+        A run of one class is one cell, which is exact. Where thousands are left, neighbours merge
+        into cells of at most 0.3% of either class, and far less toward the ends.
+        """
+        kind = (self.positive > 0) + 2 * (self.negative > 0)
+        starts = np.flatnonzero(np.r_[True, (kind[1:] != kind[:-1]) | (kind[1:] == 3)])
+        cells = [np.add.reduceat(side, starts) for side in (self.positive, self.negative)]
+        if len(starts) > 4 * _LEVELS:
+            levels = np.sin(np.linspace(1e-6, np.pi / 2, _LEVELS)) ** 2
+            crossings = np.r_[*(np.searchsorted(np.cumsum(c), levels * c.sum()) for c in cells)]
+            starts = np.unique(np.r_[0, crossings, crossings + 1].clip(max=len(starts) - 1))
+            cells = [np.add.reduceat(side, starts) for side in cells]
+        return cells[0], cells[1]
+
+
+def resample(counts: FloatArray, size: int, rng: np.random.Generator) -> FloatArray:
+    """(cell,) -> (size, cell + 2): one class's bootstrap weights, between the prior's two ends."""
+    shapes = np.r_[END_WEIGHT, counts, END_WEIGHT]
+    weights, filled = np.zeros((size, len(shapes))), shapes > 0
+    weights[:, filled] = rng.standard_gamma(shapes[filled], (size, filled.sum()))
+    return weights

@@ -1,0 +1,169 @@
+"""Draws that another model made."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pymc_decide._inputs.features import Table, row_index, row_name
+from pymc_decide._inputs.labels import require_positive, sort_labels
+from pymc_decide._inputs.names import counted, locate, quote, require_distinct
+from pymc_decide._inputs.prevalence import Prevalence, log, read_prevalence, stated_prevalence
+from pymc_decide._prediction.scorer import Scorer, WeightedDraws
+from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
+
+
+@dataclass(frozen=True)
+class StoredDensities:
+    """Log densities (obs, label, draw). A row is its own number."""
+
+    values: FloatArray
+
+    @property
+    def n_draws(self) -> int:
+        return self.values.shape[2]
+
+    @property
+    def floats_per_row(self) -> int:
+        return self.values.shape[1] * self.n_draws
+
+    def log_density(
+        self, rows: FloatArray, draws: IntArray | None = None
+    ) -> tuple[FloatArray, FloatArray]:
+        at = rows[:, 0].astype(int)
+        if draws is None:
+            return self.values[at], np.zeros((len(at), self.n_draws))
+        chosen = self.values[np.ix_(at, np.arange(self.values.shape[1]), draws)]
+        return chosen, np.zeros((len(at), len(draws)))
+
+    def typicality(self, rows: FloatArray) -> None:
+        return None
+
+
+@dataclass(frozen=True)
+class ForeignDraws:
+    """A private copy (obs, label, draw) of what the user gave, with the labels sorted."""
+
+    values: FloatArray
+    labels: Array
+    index: pd.Index | None
+
+    @classmethod
+    def read(cls, data: Any, labels: Any, name: str, positive: Any = None) -> "ForeignDraws":
+        array = _name_dimensions(data, name, has_labels=positive is None)
+        if positive is not None:
+            array = _add_other_label(array, labels, positive)
+        given = _label_names(array, labels, name)
+        classes, order = sort_labels(given, name)
+        array = array.transpose("obs", "label", *draw_dimensions(array))
+        if array.dtype.kind not in "biuf":
+            raise TypeError(f"{name} must hold numbers, not {array.dtype}.")
+        n_draws = int(np.prod(array.shape[2:]))
+        if n_draws == 0:
+            raise ValueError(f"{name} has no draws.")
+        values = np.empty((*array.shape[:2], n_draws))
+        for k, source in enumerate(order):
+            values[:, k] = array.values[:, source].reshape(len(values), n_draws)
+        return cls(values, classes, row_index(array))
+
+    def refuse(self, wrong: BoolArray, fault: str) -> None:
+        rows = np.flatnonzero(wrong.any(axis=tuple(range(1, wrong.ndim))))
+        if rows.size:
+            first = row_name(self.index, rows[0])
+            raise ValueError(f"{fault} in {counted(rows.size, 'row')}; the first is row {first}.")
+
+    def as_probabilities(self) -> "ForeignDraws":
+        """Check that these are probabilities, and take their logarithm."""
+        self.refuse(np.isnan(self.values), "p is NaN")
+        self.refuse((self.values < 0) | (self.values > 1 + 1e-9), "p lies outside [0, 1]")
+        totals = self.values.sum(axis=1, keepdims=True)
+        self.refuse(abs(totals - 1) > 1e-5, "p does not sum to 1 over the labels")
+        return ForeignDraws(log(self.values / totals), self.labels, self.index)
+
+    def scorer(self, training: Any, prevalence: Any) -> tuple[Scorer, Table, Prevalence | None]:
+        """Split log joint densities into the prevalence that they hold, and the rest."""
+        self.refuse(np.isnan(self.values) | np.isposinf(self.values), "log_joint is NaN or +inf")
+        stated = stated_prevalence(prevalence, self.labels)
+        if training is None and stated is not None:
+            raise ValueError(
+                "To change the prevalence, also pass training_prevalence=: the class "
+                "probabilities that these draws already hold."
+            )
+        own = self._training(training)
+        prior = stated or own
+        values = self.values - log(own.mean if own.samples is None else own.samples.T).reshape(
+            len(self.labels), -1
+        )
+        impossible = np.isneginf(values[:, prior.mean > 0]).all(axis=(1, 2))
+        self.refuse(impossible, "Every label has probability 0")
+        rows = Table(np.arange(len(values), dtype=float)[:, None], None, self.index, True)
+        return WeightedDraws(StoredDensities(values), prior), rows, stated
+
+    def _training(self, training: Any) -> Prevalence:
+        name, n_labels = "training_prevalence", len(self.labels)
+        if training is None:
+            return Prevalence(np.full(n_labels, 1 / n_labels))
+        if isinstance(training, xr.DataArray) and training.ndim > 1:
+            drawn = ForeignDraws.read(training.expand_dims("obs"), self.labels, name)
+            if drawn.values.shape[2] != self.values.shape[2]:
+                raise ValueError(f"{name} must have the same chains and draws as the densities.")
+            own = Prevalence.from_samples(np.exp(drawn.as_probabilities().values[0].T))
+        else:
+            own = Prevalence(read_prevalence(training, self.labels, name).mean)
+        if ((own.mean if own.samples is None else own.samples) == 0).any():
+            raise ValueError(f"{name} must be above 0 for every label.")
+        return own
+
+
+def draw_dimensions(array: xr.DataArray | xr.Dataset) -> list[str]:
+    return [dim for dim in ("chain", "draw", "sample") if dim in array.dims]
+
+
+def _name_dimensions(data: Any, name: str, has_labels: bool) -> xr.DataArray:
+    dims = ["obs", "label"] if has_labels else ["obs"]
+    if isinstance(data, pd.DataFrame) and data.columns.equals(pd.RangeIndex(data.shape[1])):
+        return xr.DataArray(data.to_numpy(), {"obs": row_index(data)}, ["obs", "label"])
+    if isinstance(data, pd.DataFrame | pd.Series):
+        coords = [row_index(data), *(axis.rename("label") for axis in data.axes[1:])]
+        data = xr.DataArray(data.to_numpy(), coords)
+    if not isinstance(data, xr.DataArray):
+        values = np.asarray(data)
+        if values.ndim - len(dims) not in (0, 2):
+            raise ValueError(
+                f"{name} must have the shape ([chain, draw,] {', '.join(dims)}), not "
+                f"{values.shape}. For the probability of one label alone, pass positive=."
+            )
+        return xr.DataArray(values, dims=["chain", "draw", *dims][-values.ndim :])
+    others = [dim for dim in data.dims if dim not in (*draw_dimensions(data), "label")]
+    if len(others) != 1 or ("label" in data.dims) != has_labels:
+        raise ValueError(
+            f"{name} must have the dimensions ([chain, draw,] {', '.join(dims)}), not {data.dims}."
+        )
+    return data if others == ["obs"] else data.rename({others[0]: "obs"})
+
+
+def _add_other_label(p: xr.DataArray, labels: Any, positive: Any) -> xr.DataArray:
+    if labels is None or len(labels) != 2:
+        raise ValueError("With positive=, pass labels= the two labels.")
+    both = [1 - p, p] if require_positive(positive, np.array(labels, dtype=object)) else [p, 1 - p]
+    return xr.concat(both, dim="label")
+
+
+def _label_names(array: xr.DataArray, labels: Any, name: str) -> Any:
+    if "label" in array.indexes:
+        given = array["label"].values
+        if labels is not None:
+            locate(labels, given, name, "label")
+    elif labels is None:
+        raise ValueError(f"{name} does not name its labels: pass labels=, in the order of {name}.")
+    else:
+        given = list(labels)
+    if len(given) != array.sizes["label"] or len(given) < 2:
+        raise ValueError(
+            f"{name} has {counted(array.sizes['label'], 'column')} for the labels {quote(given)}. "
+            "It needs one for each label, and at least two."
+        )
+    require_distinct(given, name, "label")
+    return given

@@ -1,0 +1,261 @@
+"""A model's answer for some rows."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import logsumexp
+
+from pymc_decide._inputs.features import Table, is_lazy
+from pymc_decide._inputs.names import counted, quote
+from pymc_decide._inputs.prevalence import Prevalence
+from pymc_decide._prediction.foreign import ForeignDraws
+from pymc_decide._prediction.rows import RowJob, same_rows
+from pymc_decide._prediction.scorer import Scorer, log_posterior
+from pymc_decide._results import BOUNDS, Intervals
+from pymc_decide._runtime.memory import require_memory
+from pymc_decide._types import Array, FloatArray, IntArray
+from pymc_decide._warnings import SamplingWarning, warn
+
+PER_CASE = "uncertainty about the parameters, for each case on its own"
+_ENOUGH_DRAWS = 100
+
+
+@dataclass(frozen=True)
+class Cases:
+    """What stands behind a Prediction, for the rest of the package."""
+
+    scorer: Scorer
+    table: Table
+    stated: Prevalence | None
+    labels: Array
+    knows_prior: bool = True
+    knows_typicality: bool = True
+    pareto_k: FloatArray | None = None
+
+    def __len__(self) -> int:
+        return self.table.values.shape[0]
+
+    @property
+    def obs(self) -> pd.Index:
+        index = self.table.index
+        return pd.RangeIndex(len(self), name="obs") if index is None else index
+
+    @cached_property
+    def _integrated(self) -> list[Any]:
+        n_labels = len(self.labels)
+        if not is_lazy(self.table.values):
+            what = f"The probabilities of {n_labels:,} labels for {len(self):,} rows"
+            require_memory(2 * len(self) * n_labels, what, "Classify fewer rows at a time.")
+        work = partial(_integrate, self.scorer)
+        job = RowJob(work, ((n_labels,), ()), self.scorer.floats_per_row, "Integrating")
+        return job.on(self.table)
+
+    @property
+    def lazy_log_probability(self) -> Any:
+        """(obs, label); a Dask array if the rows are one."""
+        return self._integrated[0] if is_lazy(self.table.values) else self.log_probability
+
+    @cached_property
+    def log_probability(self) -> FloatArray:
+        """(obs, label), in memory."""
+        values = np.asarray(self._integrated[0])
+        if self.scorer.weighted and not is_lazy(self.table.values):
+            # Sums over draws go through BLAS, which may round equal rows differently.
+            codes = same_rows(self.table.values)
+            values = values[np.unique(codes, return_index=True)[1][codes]]
+        values.flags.writeable = False
+        return values
+
+    def warn_of_weights(self) -> None:
+        if self.scorer.weighted and not is_lazy(self.table.values):
+            warn_of_weights(self._integrated[1], self.scorer.n_draws)
+
+    def draws_job(self, work: Any, shapes: tuple[tuple[int, ...], ...], floats: int) -> list[Any]:
+        """Run a job that holds `floats` numbers for each row and draw."""
+        per_row = max(floats * self.scorer.n_draws, self.scorer.floats_per_row)
+        return RowJob(work, shapes, per_row // 2, "Drawing").on(self.table)
+
+    def log_joint(self, draws: IntArray) -> FloatArray:
+        """(obs, label, draw) under a few whole parameter draws."""
+        shape = (len(self.labels), len(draws))
+        work = partial(_log_joint, self.scorer, draws)
+        floats = max(shape[0] * shape[1], self.table.values.shape[1])
+        return np.asarray(RowJob(work, (shape,), floats, "Scoring").on(self.table)[0])
+
+
+class Prediction:
+    """Class probabilities for some rows, with the posterior that they came from.
+
+    Get one from a model's ``classify``, or from your own model's draws with
+    :meth:`from_probability` or :meth:`from_log_joint`. Nothing is computed until it is needed,
+    and draws are made in blocks of rows.
+    """
+
+    def __init__(self, cases: Cases) -> None:
+        self._cases = cases
+
+    @classmethod
+    def from_probability(
+        cls,
+        p: Any,
+        *,
+        labels: Any = None,
+        positive: Any = None,
+        prevalence: Any = None,
+        training_prevalence: Any = None,
+    ) -> "Prediction":
+        """Wrap a model of p(label | x), such as a logistic regression.
+
+        Parameters
+        ----------
+        p
+            A DataArray ``([chain, draw,] obs, label)``, a DataFrame with a column for each label,
+            or a plain array of such a shape.
+        labels
+            The labels in the order of `p`, where `p` does not name them.
+        positive
+            For two labels: `p` has no label dimension, and is the probability of this one.
+        prevalence
+            The prevalence to predict for, as in ``classify``. Needs `training_prevalence`.
+        training_prevalence
+            The class proportions of the rows that the model was fitted to, by label.
+
+        Examples
+        --------
+        >>> from pymc_decide import Prediction
+        >>> prediction = Prediction.from_probability([[0.75, 0.25]], labels=["well", "ill"])
+        >>> round(prediction.probability.sel(label="ill").item(), 6)
+        0.25
+        """
+        draws = ForeignDraws.read(p, labels, "p", positive).as_probabilities()
+        return cls._from_foreign(draws, training_prevalence, prevalence)
+
+    @classmethod
+    def from_log_joint(
+        cls,
+        log_joint: Any,
+        *,
+        labels: Any = None,
+        prevalence: Any = None,
+        training_prevalence: Any = None,
+    ) -> "Prediction":
+        """Wrap a generative model, from log p(x, label | θ) under each draw.
+
+        The shapes and arguments are those of :meth:`from_probability`. Keep every term that
+        depends on θ, since a draw's weight is p(x | θ). `training_prevalence` is the class
+        probabilities inside `log_joint`, and may be their draws ``(chain, draw, label)``.
+        """
+        draws = ForeignDraws.read(log_joint, labels, "log_joint")
+        return cls._from_foreign(draws, training_prevalence, prevalence)
+
+    @classmethod
+    def _from_foreign(cls, draws: ForeignDraws, training: Any, prevalence: Any) -> "Prediction":
+        scorer, table, stated = draws.scorer(training, prevalence)
+        return cls(Cases(scorer, table, stated, draws.labels, training is not None, False))
+
+    @property
+    def probability(self) -> xr.DataArray:
+        """``(obs, label)``: class probabilities, with the parameters integrated out."""
+        self._cases.warn_of_weights()
+        return self._labelled(np.exp(self._cases.lazy_log_probability), "probability")
+
+    @property
+    def log_probability(self) -> xr.DataArray:
+        """``(obs, label)``: their logarithm, which stays exact where they round to 0 or 1."""
+        self._cases.warn_of_weights()
+        return self._labelled(self._cases.lazy_log_probability.copy(), "log_probability")
+
+    @property
+    def gain(self) -> xr.DataArray:
+        """``(obs, label)``: p(x | label) / p(x), the factor from prior to posterior probability."""
+        cases = self._cases
+        if not cases.knows_prior:
+            raise ValueError(
+                "The gain needs the prior class probabilities: make this prediction with "
+                "training_prevalence=."
+            )
+        cases.warn_of_weights()
+        shapes = ((len(cases.labels),),)
+        job = RowJob(partial(_gain, cases.scorer), shapes, cases.scorer.floats_per_row, "Gain")
+        return self._labelled(job.on(cases.table)[0], "gain")
+
+    @property
+    def pareto_k(self) -> xr.DataArray | None:
+        """``(obs,)`` after ``leave_one_out`` under NUTS, else None. Distrust rows above 0.7."""
+        if self._cases.pareto_k is None:
+            return None
+        return xr.DataArray(self._cases.pareto_k.copy(), [self._cases.obs], name="pareto_k")
+
+    def interval(self, ci_prob: float = 0.95, ci_kind: str = "eti") -> xr.DataArray:
+        """``(obs, label, ci_bound)``: an interval on each case's true class probabilities."""
+        cases, intervals = self._cases, Intervals(ci_prob, ci_kind)
+        cases.warn_of_weights()
+        work, n_labels = partial(_interval, cases.scorer, intervals), len(cases.labels)
+        bounds = cases.draws_job(work, ((n_labels, 2),), n_labels)[0]
+        coords = {"obs": cases.obs, "label": cases.labels, "ci_bound": BOUNDS}
+        return xr.DataArray(bounds, coords, list(coords), "probability_ci", intervals.attrs(PER_CASE))
+
+    def __len__(self) -> int:
+        return len(self._cases)
+
+    def __repr__(self) -> str:
+        cases = self._cases
+        n_draws = cases.scorer.n_draws
+        parts = [counted(len(cases), "row"), f"labels {quote(cases.labels, 6)}"]
+        parts.append(counted(n_draws, "draw") if n_draws > 1 else "no parameter uncertainty")
+        if cases.stated is not None and len(cases.labels) <= 6:
+            parts.append(f"prevalence {cases.stated.describe(cases.labels)}")
+        return f"<Prediction: {'; '.join(parts)}>"
+
+    def _labelled(self, values: Any, name: str) -> xr.DataArray:
+        coords = {"obs": self._cases.obs, "label": self._cases.labels}
+        return xr.DataArray(values, coords, list(coords), name)
+
+
+def cases_of(prediction: Any, name: str = "prediction") -> Cases:
+    if not isinstance(prediction, Prediction):
+        raise TypeError(
+            f"{name} must be a Prediction, not {type(prediction).__name__}. Use model.classify(X), "
+            "or Prediction.from_probability(p, labels=...) for another model's probabilities."
+        )
+    return prediction._cases
+
+
+def warn_of_weights(ess: FloatArray, n_draws: int) -> None:
+    least = min(_ENOUGH_DRAWS, n_draws / 2)
+    if count := int((ess < least).sum()):
+        warn(
+            f"For {count:,} of {counted(len(ess), 'row')}, fewer than {least:g} draws carry the "
+            "weight (weight_ess), so their probabilities and intervals are rough. Such rows are "
+            "outliers, or the features are many: take more draws, or use the exact sampler.",
+            SamplingWarning,
+        )
+
+
+def _integrate(scorer: Scorer, rows: FloatArray, at: IntArray) -> tuple[FloatArray, ...]:
+    log_likelihood, ess = scorer.integrate(rows)
+    return log_posterior(log_likelihood, scorer.prior.mean), ess
+
+
+def _gain(scorer: Scorer, rows: FloatArray, at: IntArray) -> tuple[FloatArray]:
+    log_likelihood = scorer.integrate(rows)[0]
+    log_likelihood -= log_likelihood.max(axis=1, keepdims=True)
+    evidence = logsumexp(log_likelihood, b=scorer.prior.mean, axis=1, keepdims=True)
+    with np.errstate(over="ignore"):  # unbounded for a label whose prevalence is 0
+        return (np.exp(log_likelihood - evidence),)
+
+
+def _interval(
+    scorer: Scorer, intervals: Intervals, rows: FloatArray, at: IntArray
+) -> tuple[FloatArray]:
+    return (intervals.weighted(*scorer.case_draws(rows)),)
+
+
+def _log_joint(
+    scorer: Scorer, draws: IntArray, rows: FloatArray, at: IntArray
+) -> tuple[FloatArray]:
+    return (scorer.log_joint(rows, draws),)

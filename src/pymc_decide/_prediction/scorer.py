@@ -1,0 +1,147 @@
+"""What a Prediction needs from a model, and how parameter draws provide it."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from pymc_decide import _kernels
+from pymc_decide._inputs.prevalence import Prevalence, log
+from pymc_decide._results import DRAWS
+from pymc_decide._types import FloatArray, IntArray
+
+
+class Scorer(ABC):
+    """A posterior and a prevalence, applied to blocks of rows. Each row is treated on its own."""
+
+    prior: Prevalence
+
+    @property
+    @abstractmethod
+    def n_parameter_draws(self) -> int:
+        """The number of draws of the model's parameters: 1 if they are taken as known."""
+
+    @property
+    def n_draws(self) -> int:
+        """The number of draws for each case, which an uncertain prevalence alone can call for."""
+        alone = self.n_parameter_draws == 1 and self.prior.counts is not None
+        return DRAWS if alone else self.n_parameter_draws
+
+    @property
+    def weighted(self) -> bool:
+        """Whether `integrate` is a weighted sum over draws, and so slow and inexact."""
+        return False
+
+    @property
+    @abstractmethod
+    def floats_per_row(self) -> int:
+        """The working memory of `integrate`."""
+
+    @abstractmethod
+    def integrate(self, rows: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """log p(x | label) up to a constant for each row (obs, label), and the weights' ESS."""
+
+    @abstractmethod
+    def case_draws(self, rows: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Class probabilities given each row (obs, label, draw), and weights (obs or 1, draw)."""
+
+    @abstractmethod
+    def log_joint(self, rows: FloatArray, draws: IntArray) -> FloatArray:
+        """(obs, label, draw) under whole parameter draws, up to a term that labels share."""
+
+    def typicality(self, rows: FloatArray) -> FloatArray | None:
+        """(obs,), where the model knows the distribution of x."""
+        return None
+
+
+class Densities(Protocol):
+    """log p(x | label) under each of some parameter draws."""
+
+    @property
+    def n_draws(self) -> int: ...
+
+    @property
+    def floats_per_row(self) -> int: ...
+
+    def log_density(
+        self, rows: FloatArray, draws: IntArray | None = None
+    ) -> tuple[FloatArray, FloatArray]:
+        """New arrays (obs, label, draw) and (obs, draw), whose sum it is.
+
+        The second is what labels share. Kept apart, it cannot swamp their differences.
+        """
+
+    def typicality(self, rows: FloatArray) -> FloatArray | None: ...
+
+
+@dataclass
+class WeightedDraws(Scorer):
+    """Integrates over parameter draws, each weighted by the density that it gives the row."""
+
+    densities: Densities
+    prior: Prevalence
+    seed: int = 0
+
+    @property
+    def n_parameter_draws(self) -> int:
+        return self.densities.n_draws
+
+    @property
+    def weighted(self) -> bool:
+        return self.densities.n_draws > 1
+
+    @property
+    def floats_per_row(self) -> int:
+        return self.densities.floats_per_row
+
+    @cached_property
+    def _log_prior(self) -> FloatArray:
+        rng = np.random.default_rng([self.seed, 1])
+        return np.ascontiguousarray(self.prior.log_draws(self.n_draws, rng).T)
+
+    def integrate(self, rows: FloatArray) -> tuple[FloatArray, FloatArray]:
+        specific, common = self.densities.log_density(rows)
+        if not self.weighted:
+            return specific[..., 0], np.full(len(rows), float(self.n_draws))
+        if self.prior.samples is not None:
+            # These draws may go with the densities', so the product is what is averaged.
+            mean = self.prior.mean
+            specific += self._log_prior - np.log(np.where(mean > 0, mean, 1))[:, None]
+        return _kernels.weights.integrate(specific, common, log(self.prior.mean))
+
+    def case_draws(self, rows: FloatArray) -> tuple[FloatArray, FloatArray]:
+        specific, common = self.densities.log_density(rows)
+        if self.weighted:
+            specific += self._log_prior
+        else:
+            possible = np.where(self.prior.mean[:, None] > 0, specific, -np.inf)
+            relative = possible - possible.max(axis=1, keepdims=True)
+            specific = np.add(relative, self._log_prior, order="C")
+            common = np.zeros((len(rows), self.n_draws))
+        return specific, _kernels.weights.normalise_and_weigh(specific, common)
+
+    def log_joint(self, rows: FloatArray, draws: IntArray) -> FloatArray:
+        return self.densities.log_density(rows, draws)[0] + self._log_prior[:, draws]
+
+    def typicality(self, rows: FloatArray) -> FloatArray | None:
+        return self.densities.typicality(rows)
+
+
+def log_posterior(log_likelihood: FloatArray, prior: FloatArray) -> FloatArray:
+    """Bayes' rule on (obs, label), exact also where one probability rounds to 1."""
+    joint = np.array(log_likelihood.T, order="C")
+    joint[prior == 0] = -np.inf
+    joint -= joint.max(axis=0)
+    joint += log(prior)[:, None]
+    joint -= joint.max(axis=0)
+    leads = joint == 0
+    others = np.where(leads, 0.0, np.exp(joint)).sum(axis=0) + (leads.sum(axis=0) - 1)
+    return (joint - np.log1p(others)).T
+
+
+def log_odds(log_joint: FloatArray, label: int) -> FloatArray:
+    """The log odds of one label against the rest: (obs, label, ...) -> (obs, ...)."""
+    rest = np.logaddexp.reduce(np.delete(log_joint, label, axis=1), axis=1)
+    return log_joint[:, label] - rest
