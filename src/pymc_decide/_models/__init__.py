@@ -1,0 +1,1 @@
+"""Gaussian class models: their data, priors, posteriors, graphs and files."""

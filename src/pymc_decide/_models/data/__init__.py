@@ -1,0 +1,1 @@
+"""From training rows to the statistics that every posterior rests on."""
