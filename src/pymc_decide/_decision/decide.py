@@ -73,7 +73,9 @@ def decide(
     if intervals is None:
         return xr.Dataset(variables, coords)
     covers = PER_CASE if costs.draws is None else f"{PER_CASE}, and about the costs"
-    return intervals.dataset(variables | _certainty(cases, costs, chosen, intervals), coords, covers)
+    return intervals.dataset(
+        variables | _certainty(cases, costs, chosen, intervals), coords, covers
+    )
 
 
 def _point_decisions(cases: Cases, costs: Costs) -> tuple[Variables, Any]:

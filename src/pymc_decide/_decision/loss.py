@@ -60,7 +60,10 @@ class Loss:
         cls, *, false_positive: float, false_negative: float, positive: Any = 1, negative: Any = 0
     ) -> "Loss":
         """The two labels are the actions, and the two errors have their own costs."""
-        miss, alarm = number(false_negative, "false_negative"), number(false_positive, "false_positive")
+        miss, alarm = (
+            number(false_negative, "false_negative"),
+            number(false_positive, "false_positive"),
+        )
         labels = [negative, positive]
         return cls([[0, miss], [alarm, 0]], actions=labels, labels=labels)
 
@@ -124,7 +127,9 @@ def costs_for(loss: Loss | None, labels: Array, cases: Cases | None = None) -> C
 
 def _rows_of(table: LossTable, cases: Cases | None) -> Any:
     if cases is None:
-        raise ValueError("This has no cases, so it needs one table of costs, not one for each case.")
+        raise ValueError(
+            "This has no cases, so it needs one table of costs, not one for each case."
+        )
     index = cases.table.index
     if table.index is not None and index is not None and not table.index.equals(index):
         return locate(index, table.index, "The loss", "obs", extra=True)

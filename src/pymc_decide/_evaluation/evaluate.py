@@ -77,7 +77,10 @@ def evaluate(
     means = MeanSampler(sample, rates.mix_draws, rates.rng)
     variables: Variables = {"confusion": (("label", "action"), confusion)}
     variables |= _risks(means, costs, actions, intervals)
-    scores = {"log_loss": means.log_loss([cases.log_probability]), "brier": means.brier(probability)}
+    scores = {
+        "log_loss": means.log_loss([cases.log_probability]),
+        "brier": means.brier(probability),
+    }
     if (own_action := costs.action_of_label(cases.labels)) is not None:
         error, error_draws = means.error_rate(actions != own_action[sample.codes])
         scores |= {"error_rate": (error, error_draws), "accuracy": (1 - error, 1 - error_draws)}

@@ -95,7 +95,9 @@ class MeanSampler:
         shapes = np.r_[counts, shares * self.sample.prior_rows]
         weights = self.rng.standard_gamma(shapes, (size, len(shapes)))
         sums = weights @ np.vstack([cells, prior.reshape(len(prior), -1)]) + total * bulk
-        return (sums / (weights.sum(axis=1, keepdims=True) + total)).reshape(size, *values.shape[1:])
+        return (sums / (weights.sum(axis=1, keepdims=True) + total)).reshape(
+            size, *values.shape[1:]
+        )
 
     def _normal_part(self, cells: FloatArray, counts: IntArray, size: int) -> Estimate:
         """The weight and the mean of many unremarkable rows, by the bootstrap's own moments."""

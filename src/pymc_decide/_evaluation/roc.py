@@ -95,7 +95,11 @@ def roc(
         estimates = Weights.equal(sample).averages(orders)[0]
         for i, name in enumerate(("macro_auc", "hand_till_auc")):
             variables |= request.intervals.variables(name, estimates[i], averages[:, i])
-    attrs = {"uncertainty": uncertainty, "threshold_scale": scores.scale, "n_rows": len(sample.codes)}
+    attrs = {
+        "uncertainty": uncertainty,
+        "threshold_scale": scores.scale,
+        "n_rows": len(sample.codes),
+    }
     return request.dataset(variables, sample.labels, place, covers, **attrs)
 
 

@@ -18,7 +18,9 @@ from pymc_decide._warnings import DataWarning, warn
 class Table:
     """Rows of features. `values` may be a view of the user's data, so it is never written to."""
 
-    values: Any  #: (obs, feature) floats; or a Dask array, whose chunks `check_values` has yet to see
+    values: (
+        Any  #: (obs, feature) floats; or a Dask array, whose chunks `check_values` has yet to see
+    )
     names: Array | None
     index: pd.Index | None
     complete: bool = False  #: known to hold no NaN

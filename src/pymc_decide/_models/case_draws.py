@@ -37,7 +37,9 @@ class CaseDraws:
         edges[:, 1:] = np.rint(np.cumsum(shares, axis=1) * self.size)
         if posterior.pooled:
             points = self._coordinates(rows)
-            result = _kernels.bartlett.pooled(*points, posterior.kappa.ravel(), edges, *self._variates)
+            result = _kernels.bartlett.pooled(
+                *points, posterior.kappa.ravel(), edges, *self._variates
+            )
         else:
             distances = np.ascontiguousarray(distances)
             result = _kernels.bartlett.separate(distances, posterior.kappa, edges, *self._variates)
@@ -63,7 +65,9 @@ class CaseDraws:
         if self.prior.counts is None:
             return np.broadcast_to(log(self.prior.mean)[:, None], shape).copy()
         counts = self.prior.counts[:, None] + _JOINED
-        return np.log(rng.standard_gamma(counts + 1, shape)) - rng.standard_exponential(shape) / counts
+        return (
+            np.log(rng.standard_gamma(counts + 1, shape)) - rng.standard_exponential(shape) / counts
+        )
 
     def _separate(
         self, base: FloatArray, rng: np.random.Generator
@@ -76,7 +80,11 @@ class CaseDraws:
         for i in range(1, p):
             terms += np.log(rng.chisquare(nu - i, shape))
         terms -= 2 * rng.standard_gamma((p - 1) / 2, shape) / kappa
-        return base + terms.sum(axis=2) / 2, np.sqrt(square), rng.standard_normal(shape) / np.sqrt(kappa)
+        return (
+            base + terms.sum(axis=2) / 2,
+            np.sqrt(square),
+            rng.standard_normal(shape) / np.sqrt(kappa),
+        )
 
     def _pooled(
         self, base: FloatArray, rank: int, rng: np.random.Generator

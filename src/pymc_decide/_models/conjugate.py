@@ -55,7 +55,10 @@ class NormalInverseWishart:
         n_covariances, kappa = len(self.nu), self.kappa + moments.count
         gap, share = moments.mean - self.mean, (moments.count / kappa)[..., None]
         surprise = pooled_outer(np.sqrt(self.kappa[..., None] * share) * gap, n_covariances)
-        nu, psi = self.nu + pool(moments.count, n_covariances), self.psi + moments.scatter + surprise
+        nu, psi = (
+            self.nu + pool(moments.count, n_covariances),
+            self.psi + moments.scatter + surprise,
+        )
         return NormalInverseWishart(self.mean + share * gap, kappa, nu, psi)
 
     def without(self, row: FloatArray, label: int) -> "NormalInverseWishart":
@@ -74,7 +77,9 @@ class NormalInverseWishart:
         """For some of the features. Each one that leaves a block takes a degree of freedom."""
         mean = select(self.mean, observed, 1)
         nu = select(self.nu, observed, 0) - (self.size - mean.shape[-1])
-        return NormalInverseWishart(mean, select(self.kappa, observed, 0), nu, select(self.psi, observed, 2))
+        return NormalInverseWishart(
+            mean, select(self.kappa, observed, 0), nu, select(self.psi, observed, 2)
+        )
 
     def distances(self, rows: FloatArray) -> FloatArray:
         """(obs, K, B): q = (x - mean)' psi⁻¹ (x - mean)."""

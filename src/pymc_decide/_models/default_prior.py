@@ -5,26 +5,14 @@ over a grid, weighted by the marginal likelihood, so that it moves smoothly with
 docs/mathematics.md states the model and the bounds.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
-
 import numpy as np
 from scipy.special import gammaln, softmax
 
-from pymc_decide._inputs.features import Columns
-from pymc_decide._inputs.parameters import (
-    for_each_label,
-    positive_by_label,
-    read_covariance,
-    read_mean,
-)
 from pymc_decide._models.conjugate import NormalInverseWishart
 from pymc_decide._models.data.moments import Moments
-from pymc_decide._models.structure import Structure, pool, whitening
-from pymc_decide._models.units import Units
-from pymc_decide._types import Array, FloatArray
-from pymc_decide.priors import Conjugate
+from pymc_decide._models.stated_prior import Stated
+from pymc_decide._models.structure import pool, whitening
+from pymc_decide._types import FloatArray
 
 _GRID = 32
 _BLENDS = np.linspace(0, 1, 5)
@@ -33,53 +21,9 @@ _LEAST_CLASS_STRENGTH = 2.0
 _LEAST_MEAN_STRENGTH = 0.01
 
 
-@dataclass(frozen=True)
-class Stated:
-    """What the user fixed, in standard units and block layout."""
-
-    mean: FloatArray | None
-    mean_strength: FloatArray | None  #: (K,)
-    cov: FloatArray | None
-    cov_strength: FloatArray | None  #: (G,)
-
-    @classmethod
-    def read(
-        cls, prior: Conjugate, structure: Structure, labels: Array, columns: Columns, units: Units
-    ) -> "Stated":
-        def mean(value: Any, name: str) -> FloatArray:
-            pairs = for_each_label(value, labels, name)
-            return units.mean(structure.vectors(np.array([read_mean(v, columns, n) for v, n in pairs])))
-
-        def cov(value: Any, name: str) -> FloatArray:
-            pairs = for_each_label(value, labels, name)
-            pairs = pairs[:1] if all(one is value for one, _ in pairs) and structure.pooled else pairs
-            read = (read_covariance(one, columns, title) for one, title in pairs)
-            blocks = [structure.from_variances(c) if c.ndim == 1 else structure.matrices(c) for c in read]
-            return one_for_each_covariance(units.cov(np.array(blocks)), name)
-
-        def strength(value: Any, name: str) -> FloatArray:
-            return positive_by_label(value, labels, name)
-
-        def cov_strength(value: Any, name: str) -> FloatArray:
-            return one_for_each_covariance(strength(value, name), name)
-
-        def one_for_each_covariance(values: FloatArray, name: str) -> FloatArray:
-            if structure.pooled and (values != values[0]).any():
-                raise ValueError(f"With covariance='shared', {name} cannot differ by label.")
-            return values[:1] if structure.pooled else values
-
-        def given(name: str, read: Callable[[Any, str], FloatArray]) -> FloatArray | None:
-            return None if (value := getattr(prior, name)) is None else read(value, f"The prior's {name}")
-
-        return cls(
-            given("mean", mean),
-            given("mean_strength", strength),
-            given("cov", cov),
-            given("cov_strength", cov_strength),
-        )
-
-
-def complete_prior(stated: Stated, moments: Moments) -> tuple[NormalInverseWishart, dict[str, float]]:
+def complete_prior(
+    stated: Stated, moments: Moments
+) -> tuple[NormalInverseWishart, dict[str, float]]:
     """The prior, and the numbers in it that were learned."""
     learned: dict[str, float] = {}
     n_blocks, p = moments.mean.shape[1:]
@@ -119,7 +63,9 @@ def _spectrum(center: FloatArray, scatter: FloatArray) -> tuple[FloatArray, Floa
     return values, -2 * np.log(np.diagonal(whiten, axis1=-2, axis2=-1)).sum(axis=-1)
 
 
-def _evidence(values: FloatArray, log_det: FloatArray, dof: FloatArray, strengths: FloatArray) -> FloatArray:
+def _evidence(
+    values: FloatArray, log_det: FloatArray, dof: FloatArray, strengths: FloatArray
+) -> FloatArray:
     """log p(scatter) for each row of `strengths` (grid, G or 1), up to a constant."""
     p, strength, n = values.shape[-1], strengths[..., None, None], dof[..., None]
     nu = strength + p + 1
@@ -159,7 +105,9 @@ def _class_centers(
         values, log_det = _spectrum(center, scatter)
         prior = _LEAST_CLASS_STRENGTH * values[0].size
         spread = ((values.sum(axis=(1, 2)) + prior) / (p * dof.sum(axis=1) + prior))[:, None]
-        evidence = _evidence(values / spread[..., None], log_det + p * np.log(spread), dof, strengths)
+        evidence = _evidence(
+            values / spread[..., None], log_det + p * np.log(spread), dof, strengths
+        )
         return center * spread[..., None, None], evidence
 
     blend = 0.0
@@ -185,6 +133,10 @@ def _mean_strength(
     share = kappa / (kappa + count)
     weights = (share * count).reshape(_GRID, n_covariances, -1, n_blocks).mT
     identity, rows = np.eye(gaps.shape[-1]), nu + pool(count, n_covariances)
-    widening = [np.linalg.slogdet(identity + (gaps.mT * w[..., None, :]) @ gaps)[1] for w in weights]
-    evidence = p * free / n_labels * np.log(share).sum(axis=(1, 2)) - (rows * widening).sum(axis=(1, 2))
+    widening = [
+        np.linalg.slogdet(identity + (gaps.mT * w[..., None, :]) @ gaps)[1] for w in weights
+    ]
+    evidence = p * free / n_labels * np.log(share).sum(axis=(1, 2)) - (rows * widening).sum(
+        axis=(1, 2)
+    )
     return _average(grid, evidence / 2)

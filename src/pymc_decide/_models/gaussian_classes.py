@@ -17,6 +17,7 @@ from pymc_decide._inputs.parameters import (
 )
 from pymc_decide._inputs.prevalence import Prevalence, read_prevalence
 from pymc_decide._inputs.settings import finite_array
+from pymc_decide._models.compat import group_of
 from pymc_decide._models.gaussians import Gaussians
 from pymc_decide._models.posterior import Posterior, parameter_dims
 from pymc_decide._models.structure import dense, flat, variances
@@ -58,7 +59,9 @@ class GaussianClasses:
         if (matrices == matrices[0]).all():
             matrices = matrices[:1]
         prior = read_prevalence(prevalence, labels)
-        self._given = _in_standard_units(labels, columns, centers[None], matrices[None], None, prior)
+        self._given = _in_standard_units(
+            labels, columns, centers[None], matrices[None], None, prior
+        )
 
     @classmethod
     def from_posterior(cls, idata: Any) -> "GaussianClasses":
@@ -80,7 +83,9 @@ class GaussianClasses:
             raise ValueError("Each draw of class_prob must be probabilities that sum to 1.")
         if dof is not None and (dof <= 0).any():
             raise ValueError("Each draw of degrees_of_freedom must be above 0.")
-        columns = Columns(names, names.tolist() != list(range(len(names))), np.ones(len(names), bool))
+        columns = Columns(
+            names, names.tolist() != list(range(len(names))), np.ones(len(names), bool)
+        )
         prior = Prevalence.from_samples(shares)
         return from_parts(_in_standard_units(labels, columns, arrays["mu"], cov, dof, prior))
 
@@ -151,7 +156,9 @@ def _labels_of(mean: Any) -> Array:
     if given is None:
         raise TypeError(f"mean must be a mapping from label to mean, not {mean!r}.")
     if len(given) < 2:
-        raise ValueError(f"mean must name at least two labels, but it has {quote(given) or 'none'}.")
+        raise ValueError(
+            f"mean must name at least two labels, but it has {quote(given) or 'none'}."
+        )
     return sort_labels(list(given), "mean")[0]
 
 
@@ -164,8 +171,7 @@ def _columns_of(mean: Any, cov: Any) -> Columns:
 
 
 def _parameter_draws(idata: Any) -> xr.Dataset:
-    group = getattr(idata, "posterior", idata)
-    group = group.to_dataset() if isinstance(group, xr.DataTree) else group
+    group = group_of(idata, "posterior")
     if not isinstance(group, xr.Dataset):
         raise TypeError(f"idata must have a posterior group, and {type(idata).__name__} has none.")
     locate(["mu", "cov", "class_prob"], group.data_vars, "The posterior", "variable", extra=True)
@@ -182,7 +188,10 @@ def _parameter_draws(idata: Any) -> xr.Dataset:
 
 def _stacked(draws: xr.Dataset, name: str) -> FloatArray:
     """(draw, ...), whatever the order of the dimensions, and also for a fixed parameter."""
-    dims, sample = parameter_dims(pooled="label" not in draws["cov"].dims)[name], draw_dimensions(draws)
+    dims, sample = (
+        parameter_dims(pooled="label" not in draws["cov"].dims)[name],
+        draw_dimensions(draws),
+    )
     sizes = {dim: draws.sizes[dim] for dim in (*sample, *dims)}
     values = finite_array(draws[name].variable.set_dims(sizes).values, name)
     return values.reshape(-1, *values.shape[len(sample) :])

@@ -44,7 +44,9 @@ class Gaussians:
         return whitening(self.cov)
 
     def take(self, draws: Any) -> "Gaussians":
-        return Gaussians(self.mean[draws], self.cov[draws], None if self.dof is None else self.dof[draws])
+        return Gaussians(
+            self.mean[draws], self.cov[draws], None if self.dof is None else self.dof[draws]
+        )
 
     def marginal(self, observed: BoolArray) -> "Gaussians":
         return Gaussians(select(self.mean, observed, 1), select(self.cov, observed, 2), self.dof)

@@ -22,8 +22,9 @@ from pymc_decide._models.data.screening import (
 )
 from pymc_decide._models.data.statistics import Statistics
 from pymc_decide._models.data.training import Training
-from pymc_decide._models.default_prior import Stated, complete_prior
+from pymc_decide._models.default_prior import complete_prior
 from pymc_decide._models.settings import Settings
+from pymc_decide._models.stated_prior import Stated
 from pymc_decide._models.structure import Structure, flat
 from pymc_decide._models.units import Units
 from pymc_decide._types import Array, FloatArray, IntArray

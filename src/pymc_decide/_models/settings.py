@@ -35,7 +35,9 @@ class Settings:
             )
         extra = {} if params["sample_kwargs"] is None else params["sample_kwargs"]
         if not isinstance(extra, Mapping):
-            raise TypeError(f"sample_kwargs must be a dict of pm.sample's arguments, not {extra!r}.")
+            raise TypeError(
+                f"sample_kwargs must be a dict of pm.sample's arguments, not {extra!r}."
+            )
         if taken := _OWN_ARGUMENTS & set(extra):
             raise ValueError(
                 f"sample_kwargs cannot set {quote(sorted(taken))}. Use the estimator's own draws=, "
@@ -54,8 +56,19 @@ class Settings:
             dict(extra),
         )
         if settings.sampler == "exact" and settings.obstacle:
-            raise ValueError(f"There is no exact sampler for {settings.obstacle}. Use sampler='nuts'.")
+            raise ValueError(
+                f"There is no exact sampler for {settings.obstacle}. Use sampler='nuts'."
+            )
         return settings
+
+    def arguments(self) -> dict[str, Any]:
+        """What `read` turns into these settings."""
+        own = dict(vars(self))
+        return {"covariance": own.pop("structure").name, "random_state": own.pop("seed")} | own
+
+    @property
+    def size(self) -> int:
+        return self.draws * self.chains
 
     @property
     def student(self) -> bool:

@@ -197,7 +197,9 @@ class Prediction:
         work, n_labels = partial(_interval, cases.scorer, intervals), len(cases.labels)
         bounds = cases.draws_job(work, ((n_labels, 2),), n_labels)[0]
         coords = {"obs": cases.obs, "label": cases.labels, "ci_bound": BOUNDS}
-        return xr.DataArray(bounds, coords, list(coords), "probability_ci", intervals.attrs(PER_CASE))
+        return xr.DataArray(
+            bounds, coords, list(coords), "probability_ci", intervals.attrs(PER_CASE)
+        )
 
     def __len__(self) -> int:
         return len(self._cases)

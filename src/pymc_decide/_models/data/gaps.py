@@ -62,7 +62,9 @@ def _regroup(
         "Use fewer features, or covariance='diagonal'.",
     )
     total = np.bincount(codes, count, len(first))
-    merged = Gaps(label[first], observed[first], total, mean[first], np.zeros((len(first), width, width)))
+    merged = Gaps(
+        label[first], observed[first], total, mean[first], np.zeros((len(first), width, width))
+    )
     with np.errstate(over="ignore", invalid="ignore"):
         if scatter is not None:
             np.add.at(merged.scatter, codes, scatter)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_decide._models.structure import Structure, pool, pooled_outer, select
+from pymc_decide._models.structure import Structure, flat, pool, pooled_outer, select, variances
 from pymc_decide._models.units import Units
 from pymc_decide._prediction.rows import group_positions
 from pymc_decide._runtime.blocks import for_each, slices
@@ -82,6 +82,12 @@ class Moments:
         """A copy with some of the features."""
         arrays = (self.count, self.mean, self.scatter)
         return Moments(*(select(array, kept, rank).copy() for rank, array in enumerate(arrays)))
+
+    def by_feature(self) -> "Moments":
+        """A copy in which each feature is a block."""
+        count = flat(np.broadcast_to(self.count[..., None], self.mean.shape)).copy()
+        squares = variances(self.scatter)[..., None, None].copy()
+        return Moments(count, flat(self.mean)[..., None].copy(), squares)
 
     def standardised(self, units: Units) -> "Moments":
         mean = np.where(self.count[..., None] > 0, units.mean(self.mean), 0.0)

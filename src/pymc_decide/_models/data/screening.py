@@ -38,7 +38,10 @@ class Spread:
             between = (count * (offsets - (count * offsets).sum(axis=0) / rows) ** 2).sum(axis=0)
             squares = np.maximum(variances(by_feature.scatter).sum(axis=0), 0)
             center = origin + offsets.sum(axis=0) / np.maximum(seen.sum(axis=0), 1)
-            within, total = np.sqrt(squares / np.maximum(dof, 1)), np.sqrt((squares + between) / rows)
+            within, total = (
+                np.sqrt(squares / np.maximum(dof, 1)),
+                np.sqrt((squares + between) / rows),
+            )
         return cls(count.sum(axis=0), center, within, total, dof)
 
     @property
@@ -82,10 +85,18 @@ def screen_columns(statistics: Statistics, names: Array) -> BoolArray:
         )
     empty, used = spread.count == 0, ~spread.constant
     if not used.any():
-        raise ValueError(f"Every column is constant or empty: {quote(names)}. Nothing can be fitted.")
+        raise ValueError(
+            f"Every column is constant or empty: {quote(names)}. Nothing can be fitted."
+        )
     findings = (
-        (empty, "has no values, so it is left out. A trailing separator in a file makes such a column."),
-        (spread.constant & ~empty, "is constant: it says nothing about the class, and is left out."),
+        (
+            empty,
+            "has no values, so it is left out. A trailing separator in a file makes such a column.",
+        ),
+        (
+            spread.constant & ~empty,
+            "is constant: it says nothing about the class, and is left out.",
+        ),
         (
             spread.leaks & (spread.dof > 0),
             "is constant within every class but differs between them, so it is likely a leak of "
@@ -127,13 +138,19 @@ def singularity(
     return "; ".join(faults[:6]) + more if faults else None
 
 
-def _fault(scatter: FloatArray, dof: FloatArray, names: Array, few_rows_allowed: bool) -> str | None:
+def _fault(
+    scatter: FloatArray, dof: FloatArray, names: Array, few_rows_allowed: bool
+) -> str | None:
     size, squares = scatter.shape[-1], np.diagonal(scatter, axis1=-2, axis2=-1)
     constant = (squares <= 1e-20 * dof[:, None]) & (dof[:, None] >= (3 if few_rows_allowed else 1))
     if constant.any():
         return f"the column {quote(names[constant])} is constant"
     if (few := dof < size).any():
-        return None if few_rows_allowed else f"there are too few rows for the columns {quote(names[few].ravel())}"
+        return (
+            None
+            if few_rows_allowed
+            else f"there are too few rows for the columns {quote(names[few].ravel())}"
+        )
     if size == 1 or (squares <= 0).any():
         return None
     correlation = scatter[0] / np.sqrt(np.outer(squares, squares))

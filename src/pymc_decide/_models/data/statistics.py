@@ -9,7 +9,7 @@ from pymc_decide._inputs.labels import MISSING, Target, sort_labels
 from pymc_decide._inputs.names import locate
 from pymc_decide._models.data.gaps import Gaps
 from pymc_decide._models.data.moments import Moments
-from pymc_decide._models.structure import Structure, flat, variances
+from pymc_decide._models.structure import Structure, variances
 from pymc_decide._types import Array, BoolArray, FloatArray
 
 
@@ -51,7 +51,11 @@ class Statistics:
         labels = self.labels
         if set(other.labels.tolist()) - set(labels.tolist()):
             union = dict.fromkeys([*labels.tolist(), *other.labels.tolist()])
-            dtype = labels.dtype if labels.dtype == other.labels.dtype and labels.dtype.kind in "biuf" else object
+            dtype = (
+                labels.dtype
+                if labels.dtype == other.labels.dtype and labels.dtype.kind in "biuf"
+                else object
+            )
             labels = sort_labels(np.array(list(union), dtype=dtype), "y")[0]
         rows, gaps = np.zeros(len(labels)), None
         moments = Moments.zeros(self.structure, len(labels), self.width)
@@ -81,12 +85,11 @@ class Statistics:
     @cached_property
     def by_feature(self) -> Moments:
         """The moments of each feature on its own, from all its values."""
-        own = self.moments
-        count = flat(np.broadcast_to(own.count[..., None], own.mean.shape)).copy()
-        squares = variances(own.scatter)[..., None, None].copy()
-        result = Moments(count, flat(own.mean)[..., None].copy(), squares)
+        result = self.moments.by_feature()
         if (gaps := self.gaps) is not None:
             squares = variances(gaps.scatter[:, None])[..., None, None]
             for g, label in enumerate(gaps.label):
-                result.add(label, gaps.count[g] * gaps.observed[g], gaps.mean[g, :, None], squares[g])
+                result.add(
+                    label, gaps.count[g] * gaps.observed[g], gaps.mean[g, :, None], squares[g]
+                )
         return result

@@ -94,7 +94,10 @@ def _on_cluster(structure: Structure, table: Table, y: Any) -> Statistics:
     parts = [delayed(work.read)(rows, own, span.start) for rows, own, span in chunks]
     while len(parts) > 1:
         pairs = zip(parts[::2], parts[1::2], strict=False)
-        parts = [*(delayed(Statistics.merge)(*pair) for pair in pairs), *parts[len(parts) // 2 * 2 :]]
+        parts = [
+            *(delayed(Statistics.merge)(*pair) for pair in pairs),
+            *parts[len(parts) // 2 * 2 :],
+        ]
     return parts[0].compute()
 
 

@@ -1,0 +1,39 @@
+"""Every difference between PyMC 5 with ArviZ 0, and PyMC 6 with ArviZ 1."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pymc_decide._types import FloatArray
+
+
+def _has_data_trees() -> bool:
+    import arviz as az
+
+    return not az.__version__.startswith("0.")
+
+
+def inference_data(groups: dict[str, xr.Dataset]) -> Any:
+    """What this version's ``pm.sample`` returns."""
+    import arviz as az
+
+    return xr.DataTree.from_dict(groups) if _has_data_trees() else az.InferenceData(**groups)
+
+
+def group_of(idata: Any, name: str) -> Any:
+    """A group as a Dataset. What has no such group comes back as it is."""
+    group = getattr(idata, name, idata)
+    return group.to_dataset() if isinstance(group, xr.DataTree) else group
+
+
+def pareto_smooth(log_likelihood: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """(obs, draw) -> the log weights that leave each row out, and their Pareto k (obs,)."""
+    import arviz as az
+
+    with np.errstate(all="ignore"):
+        if not _has_data_trees():
+            return az.psislw(-log_likelihood)
+        from arviz_stats.base import array_stats
+
+        return array_stats.psislw(log_likelihood.copy(), axis=-1)

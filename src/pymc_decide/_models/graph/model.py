@@ -1,0 +1,88 @@
+"""A prior and a likelihood, put together as one PyMC model."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from pymc_decide._models.gaussians import Gaussians
+from pymc_decide._models.graph import likelihood
+from pymc_decide._models.graph.lkj import lkj_parameters
+from pymc_decide._models.graph.parameters import Parameters, data
+from pymc_decide._models.graph.wishart import conjugate_parameters, reference_parameters
+from pymc_decide._models.posterior import parameter_dims
+from pymc_decide._models.problem import Problem
+from pymc_decide._types import FloatArray
+from pymc_decide.priors import LKJ
+
+_RECORDED = ("factor", "shift", "class_prob", "degrees_of_freedom")
+
+
+@dataclass(frozen=True)
+class Graph:
+    problem: Problem
+    model: pm.Model
+    parameters: Parameters
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Graph":
+        labels, features = problem.labels.tolist(), problem.columns.features.tolist()
+        coords = {"label": labels, "feature": features, "feature_bis": features}
+        with pm.Model(model=None, check_bounds=False) as model:
+            parameters = _parameters(problem)
+            shares = pm.Dirichlet("class_prob", data("concentration", problem.concentration))
+            counts = data("class_rows", problem.statistics.rows)
+            pm.Potential("label_likelihood", (counts * pt.log(shares)).sum())
+            pm.Potential("feature_likelihood", _likelihood(problem, parameters))
+        model.add_coords(coords)
+        return cls(problem, model, parameters)
+
+    def for_sampling(self) -> list[str]:
+        """Record the least that `read` needs, and give its names."""
+        with self.model:
+            pm.Deterministic("factor", self.parameters.factor)
+            pm.Deterministic("shift", self.parameters.shift)
+        return [name for name in _RECORDED if name in self.model.named_vars]
+
+    def read(self, draws: dict[str, FloatArray]) -> tuple[Gaussians, FloatArray]:
+        """The classes and their probabilities, from arrays (draw, ...) of what was recorded."""
+        mean, cov = self.parameters.recover(draws["factor"], draws["shift"], np.linalg.inv)
+        return Gaussians(mean, cov, draws.get("degrees_of_freedom")), draws["class_prob"]
+
+    def for_user(self) -> pm.Model:
+        """Record ``mu`` and ``cov`` in the user's units."""
+        own, units = self.parameters, self.problem.units
+        mean, cov = own.recover(own.factor, own.shift, pt.linalg.inv)
+        width, pooled = len(units.scale), len(own.basis) == 1
+        cov = cov[:, 0] if own.basis.shape[1] == 1 else cov[..., 0] * np.eye(width)
+        cov, dims = cov * np.outer(units.scale, units.scale), parameter_dims(pooled)
+        with self.model as model:
+            mean = mean.reshape((len(own.anchor), width)) * units.scale + units.center
+            pm.Deterministic("mu", mean, dims=dims["mu"])
+            pm.Deterministic("cov", cov[0] if pooled else cov, dims=dims["cov"])
+        model.named_vars_to_dims["class_prob"] = dims["class_prob"]
+        model.check_bounds = True
+        return model
+
+    def prior_draws(self, size: int, seed: int) -> tuple[Gaussians, FloatArray]:
+        names = self.for_sampling()
+        variables = [self.model[name] for name in names]
+        values = pm.draw(variables, size, random_seed=seed, mode="FAST_COMPILE")
+        return self.read(dict(zip(names, values, strict=True)))
+
+
+def _parameters(problem: Problem) -> Parameters:
+    if isinstance(prior := problem.settings.prior, LKJ):
+        return lkj_parameters(prior, problem)
+    if problem.conjugate is None:
+        return reference_parameters(problem.guide)
+    return conjugate_parameters(problem.conjugate, problem.guide)
+
+
+def _likelihood(problem: Problem, parameters: Parameters) -> Any:
+    if problem.rows is not None:
+        return likelihood.of_student_rows(parameters, *problem.rows)
+    total = likelihood.of_moments(parameters, problem.moments)
+    return total if problem.gaps is None else total + likelihood.of_gaps(parameters, problem.gaps)

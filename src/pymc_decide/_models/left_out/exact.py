@@ -1,0 +1,92 @@
+"""Take a row out of a conjugate posterior, in closed form.
+
+With r = κ / (κ - 1) and t = 1 - r q, the row's own distance becomes r² q / t and log det Ψ gains
+log t. Under a shared covariance another class's distance gains r (z_k · z_c)² / t.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pymc_decide._inputs.labels import MISSING
+from pymc_decide._inputs.prevalence import Prevalence
+from pymc_decide._models.case_draws import CaseDraws
+from pymc_decide._models.conjugate import log_student, predictive_tail
+from pymc_decide._models.scorers import ExactScorer
+from pymc_decide._models.structure import flat
+from pymc_decide._types import BoolArray, FloatArray, IntArray
+
+NO_WHOLE_DRAWS = (
+    "Each left-out row has a posterior of its own, so a leave-one-out prediction has only "
+    "uncertainty='sample'."
+)
+
+
+@dataclass
+class ExactLeftOut(ExactScorer):
+    learned_prevalence: bool = True
+
+    def integrate(self, rows: FloatArray) -> tuple[FloatArray, FloatArray]:
+        seen, own, *student = self._downdated(rows)
+        with np.errstate(invalid="ignore"):
+            terms = log_student(*student, p=self.posterior.family.size)
+        result = np.where(seen[:, None], terms, 0.0).sum(axis=-1)
+        if self.learned_prevalence:
+            result += np.log1p(-own / self.prior.counts)
+        return result, np.full(len(rows), float(self.n_draws))
+
+    def typicality(self, rows: FloatArray) -> FloatArray:
+        seen, _, q, kappa, nu, _ = self._downdated(rows)
+        p, result = self.posterior.family.size, np.empty(len(rows))
+        for i, blocks in enumerate(seen):
+            parts = (values[[i]][..., blocks] for values in (q, kappa, nu))
+            result[i] = predictive_tail(*parts, p=p)[0]
+        return result
+
+    def case_draws(self, rows: FloatArray) -> tuple[FloatArray, FloatArray]:
+        exact, result = self.posterior, np.empty((len(rows), len(self.prior.mean), self.n_draws))
+        for i, (row, label) in enumerate(zip(*self._split(rows), strict=True)):
+            family, prior, observed = exact.family, self.prior, ~np.isnan(row)
+            if label != MISSING:
+                family = family.without(row, label)
+                if self.learned_prevalence:
+                    prior = Prevalence.from_counts(prior.counts - np.eye(len(prior.mean))[label])
+            draws = CaseDraws(family.marginal(observed), prior, exact.size, exact.seed)
+            result[i] = draws.probabilities(row[None, observed])[0]
+        return result, np.full((1, self.n_draws), 1 / self.n_draws)
+
+    def log_joint(self, rows: FloatArray, draws: IntArray) -> FloatArray:
+        raise ValueError(NO_WHOLE_DRAWS)
+
+    def undefined(self, rows: FloatArray) -> BoolArray:
+        """The rows without which the posterior is improper."""
+        seen, _, q, kappa, nu, _ = self._downdated(rows)
+        proper = np.isfinite(q) & (kappa > 0) & (nu > self.posterior.family.size - 1)
+        return (seen[:, None] & ~proper).any(axis=(1, 2))
+
+    def _split(self, rows: FloatArray) -> tuple[FloatArray, IntArray]:
+        return self.units.rows(rows[:, :-1]), rows[:, -1].astype(int)
+
+    @cached_property
+    def _between_means(self) -> FloatArray:
+        family = self.posterior.family
+        return family.distances(np.ascontiguousarray(flat(family.mean)))
+
+    def _downdated(self, rows: FloatArray) -> tuple[FloatArray, ...]:
+        """The blocks seen (obs, B), the own label (obs, K), and q, κ, ν, log det Ψ (obs, K, B)."""
+        family, (values, codes) = self.posterior.family, self._split(rows)
+        seen = ~np.isnan(values).reshape(len(values), *family.mean.shape[1:]).any(axis=-1)
+        own = (codes[:, None] == np.arange(len(family.mean))).astype(float)
+        q, mine = family.distances(np.nan_to_num(values)), own[..., None] > 0
+        changed = mine | (len(family.nu) == 1)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            r = (family.kappa / (family.kappa - 1))[codes][:, None]
+            own_q = q[np.arange(len(q)), codes][:, None]
+            t = np.where(r * own_q < 1 - 1e-9, 1 - r * own_q, np.nan)
+            others = q
+            if len(family.nu) == 1:
+                others = q + r * ((q + own_q - self._between_means[codes]) / 2) ** 2 / t
+            q = np.where(mine, r**2 * q / t, others)
+            log_det = family.log_det + np.where(changed, np.log(t), 0.0)
+        return seen, own, q, family.kappa - mine, family.nu - changed, log_det
