@@ -36,10 +36,9 @@ class Fit:
         settings, statistics, stats, diagnostics = problem.settings, problem.statistics, None, None
         parameters: Any
         if problem.needs_nuts:
-            from pymc_decide._models.graph.model import Graph
             from pymc_decide._models.graph.sampling import sample
 
-            parameters, shares, stats = sample(Graph.of(problem))
+            parameters, shares, stats = sample(problem)
             prevalence = Prevalence.from_samples(shares)
             (diagnostics := Diagnostics.of(parameters, shares, stats)).warn()
         else:

@@ -12,5 +12,5 @@ def without_wild_values(values: FloatArray, codes: IntArray) -> FloatArray:
     """A copy with NaN for each value that lies far from its class's median."""
     frame = pd.DataFrame(values)
     distance = (frame - frame.groupby(codes).transform("median")).abs()
-    usual = np.fmax(distance.groupby(codes).transform("median"), distance.median()).to_numpy()
+    usual = np.fmax(distance.groupby(codes).transform("median").values, distance.median().values)
     return np.where((usual > 0) & (distance.to_numpy() > _WILD * usual), np.nan, values)

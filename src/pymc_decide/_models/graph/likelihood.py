@@ -11,6 +11,7 @@ import pytensor.tensor as pt
 from pymc_decide._models.data.gaps import Gaps
 from pymc_decide._models.data.moments import Moments
 from pymc_decide._models.graph.parameters import Parameters, Tensor, apply, data, multiply
+from pymc_decide._models.graph.whitening import Whiten
 from pymc_decide._models.structure import pool
 from pymc_decide._prediction.rows import same_rows
 from pymc_decide._types import BoolArray, FloatArray, IntArray
@@ -28,7 +29,7 @@ def of_moments(parameters: Parameters, moments: Moments) -> Tensor:
     return (rows * parameters.log_det).sum() - squares / 2
 
 
-def of_gaps(parameters: Parameters, gaps: Gaps) -> Tensor:
+def of_gaps(parameters: Parameters, gaps: Gaps, whiten: Whiten) -> Tensor:
     """Incomplete normal rows. A group's mean and the root of its scatter are p + 1 vectors."""
     factor, log_det, shift = (part[:, 0] for part in _of_labels(parameters, gaps.label, "gap"))
     weight = np.sqrt(gaps.count)[:, None, None]
@@ -37,12 +38,14 @@ def of_gaps(parameters: Parameters, gaps: Gaps) -> Tensor:
     residuals = multiply(data("gap_vectors", np.concatenate([lead, roots], axis=1)), factor)
     first = np.eye(roots.shape[1] + 1)[:, :1]
     residuals -= data("gap_weight", weight * first) * shift[:, None]
-    span, lost = _missing_span(parameters, factor, gaps.label, gaps.observed)
+    span, lost = _missing_span(parameters, factor, gaps.label, gaps.observed, whiten)
     squares = (residuals**2).sum() - (multiply(residuals, span) ** 2).sum()
     return (data("gap_rows", gaps.count) * (log_det - lost)).sum() - squares / 2
 
 
-def of_student_rows(parameters: Parameters, rows: FloatArray, codes: IntArray) -> Tensor:
+def of_student_rows(
+    parameters: Parameters, rows: FloatArray, codes: IntArray, whiten: Whiten
+) -> Tensor:
     """Multivariate Student-t rows, whose degrees of freedom are above 2 and shared."""
     dof = pm.Deterministic("degrees_of_freedom", 2 + pm.Gamma("excess_freedom", 2, 0.1))
     observed, shape = ~np.isnan(rows), (len(rows), *parameters.anchor.shape[1:])
@@ -56,7 +59,7 @@ def of_student_rows(parameters: Parameters, rows: FloatArray, codes: IntArray) -
         groups = same_rows(np.c_[codes, observed])
         first = np.unique(groups, return_index=True)[1]
         own = _of_labels(parameters, codes[first], "gap")[0][:, 0]
-        span, lost = _missing_span(parameters, own, codes[first], observed[first])
+        span, lost = _missing_span(parameters, own, codes[first], observed[first], whiten)
         group = data("row_group", groups)
         squares -= (apply(span[group], residuals[:, 0]) ** 2).sum(axis=-1)
         total -= lost[group].sum()
@@ -82,7 +85,7 @@ def _of_labels(parameters: Parameters, labels: IntArray, name: str) -> list[Tens
 
 
 def _missing_span(
-    parameters: Parameters, factor: Tensor, labels: IntArray, observed: BoolArray
+    parameters: Parameters, factor: Tensor, labels: IntArray, observed: BoolArray, whiten: Whiten
 ) -> tuple[Tensor, Tensor]:
     """U (group, m, p), padded with zeros, and the log determinant that each group loses."""
     lacking = (~observed).sum(axis=1)
@@ -91,8 +94,5 @@ def _missing_span(
     basis = parameters.basis[labels % len(parameters.basis), 0]
     chosen = np.take_along_axis(basis.mT, order[..., None], axis=1) * real[..., None]
     columns, identity = multiply(data("gap_columns", chosen), factor), np.eye(real.shape[1])
-    root = pt.linalg.cholesky(
-        multiply(columns, columns) + data("gap_padding", ~real[..., None] * identity)
-    )
-    span = pt.linalg.solve_triangular(root, columns, lower=True, check_finite=False)
-    return span, pt.log((root * identity).sum(axis=-1)).sum(axis=-1)
+    inverse = whiten(multiply(columns, columns) + data("gap_padding", ~real[..., None] * identity))
+    return multiply(inverse, columns.mT), -pt.log((inverse * identity).sum(axis=-1)).sum(axis=-1)

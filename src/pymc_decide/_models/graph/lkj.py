@@ -12,8 +12,16 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from pymc_decide._models.data.screening import Spread
-from pymc_decide._models.graph.parameters import Parameters, Tensor, apply, data, lower_triangular
+from pymc_decide._models.graph.parameters import (
+    Parameters,
+    Tensor,
+    apply,
+    data,
+    multiply,
+    strictly_lower,
+)
 from pymc_decide._models.graph.stated import stated_deviations, stated_means
+from pymc_decide._models.graph.whitening import Whiten
 from pymc_decide._models.problem import Problem
 from pymc_decide._types import FloatArray
 from pymc_decide.priors import LKJ
@@ -21,7 +29,7 @@ from pymc_decide.priors import LKJ
 MEAN_WIDTH = 2.5  #: total deviations
 
 
-def lkj_parameters(prior: LKJ, problem: Problem) -> Parameters:
+def lkj_parameters(prior: LKJ, problem: Problem, whiten: Whiten) -> Parameters:
     anchor, shape = problem.guide.mean, problem.guide.scatter.shape[:3]
     width = MEAN_WIDTH * np.maximum(Spread.of(problem.guide.by_feature()).total, 1)
     if prior.mean is None:
@@ -38,8 +46,8 @@ def lkj_parameters(prior: LKJ, problem: Problem) -> Parameters:
     else:
         triangle = _unit_triangle(_correlation(float(prior.eta), shape), shape)
         log_scale = pt.log((triangle**2).sum(axis=-1)) / 2 - log_sd
-        scales = pt.exp(log_scale)[..., None] * np.eye(shape[-1])
-        factor = pt.linalg.solve_triangular(triangle, scales, lower=True, check_finite=False)
+        inverse = whiten(multiply(triangle[:, 0], triangle[:, 0]))[:, None]
+        factor = inverse * pt.exp(log_scale)[..., None, :]
     basis = np.broadcast_to(np.eye(shape[-1]), (*shape, shape[-1]))
     shift = apply(factor, mean - data("mean_anchor", anchor))
     return Parameters(anchor, basis, factor, log_scale.sum(axis=-1), shift)
@@ -59,7 +67,7 @@ def _correlation(eta: float, shape: tuple[int, ...]) -> Tensor:
 
 
 def _unit_triangle(slopes: Tensor, shape: tuple[int, ...]) -> Tensor:
-    return lower_triangular(np.ones(int(np.prod(shape))), slopes, shape)
+    return strictly_lower(slopes, shape) + np.eye(shape[-1])
 
 
 def _log_density(shape: tuple[int, ...], slopes: Tensor, power: Tensor, zeros: Tensor) -> Tensor:

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 
 from pymc_decide._types import Array, FloatArray
 
@@ -51,11 +50,10 @@ def multiply(left: Tensor, right: Tensor) -> Tensor:
     return (left[..., :, None, :] * right[..., None, :, :]).sum(axis=-1)
 
 
-def lower_triangular(diagonal: Tensor, below: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """Matrices (*shape, p) from flat vectors, where shape ends in p. `below` runs row by row."""
-    size, p = int(np.prod(shape)), shape[-1]
-    places = np.zeros((size // p, p, p), dtype=int)
-    places[:, *np.diag_indices(p)] = 1 + np.arange(size).reshape(-1, p)
-    strict = np.broadcast_to(np.tri(p, k=-1, dtype=bool), places.shape)
-    places[strict] = 1 + size + np.arange(strict.sum())
-    return pt.concatenate([np.zeros(1), diagonal, below])[places.ravel()].reshape((*shape, p))
+def strictly_lower(values: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Matrices (*shape, p), where shape ends in p, filled row by row below their diagonal."""
+    if (p := shape[-1]) == 1:
+        return np.zeros((*shape, p))
+    below = np.broadcast_to(np.tri(p, k=-1), (*shape, p))
+    places = np.maximum(np.cumsum(below).astype(int) - 1, 0)
+    return values[places].reshape(below.shape) * below

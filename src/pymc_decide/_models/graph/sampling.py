@@ -13,6 +13,8 @@ import xarray as xr
 from pymc_decide._models.compat import group_of
 from pymc_decide._models.gaussians import Gaussians
 from pymc_decide._models.graph.model import Graph
+from pymc_decide._models.graph.whitening import Whitening
+from pymc_decide._models.problem import Problem
 from pymc_decide._types import FloatArray
 
 _NUTPIE_ARGUMENTS = {"tune", "target_accept", "cores", "maxdepth"}
@@ -21,10 +23,14 @@ _compiled: OrderedDict[Any, Any] = OrderedDict()
 _compiling = threading.Lock()
 
 
-def sample(graph: Graph) -> tuple[Gaussians, FloatArray, xr.Dataset]:
-    """Draws of the classes and of their probabilities, chain after chain, and sampler statistics."""
-    settings, names = graph.problem.settings, graph.for_sampling()
-    run = _with_nutpie if set(settings.sample_kwargs) <= _NUTPIE_ARGUMENTS else _with_pymc
+def sample(problem: Problem) -> tuple[Gaussians, FloatArray, xr.Dataset]:
+    """Draws of the classes and their probabilities, chain after chain, and sampler statistics."""
+    settings = problem.settings
+    if set(settings.sample_kwargs) <= _NUTPIE_ARGUMENTS:
+        graph, run = Graph.of(problem, Whitening()), _with_nutpie
+    else:
+        graph, run = Graph.of(problem), _with_pymc
+    names = graph.for_sampling()
     trace = run(graph, names)
     posterior, stats = group_of(trace, "posterior"), group_of(trace, "sample_stats")
     if posterior["shift"].shape[:2] != (settings.chains, settings.draws):
@@ -97,6 +103,6 @@ def _start(model: pm.Model) -> dict[Any, FloatArray]:
     for variable in model.free_RVs:
         if not variable.name.startswith("stated_"):
             shape, bounded = variable.type.shape, model.rvs_to_transforms[variable] is not None
-            value = 1 / shape[0] if variable.name == "class_prob" else float(bounded)
+            value = 0.5 if variable.name == "class_breaks" else float(bounded)
             start[variable] = np.full(shape, value)
     return start

@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 
 from pymc_decide._models.conjugate import NormalInverseWishart
 from pymc_decide._models.data.moments import Moments
-from pymc_decide._models.graph.parameters import Parameters, Tensor, apply, data, lower_triangular
+from pymc_decide._models.graph.parameters import Parameters, Tensor, apply, data, strictly_lower
 from pymc_decide._types import FloatArray
 
 
@@ -22,8 +22,8 @@ def conjugate_parameters(prior: NormalInverseWishart, guide: Moments) -> Paramet
     typical = near.nu[..., None] - np.arange(p)
     squares = pm.Gamma(
         "bartlett_diagonal",
-        alpha=data("diagonal_shape", (prior.nu[..., None] - np.arange(p)).ravel() / 2),
-        beta=data("diagonal_rate", (typical * precision).ravel() / 2),
+        alpha=data("diagonal_shape", (prior.nu[..., None] - np.arange(p)) / 2),
+        beta=data("diagonal_rate", typical * precision / 2),
     )
     below = np.zeros(0)
     if p > 1:
@@ -42,12 +42,12 @@ def reference_parameters(guide: Moments) -> Parameters:
     near = NormalInverseWishart.from_reference(guide)
     steps = np.arange(near.size)
     typical = near.nu[..., None] - steps
-    squares = pm.HalfFlat("bartlett_diagonal", shape=typical.size)
-    n_below = near.nu.size * steps.sum()
+    squares = pm.HalfFlat("bartlett_diagonal", shape=typical.shape)
+    n_below = near.nu.size * int(steps.sum())
     below = pm.Flat("bartlett_below", shape=n_below) if n_below else np.zeros(0)
     factor, log_det = _factor(squares, below, typical)
     powers = np.broadcast_to(-(steps + len(near.mean) // len(near.nu)) / 2 - 1, typical.shape)
-    pm.Potential("reference_prior", (powers.ravel() * pt.log(squares)).sum())
+    pm.Potential("reference_prior", (powers * pt.log(squares)).sum())
     offset = pm.Flat("mean_offset", shape=near.mean.shape)
     shift = offset / data("mean_pace", np.sqrt(near.kappa)[..., None])
     return Parameters(near.mean, near.whiten, factor, log_det, shift)
@@ -55,6 +55,6 @@ def reference_parameters(guide: Moments) -> Parameters:
 
 def _factor(squares: Tensor, below: Tensor, typical: FloatArray) -> tuple[Tensor, Tensor]:
     """A', whose squared diagonal is squares * typical, and its log determinant less a constant."""
-    diagonal = pt.sqrt(squares * data("diagonal_scale", typical.ravel()))
-    factor = lower_triangular(diagonal, below, typical.shape).swapaxes(-1, -2)
-    return factor, pt.log(squares).reshape(typical.shape).sum(axis=-1) / 2
+    diagonal = pt.sqrt(squares * data("diagonal_scale", typical))[..., None]
+    factor = strictly_lower(below, typical.shape) + diagonal * np.eye(typical.shape[-1])
+    return factor.mT, pt.log(squares).sum(axis=-1) / 2
