@@ -13,3 +13,10 @@ from pymc_decide._models.estimator import BayesianDiscriminant, load
 from pymc_decide._models.gaussian_classes import GaussianClasses
 from pymc_decide._prediction.prediction import Prediction
 from pymc_decide._warnings import DataWarning, DecideWarning, ModelWarning, SamplingWarning
+from pymc_decide._analysis.checks import predictive_check
+from pymc_decide._analysis.covariances import compare_covariances, covariance_difference
+from pymc_decide._analysis.implied.risk import implied_risk
+from pymc_decide._analysis.implied.roc import implied_roc
+from pymc_decide._analysis.learning import learning_curve
+from pymc_decide._analysis.regions import cut_points, decision_regions
+from pymc_decide._analysis.sensitivity import prior_sensitivity

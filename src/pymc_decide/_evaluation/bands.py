@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy.stats import rankdata
 
 from pymc_decide import _kernels
 from pymc_decide._inputs.settings import fraction, one_of
@@ -101,9 +100,11 @@ def along_labels(each: Sequence[Variables]) -> Variables:
 
 def _envelope(curves: FloatArray, prob: float) -> FloatArray:
     """The narrowest band between equal ranks that holds `prob` of the curves whole."""
-    ordered = np.sort(curves, axis=0)
-    from_below = rankdata(curves, "max", axis=0)
-    from_above = rankdata(-curves, "max", axis=0)
-    depth = np.minimum(from_below, from_above).min(axis=1)
+    lines = np.ascontiguousarray(curves.T)
+    order = np.argsort(lines, axis=1)
+    ordered, depth = np.take_along_axis(lines, order, axis=1), np.full(len(curves), len(curves))
+    for draws, line in zip(order, ordered, strict=True):
+        below, above = np.searchsorted(line, line, "right"), len(line) - np.searchsorted(line, line)
+        depth[draws] = np.minimum(depth[draws], np.minimum(below, above))
     rank = int(np.quantile(depth, 1 - prob, method="lower"))
-    return np.stack([ordered[rank - 1], ordered[-rank]], axis=-1)
+    return ordered[:, [rank - 1, -rank]]

@@ -53,10 +53,7 @@ class MeanSampler:
         return self._estimate(np.column_stack(incurred)), self._mixed(class_draws)
 
     def log_loss(self, log_probabilities: list[FloatArray]) -> Estimate:
-        """As scikit-learn's, which clips probabilities at machine precision."""
-        codes = self.sample.codes
-        true = np.column_stack([one[np.arange(len(codes)), codes] for one in log_probabilities])
-        losses = -np.clip(true, np.log(_CLIP), np.log1p(-_CLIP))
+        losses = np.column_stack([log_losses(one, self.sample.codes) for one in log_probabilities])
         return self._mean(losses, np.maximum(losses.max(axis=0), np.log(len(self.sample.labels))))
 
     def brier(self, probability: FloatArray) -> Estimate:
@@ -105,6 +102,12 @@ class MeanSampler:
         cov = np.atleast_2d(np.cov(cells.T, fweights=counts, ddof=0)) / (counts.sum() + 1)
         draws = self.rng.multivariate_normal(mean, cov, size, check_valid="ignore", method="eigh")
         return self.rng.standard_gamma(counts.sum(), (size, 1)), draws
+
+
+def log_losses(log_probability: FloatArray, codes: IntArray) -> FloatArray:
+    """(obs,), as scikit-learn's, which clips probabilities at machine precision."""
+    true = log_probability[np.arange(len(codes)), codes]
+    return -np.clip(true, np.log(_CLIP), np.log1p(-_CLIP))
 
 
 def _most_extreme(cells: FloatArray) -> BoolArray:

@@ -268,7 +268,11 @@ def load(path: str | PathLike[str]) -> BayesianDiscriminant:
     return BayesianDiscriminant(**saved.params)._become(saved.fit, saved.batches)
 
 
-def fit_of(model: Any) -> Fit:
+def require_estimator(model: Any) -> BayesianDiscriminant:
     if not isinstance(model, BayesianDiscriminant):
         raise TypeError(f"model must be a BayesianDiscriminant, not {type(model).__name__}.")
-    return model._fit
+    return model
+
+
+def fit_of(model: Any) -> Fit:
+    return require_estimator(model)._fit

@@ -4,15 +4,11 @@ from dataclasses import replace
 
 from pymc_decide._inputs.prevalence import Prevalence
 from pymc_decide._inputs.settings import one_of
-from pymc_decide._models.data.screening import singularity
+from pymc_decide._models.data.screening import Degenerate, singularity
 from pymc_decide._models.fit import Fit
 from pymc_decide._models.gaussians import Gaussians
 from pymc_decide._models.posterior import Posterior
 from pymc_decide._models.structure import pool
-
-
-class UndefinedPlugIn(ValueError):
-    """The estimate does not exist for these data."""
 
 
 def point_estimate(fit: Fit, estimate: str) -> Posterior:
@@ -26,7 +22,7 @@ def point_estimate(fit: Fit, estimate: str) -> Posterior:
     else:
         fault = singularity(sample, posterior.labels, posterior.columns.features)
     if sample is None or fault is not None:
-        raise UndefinedPlugIn(
+        raise Degenerate(
             f"The sample plug-in is undefined, since its covariance is singular: {fault}. Use "
             "plug_in('posterior_mean') with the default prior, or drop such columns."
         )
@@ -40,7 +36,7 @@ def _posterior_mean(posterior: Posterior) -> Gaussians:
         return posterior.parameters.average()
     family = posterior.parameters.family
     if ((divisor := family.nu - family.size - 1) <= 0).any():
-        raise UndefinedPlugIn(
+        raise Degenerate(
             "With so few rows the covariance has no posterior mean under Reference(). Use "
             "plug_in('mle'), or the default prior."
         )

@@ -11,7 +11,7 @@ from pymc_decide._inputs.features import Columns, is_lazy, read_features
 from pymc_decide._inputs.prevalence import Prevalence, stated_prevalence
 from pymc_decide._models.gaussians import Gaussians
 from pymc_decide._models.scorers import ExactPosterior, ExactScorer, GaussianDensities, Marginals
-from pymc_decide._models.structure import dense, flat
+from pymc_decide._models.structure import dense, flat, variances
 from pymc_decide._models.units import Units
 from pymc_decide._prediction.prediction import Cases
 from pymc_decide._prediction.scorer import Scorer, WeightedDraws
@@ -42,6 +42,14 @@ class Posterior:
     @cached_property
     def densities(self) -> GaussianDensities:
         return GaussianDensities(Marginals(self.units, self.draws))
+
+    def outline(self) -> tuple[FloatArray, FloatArray]:
+        """Roughly, each class's means (K, d) and deviations (G, d), in the user's units."""
+        if isinstance(known := self.parameters, ExactPosterior):
+            mean, cov = known.family.mean, known.family.psi / known.family.nu[..., None, None]
+        else:
+            mean, cov = known.mean.mean(axis=0), np.median(known.cov, axis=0)
+        return flat(self.units.user_mean(mean)), np.sqrt(variances(cov)) * self.units.scale
 
     def prevalence_draws(self, prevalence: Prevalence | None = None) -> FloatArray:
         """(draw, label), to go with `draws`."""

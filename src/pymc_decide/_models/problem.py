@@ -14,6 +14,7 @@ from pymc_decide._models.data.gaps import Gaps, expected_moments
 from pymc_decide._models.data.moments import Moments
 from pymc_decide._models.data.robust import without_wild_values
 from pymc_decide._models.data.screening import (
+    Degenerate,
     Spread,
     screen_columns,
     screen_labels,
@@ -87,7 +88,7 @@ class Problem:
             fault = singularity(self.moments, self.labels, features, few_rows_allowed=lenient)
             if fault is not None:
                 among = "" if self.gaps is None else " Only complete rows count for this."
-                raise ValueError(
+                raise Degenerate(
                     f"The posterior under {type(prior).__name__}() is degenerate: {fault}.{among} "
                     "Use the default prior, priors.Conjugate(), or drop such columns."
                 )

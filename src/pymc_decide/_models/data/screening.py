@@ -18,6 +18,10 @@ _SINGULAR = 1e-12  #: an eigenvalue of a correlation matrix that only rounding k
 _LEAST_SCALE = 1e-4  #: of a feature's total deviation
 
 
+class Degenerate(ValueError):
+    """An estimate or a posterior does not exist for these data."""
+
+
 @dataclass(frozen=True)
 class Spread:
     """Each feature's location and deviations."""

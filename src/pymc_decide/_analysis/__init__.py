@@ -1,0 +1,1 @@
+"""Questions about a Gaussian model itself, which a prediction alone cannot answer."""

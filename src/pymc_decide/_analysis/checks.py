@@ -1,0 +1,107 @@
+"""Whether the rows look like the model's own."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pymc_decide._analysis.implied.truth import DRAWS, Truth
+from pymc_decide._inputs.features import read_features
+from pymc_decide._inputs.labels import read_labels
+from pymc_decide._inputs.prevalence import Prevalence
+from pymc_decide._models.gaussians import Gaussians
+from pymc_decide._models.posterior import Posterior, posterior_of
+from pymc_decide._models.structure import dense, flat, variances
+from pymc_decide._results import Sampling, spread_out
+from pymc_decide._runtime.blocks import BLOCK_FLOATS, gather, slices
+from pymc_decide._runtime.memory import require_memory
+from pymc_decide._types import FloatArray, Seed
+from pymc_decide._warnings import ModelWarning, warn
+
+_LEVEL = 0.05
+_FEWEST_ROWS = 3
+_FINDINGS = {
+    "tails": "heavier tails (try likelihood='student')",
+    "flatness": "flatter shapes, as from subgroups or bounds",
+    "skew": "skewed features (try a log scale)",
+    "covariance": "other covariances (try covariance='full')",
+}
+
+
+def predictive_check(
+    model: Any, X: Any, y: Any, *, draws: int = DRAWS, random_state: Seed = 0
+) -> xr.Dataset:
+    """Compare labelled rows with rows that the model simulates, and warn if they differ.
+
+    Where the model does not fit, implied curves and per-case intervals mislead, while results on
+    test rows still hold. X may be the training rows or new ones.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``p_value(check, label)``, the share of simulated sets that are at least as extreme in
+        their ``tails`` (the largest kurtosis of a feature), ``flatness`` (the smallest), ``skew``
+        and ``covariance``. ``fits`` is false if any is below 0.05 divided by their number, and the
+        attribute ``finding`` says it in words. A class with under three rows has NaN.
+    """
+    result = check_rows(posterior_of(model), X, y, Sampling.read(draws, random_state))
+    if not result["fits"]:
+        warn(f"{result.attrs['finding']} Implied ROC curves and risks will mislead.", ModelWarning)
+    return result
+
+
+def check_rows(posterior: Posterior, X: Any, y: Any, sampling: Sampling) -> xr.Dataset:
+    table, labels = read_features(X, posterior.columns), posterior.labels
+    rows = posterior.units.rows(np.asarray(table.values, dtype=float))
+    target, empty = read_labels(y, len(rows), table.index), np.isnan(rows).all(axis=1)
+    target.require_labels(excused=empty)
+    codes = target.codes_among(labels)
+    require_memory(32 * rows.shape[1] ** 2, "A check of the covariances", "Use fewer features.")
+    classes = Truth.of(posterior, Prevalence(posterior.prevalence.mean), sampling.size).classes
+    each = [
+        _p_values(classes, k, rows[(codes == k) & ~empty], sampling) for k in range(len(labels))
+    ]
+    p_value = np.column_stack(each)
+    if not (tested := np.isfinite(p_value).sum()):
+        raise ValueError(f"The check needs at least {_FEWEST_ROWS} rows of some class.")
+    failed = (p_value < _LEVEL / tested).any(axis=1)
+    found = "; ".join(text for text, bad in zip(_FINDINGS.values(), failed, strict=True) if bad)
+    finding = f"The model does not fit: the rows have {found}." if found else "No misfit was found."
+    variables = {"p_value": (("check", "label"), p_value), "fits": not found}
+    return xr.Dataset(variables, {"check": list(_FINDINGS), "label": labels}, {"finding": finding})
+
+
+def _p_values(classes: Gaussians, label: int, rows: FloatArray, sampling: Sampling) -> FloatArray:
+    if len(rows) < _FEWEST_ROWS:
+        return np.full(len(_FINDINGS), np.nan)
+    seen, chosen = ~np.isnan(rows), spread_out(sampling.size, len(classes))
+
+    def work(block: slice) -> FloatArray:
+        draws = classes.take(chosen[block])
+        simulated = draws.sample(label, len(rows), sampling.rng(label, block.start))
+        real, copy = (_discrepancies(draws, label, one, seen) for one in (rows, simulated))
+        return (copy >= real).sum(axis=1)
+
+    blocks = slices(sampling.size, rows.size + rows.shape[1] ** 2, BLOCK_FLOATS // 4)
+    return np.sum(gather(work, blocks, "Simulating rows"), axis=0) / sampling.size
+
+
+def _discrepancies(draws: Gaussians, label: int, rows: FloatArray, seen: Any) -> FloatArray:
+    """(check, draw): each is large where the rows are unusual under that draw."""
+    cov = draws.cov[:, label % draws.cov.shape[1]]
+    spread, count = np.sqrt(variances(cov))[:, None], np.maximum(seen.sum(axis=0), 1)
+    z = np.where(seen, np.clip((rows - flat(draws.mean[:, [label]])) / spread, -1e30, 1e30), 0.0)
+    centred = (z - z.sum(axis=1, keepdims=True) / count) * seen
+    squares = centred * centred
+    second, third, fourth = (
+        v.sum(axis=1) / count for v in (squares, squares * centred, squares**2)
+    )
+    second = np.maximum(second, 1e-60)
+    kurtosis = np.where(count >= _FEWEST_ROWS, fourth / second**2, 3)
+    pairs = seen.T.astype(float) @ seen
+    expected = dense(cov) / (spread * spread.mT)
+    if draws.dof is not None:
+        expected *= (draws.dof / np.maximum(draws.dof - 2, 0.1))[:, None, None]
+    gaps = ((z.mT @ z - pairs * expected) ** 2 / np.maximum(pairs, 1)).sum(axis=(1, 2))
+    skew = (abs(third) / second**1.5).max(axis=1)
+    return np.stack([kurtosis.max(axis=1), -kurtosis.min(axis=1), skew, gaps])

@@ -1,0 +1,116 @@
+"""LDA or QDA?"""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from sklearn.base import clone
+
+from pymc_decide._analysis.implied.truth import DRAWS, Truth
+from pymc_decide._decision.loss import Loss
+from pymc_decide._evaluation.compare import compare
+from pymc_decide._inputs.prevalence import Prevalence
+from pymc_decide._models.estimator import BayesianDiscriminant, require_estimator
+from pymc_decide._models.posterior import posterior_of
+from pymc_decide._models.structure import STRUCTURES, whitening
+from pymc_decide._results import Intervals, Sampling, Variables
+from pymc_decide._runtime.blocks import gather
+from pymc_decide._runtime.memory import require_memory
+from pymc_decide._types import FloatArray, Seed
+from pymc_decide._warnings import ModelWarning, warn
+
+
+def covariance_difference(model: Any, *, ci_prob: float = 0.95, ci_kind: str = "eti") -> xr.Dataset:
+    """How far the classes' covariances are from equal.
+
+    A norm is never negative, so an uncertain one lies above 0 even where the covariances are
+    equal. To choose a structure, use :func:`compare_covariances`.
+
+    Returns
+    -------
+    xarray.Dataset
+        Along ``pair``, with the coordinates ``first`` and ``second``: ``norm``, the spectral norm
+        of the difference in your units, and ``relative_norm``, the same after whitening by the
+        pooled covariance of all classes. Both are posterior means, with ``_ci``.
+
+    Examples
+    --------
+    >>> from pymc_decide import GaussianClasses, covariance_difference
+    >>> halves = {"a": 0.5, "b": 0.5}
+    >>> model = GaussianClasses(mean={"a": 0, "b": 2}, cov={"a": 1, "b": 4}, prevalence=halves)
+    >>> round(covariance_difference(model)["relative_norm"].item(), 6)
+    1.2
+    """
+    posterior, intervals = posterior_of(model), Intervals(ci_prob, ci_kind)
+    labels, shares = posterior.labels, posterior.prevalence.mean
+    first, second = np.triu_indices(len(labels), 1)
+    classes = Truth.of(posterior, Prevalence(shares), 4 * DRAWS).classes
+    require_memory(4 * len(first) * len(classes), f"{len(first):,} pairs", "Use fewer classes.")
+    if classes.cov.shape[1] == 1 and len(classes) > 1:
+        warn(
+            "This model shares one covariance, so the difference is 0 by assumption. Fit with "
+            "covariance='full' to measure it.",
+            ModelWarning,
+        )
+    cov = np.broadcast_to(classes.cov, (len(classes), len(labels), *classes.cov.shape[2:]))
+    whiten = whitening(np.tensordot(cov, shares, (1, 0)))
+
+    def norms(pair: int) -> FloatArray:
+        gap = cov[:, first[pair]] - cov[:, second[pair]]
+        both = np.stack([posterior.units.user_cov(gap), whiten @ gap @ whiten.mT])
+        return abs(np.linalg.eigvalsh(both)).max(axis=(2, 3))
+
+    draws = np.stack(gather(norms, range(len(first)), "Comparing covariances"), axis=-1)
+    variables: Variables = {}
+    for name, values in zip(("norm", "relative_norm"), draws, strict=True):
+        variables |= intervals.variables(name, values.mean(axis=0), values, ("pair",))
+    pairs = [f"{a} vs {b}" for a, b in zip(labels[first], labels[second], strict=True)]
+    coords = {"pair": pairs, "first": ("pair", labels[first]), "second": ("pair", labels[second])}
+    return intervals.dataset(variables, coords, "uncertainty about the covariances")
+
+
+def compare_covariances(
+    X: Any,
+    y: Any,
+    loss: Loss | None = None,
+    *,
+    model: BayesianDiscriminant | None = None,
+    positive: Any = None,
+    prevalence: Any = None,
+    ci_prob: float = 0.95,
+    ci_kind: str = "eti",
+    draws: int = 4 * DRAWS,
+    random_state: Seed = 0,
+) -> xr.Dataset:
+    """Rank the full, shared and diagonal structures by leave-one-out p(label | x).
+
+    Parameters
+    ----------
+    X, y
+        The training rows.
+    model
+        Gives the prior and the other settings. It is cloned, and not changed.
+    loss, positive, prevalence, ci_prob, ci_kind, draws, random_state
+        As in :func:`compare`.
+
+    Returns
+    -------
+    xarray.Dataset
+        What :func:`compare` gives, with ``model`` running from the least ``log_loss`` to the most,
+        so that ``log_loss_diff_ci`` is each one's paired distance from the best; and what
+        :func:`covariance_difference` gives for the full model.
+    """
+    sampling = Sampling.read(draws, random_state)
+    base = clone(BayesianDiscriminant() if model is None else require_estimator(model))
+    if base.random_state is None:
+        base.set_params(random_state=sampling.seed)
+    fits = {name: clone(base).set_params(covariance=name).fit(X, y) for name in STRUCTURES}
+    left_out = {name: fit.leave_one_out(X, y, prevalence=prevalence) for name, fit in fits.items()}
+    options: dict[str, Any] = {"ci_prob": ci_prob, "ci_kind": ci_kind}
+    order = compare(left_out, y, draws=2)["log_loss"].to_series().sort_values(kind="stable").index
+    ranked = {name: left_out[name] for name in order}
+    result = compare(
+        ranked, y, loss, positive=positive, draws=draws, random_state=sampling.seed, **options
+    )
+    result.update(covariance_difference(fits["full"], **options))
+    return result.assign_attrs(best=str(order[0]))

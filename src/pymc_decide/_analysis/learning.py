@@ -1,0 +1,131 @@
+"""Plug-in against Bayes, as the training set grows."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from sklearn.base import clone
+from sklearn.model_selection import train_test_split
+
+from pymc_decide._decision.loss import Loss, costs_for
+from pymc_decide._evaluation.means import log_losses
+from pymc_decide._evaluation.sample import Sample, read_truth
+from pymc_decide._inputs.features import read_features
+from pymc_decide._inputs.names import quote
+from pymc_decide._inputs.prevalence import stated_prevalence
+from pymc_decide._inputs.settings import fix_seed, whole_number
+from pymc_decide._models.data.screening import Degenerate
+from pymc_decide._models.estimator import BayesianDiscriminant, require_estimator
+from pymc_decide._prediction.prediction import cases_of
+from pymc_decide._results import Intervals, Variables
+from pymc_decide._runtime.blocks import gather
+from pymc_decide._types import FloatArray, IntArray, Seed
+from pymc_decide._warnings import DataWarning, ModelWarning
+
+_MODELS = ["plug-in", "Bayes"]
+
+
+def learning_curve(
+    model: BayesianDiscriminant,
+    X: Any,
+    y: Any,
+    loss: Loss | None = None,
+    *,
+    sizes: Any = None,
+    repeats: int = 50,
+    estimate: str = "mle",
+    prevalence: Any = None,
+    ci_prob: float = 0.95,
+    ci_kind: str = "eti",
+    random_state: Seed = 0,
+) -> xr.Dataset:
+    """Train on repeated stratified splits of each size, and test on the other rows.
+
+    Parameters
+    ----------
+    model
+        Gives the settings. It is cloned, and not changed.
+    sizes
+        Training rows in all. By default six, up to 70% of the rows.
+    repeats
+        The number of splits at each size.
+    estimate
+        The plug-in's, as in ``plug_in``.
+    X, y, loss, prevalence, ci_prob, ci_kind, random_state
+        As in :func:`evaluate`.
+
+    Returns
+    -------
+    xarray.Dataset
+        The means over splits of ``risk(model, size)`` and ``log_loss``, and of ``risk_diff(size)``
+        and ``log_loss_diff``, Bayes minus plug-in. Each ``_ci`` spans the single splits, so it says
+        what one study of that size could get. ``undefined(model, size)`` is the share of splits
+        with a singular covariance; where it is above 0, the means are NaN.
+    """
+    model, intervals = require_estimator(model), Intervals(ci_prob, ci_kind)
+    table, seed = read_features(X), fix_seed(random_state)
+    frame = pd.DataFrame(np.asarray(table.values), columns=table.names)
+    sample = read_truth(y, len(frame), table.index, "X")
+    labels, costs = sample.labels, costs_for(loss, sample.labels)
+    stated, grid = stated_prevalence(prevalence, labels), _sizes(sizes, sample)
+
+    def score(fitted: Any, test: IntArray) -> tuple[float, float]:
+        logs = cases_of(fitted.classify(frame.iloc[test], prevalence=prevalence)).log_probability
+        held = replace(sample, codes=sample.codes[test], stated=stated)
+        incurred = costs.incurred(costs.choose(np.exp(logs)), held.codes)
+        return held.row_weights @ incurred, held.row_weights @ log_losses(logs, held.codes)
+
+    def one_split(job: tuple[int, int]) -> FloatArray:
+        state = int(np.random.default_rng([seed, *job]).integers(2**31))
+        train, test = _split(sample, job[0], state)
+        result, fresh = np.full((2, 2), np.nan), clone(model).set_params(random_state=state)
+        try:
+            fresh.set_params(progressbar=False).fit(frame.iloc[train], labels[sample.codes[train]])
+            result[1] = score(fresh, test)
+            result[0] = score(fresh.plug_in(estimate), test)
+        except Degenerate:
+            pass  # it stays NaN, and is counted in `undefined`
+        return result
+
+    jobs = [(size, i) for size in grid for i in range(whole_number(repeats, "repeats", least=2))]
+    with warnings.catch_warnings():  # small classes and constant columns are the point here
+        warnings.simplefilter("ignore", ModelWarning)
+        warnings.filterwarnings("ignore", "The column .* (is constant|has no values)", DataWarning)
+        results = gather(one_split, jobs, "Fitting splits", threads=False)
+    scores = np.reshape(results, (len(grid), repeats, 2, 2)).transpose(3, 1, 2, 0)
+    dims = ("model", "size")
+    variables: Variables = {"undefined": (dims, np.isnan(scores[0]).mean(axis=0))}
+    for name, values in zip(("risk", "log_loss"), scores, strict=True):
+        gaps = values[:, 1] - values[:, 0]
+        variables |= intervals.variables(name, values.mean(axis=0), values, dims)
+        variables |= intervals.variables(f"{name}_diff", gaps.mean(axis=0), gaps, dims[1:])
+    covers = "the results of single splits of these rows"
+    return intervals.dataset(variables, {"model": _MODELS, "size": grid}, covers, repeats=repeats)
+
+
+def _sizes(sizes: Any, sample: Sample) -> list[int]:
+    if sizes is None:
+        least = 3 * len(sample.codes) / sample.counts.min()
+        most = 0.7 * len(sample.codes)
+        sizes = np.geomspace(min(least, most), most, 6).astype(int)
+    grid = sorted({whole_number(size, "Each of sizes") for size in np.atleast_1d(sizes).tolist()})
+    n_labels, n_rows = len(sample.labels), len(sample.codes)
+    if not grid or grid[0] <= n_labels or grid[-1] > n_rows - n_labels:
+        raise ValueError(f"sizes must lie between {n_labels + 1} and {n_rows - n_labels}: {grid}.")
+    return grid
+
+
+def _split(sample: Sample, size: int, state: int) -> tuple[IntArray, IntArray]:
+    every = np.arange(len(sample.codes))
+    train, test = train_test_split(
+        every, train_size=size, stratify=sample.codes, random_state=state
+    )
+    if lacking := sorted(set(sample.codes.tolist()) - set(sample.codes[train].tolist())):
+        raise ValueError(
+            f"A stratified sample of {size} rows has none of the class "
+            f"{quote(sample.labels[lacking])}. Pass larger sizes=."
+        )
+    return train, test

@@ -1,0 +1,67 @@
+"""Data with a known truth, made with scipy alone."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+from scipy.special import softmax
+
+from pymc_decide import priors
+
+STRUCTURES = ["full", "shared", "diagonal"]
+D = [[-1], [0], [1], [1], [2], [3]], list("aaabbb")
+
+
+def classes(n=30, d=3, labels=("a", "b"), seed=0):
+    """`n` rows of each label, with correlated features in unlike units."""
+    rng = np.random.default_rng(seed)
+    mixing = np.eye(d) + 0.3 * np.tri(d, k=-1)
+    parts = [
+        (rng.normal(size=(n, d)) * (1 + 0.3 * k) + np.roll([1.5 * k, *[0] * (d - 1)], k)) @ mixing.T
+        for k in range(len(labels))
+    ]
+    values = np.vstack(parts) * 10.0 ** (np.arange(d) % 3) + 5
+    return pd.DataFrame(values, columns=[f"x{j}" for j in range(d)]), np.repeat(labels, n)
+
+
+def with_gaps(X, share=0.15, seed=0):
+    return X.mask(np.random.default_rng(seed).random(X.shape) < share)
+
+
+@dataclass
+class World:
+    """Two classes whose parameters are drawn from `prior`."""
+
+    prior: priors.Conjugate
+    densities: list
+    shares: np.ndarray
+    rng: np.random.Generator
+
+    CONCENTRATION = 20.0
+
+    @classmethod
+    def draw(cls, covariance, d, rng):
+        # As features are added the classes move closer in each, so the task stays as hard.
+        mean_strength, cov_strength = 1.0 * d, 0.4 * d * d + 2
+        wishart = stats.invwishart(cov_strength + d + 1, cov_strength * np.eye(d))
+        covs = [np.atleast_2d(wishart.rvs(random_state=rng)) for _ in range(2)]
+        covs = [covs[0]] * 2 if covariance == "shared" else covs
+        means = [rng.multivariate_normal(np.zeros(d), cov / mean_strength) for cov in covs]
+        prior = priors.Conjugate(
+            mean=0, mean_strength=mean_strength, cov=1, cov_strength=cov_strength
+        )
+        densities = [stats.multivariate_normal(*pair) for pair in zip(means, covs, strict=True)]
+        return cls(prior, densities, rng.dirichlet([cls.CONCENTRATION] * 2), rng)
+
+    def rows(self, n):
+        counts = self.rng.multinomial(n, self.shares)
+        parts = [
+            one.rvs(count, random_state=self.rng).reshape(count, one.dim)
+            for one, count in zip(self.densities, counts, strict=True)
+        ]
+        return np.vstack(parts), np.repeat([0, 1], counts)
+
+    def probability(self, X):
+        logs = np.column_stack([one.logpdf(X) for one in self.densities])
+        return softmax(logs + np.log(self.shares), axis=1)
