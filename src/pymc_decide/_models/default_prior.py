@@ -19,6 +19,8 @@ _BLENDS = np.linspace(0, 1, 5)
 _LEAST_POOLED_STRENGTH = 0.1
 _LEAST_CLASS_STRENGTH = 2.0
 _LEAST_MEAN_STRENGTH = 0.01
+_HEDGE = 2  #: rows for each feature beyond the first
+_LOG_VARIANCE_NOISE = 6.0  #: times 1 / rows. Normal rows have 2; real ones have heavier tails.
 
 
 def complete_prior(
@@ -90,32 +92,43 @@ def _class_centers(
     """Each class's centre, and the strength that goes with it.
 
     It blends the diagonal with the other classes' covariance, since its own rows would count twice.
+    A normal likelihood reads skew and heavy tails as differences between classes, so a learned
+    strength gets some more rows on the covariance of all classes together.
     """
     scatter, dof, identity = moments.scatter, moments.dof, _identity(moments)
     p, total, total_dof = scatter.shape[-1], pool(scatter, 1), pool(dof, 1)
     grid = _strengths(_LEAST_CLASS_STRENGTH, scatter, dof)
     strengths = grid[:, None] if stated is None else stated[None]
-    others = identity
-    if p > 1:
-        learned["pooled_strength"] = ridge = _strength(identity[:1], total, total_dof)
-        others = (ridge * identity + total - scatter) / (ridge + total_dof - dof)[..., None, None]
 
-    def fit(blend: float) -> tuple[FloatArray, FloatArray]:
-        center = (1 - blend) * identity + blend * others
+    def fit(center: FloatArray) -> tuple[FloatArray, FloatArray]:
         values, log_det = _spectrum(center, scatter)
-        prior = _LEAST_CLASS_STRENGTH * values[0].size
-        spread = ((values.sum(axis=(1, 2)) + prior) / (p * dof.sum(axis=1) + prior))[:, None]
+        spread = _overall_spread(values, dof)
         evidence = _evidence(
             values / spread[..., None], log_det + p * np.log(spread), dof, strengths
         )
         return center * spread[..., None, None], evidence
 
-    blend = 0.0
-    if p > 1:
-        weights = softmax(np.array([fit(one)[1] for one in _BLENDS]))
-        learned["blend"] = blend = float(weights.sum(axis=1) @ _BLENDS)
-    center, evidence = fit(blend)
-    return center, _average(grid, evidence) if stated is None else np.nan
+    if p == 1:
+        center, evidence = fit(identity)
+        return center, _average(grid, evidence) if stated is None else np.nan
+    learned["pooled_strength"] = ridge = _strength(identity[:1], total, total_dof)
+    others = (ridge * identity + total - scatter) / (ridge + total_dof - dof)[..., None, None]
+    weights = softmax(np.array([fit(identity + b * (others - identity))[1] for b in _BLENDS]))
+    learned["blend"] = blend = float(weights.sum(axis=1) @ _BLENDS)
+    center, evidence = fit(identity + blend * (others - identity))
+    if stated is not None:
+        return center, np.nan
+    strength, hedge = _average(grid, evidence), _HEDGE * (p - 1)
+    pooled = fit((ridge * identity + total) / (ridge + total_dof)[..., None, None])[0]
+    return (strength * center + hedge * pooled) / (strength + hedge), strength + hedge
+
+
+def _overall_spread(values: FloatArray, dof: FloatArray) -> FloatArray:
+    """(G, 1): each class's size beside its centre. A ratio that is within noise fades to none."""
+    rows = dof.mean(axis=1) + 1
+    logs = np.log((values.mean(axis=(1, 2)) + 1) / rows)
+    gaps = logs - (common := np.average(logs, weights=rows))
+    return np.exp(common + gaps**3 / (gaps**2 + _LOG_VARIANCE_NOISE / rows))[:, None]
 
 
 def _mean_strength(
