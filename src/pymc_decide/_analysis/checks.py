@@ -19,12 +19,12 @@ from pymc_decide._types import FloatArray, Seed
 from pymc_decide._warnings import ModelWarning, warn
 
 _LEVEL = 0.05
-_FEWEST_ROWS = 3
+FEWEST_ROWS = 3
 _FINDINGS = {
     "tails": "heavier tails (try likelihood='student')",
     "flatness": "flatter shapes, as from subgroups or bounds",
     "skew": "skewed features (try a log scale)",
-    "covariance": "other covariances (try covariance='full')",
+    "covariance": "other covariances (try covariance='full', or a weaker prior)",
 }
 
 
@@ -63,7 +63,7 @@ def check_rows(posterior: Posterior, X: Any, y: Any, sampling: Sampling) -> xr.D
     ]
     p_value = np.column_stack(each)
     if not (tested := np.isfinite(p_value).sum()):
-        raise ValueError(f"The check needs at least {_FEWEST_ROWS} rows of some class.")
+        raise ValueError(f"The check needs at least {FEWEST_ROWS} rows of some class.")
     failed = (p_value < _LEVEL / tested).any(axis=1)
     found = "; ".join(text for text, bad in zip(_FINDINGS.values(), failed, strict=True) if bad)
     finding = f"The model does not fit: the rows have {found}." if found else "No misfit was found."
@@ -72,7 +72,7 @@ def check_rows(posterior: Posterior, X: Any, y: Any, sampling: Sampling) -> xr.D
 
 
 def _p_values(classes: Gaussians, label: int, rows: FloatArray, sampling: Sampling) -> FloatArray:
-    if len(rows) < _FEWEST_ROWS:
+    if len(rows) < FEWEST_ROWS:
         return np.full(len(_FINDINGS), np.nan)
     seen, chosen = ~np.isnan(rows), spread_out(sampling.size, len(classes))
 
@@ -97,7 +97,7 @@ def _discrepancies(draws: Gaussians, label: int, rows: FloatArray, seen: Any) ->
         v.sum(axis=1) / count for v in (squares, squares * centred, squares**2)
     )
     second = np.maximum(second, 1e-60)
-    kurtosis = np.where(count >= _FEWEST_ROWS, fourth / second**2, 3)
+    kurtosis = np.where(count >= FEWEST_ROWS, fourth / second**2, 3)
     pairs = seen.T.astype(float) @ seen
     expected = dense(cov) / (spread * spread.mT)
     if draws.dof is not None:

@@ -123,6 +123,11 @@ def _over_draws(
             "These scores come with no draws of a model's parameters, so they have only "
             "uncertainty='sample'."
         )
+    if cases.left_out:
+        raise ValueError(
+            "Each left-out row has a posterior of its own, so a leave-one-out prediction has only "
+            "uncertainty='sample'."
+        )
     available = cases.scorer.n_parameter_draws
     size = sampling.size if resampled else min(sampling.size, available)
     chosen, repeats = np.unique(spread_out(size, available), return_counts=True)

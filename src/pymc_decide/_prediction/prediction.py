@@ -35,6 +35,7 @@ class Cases:
     knows_prior: bool = True
     knows_typicality: bool = True
     pareto_k: FloatArray | None = None
+    left_out: bool = False  #: each row has a posterior of its own, so no draws are shared
 
     def __len__(self) -> int:
         return self.table.values.shape[0]
@@ -227,11 +228,14 @@ def cases_of(prediction: Any, name: str = "prediction") -> Cases:
     return prediction._cases
 
 
+def rough_rows(ess: FloatArray, n_draws: int) -> int:
+    return int((ess < min(_ENOUGH_DRAWS, n_draws / 2)).sum())
+
+
 def warn_of_weights(ess: FloatArray, n_draws: int) -> None:
-    least = min(_ENOUGH_DRAWS, n_draws / 2)
-    if count := int((ess < least).sum()):
+    if count := rough_rows(ess, n_draws):
         warn(
-            f"For {count:,} of {counted(len(ess), 'row')}, fewer than {least:g} draws carry the "
+            f"For {count:,} of {counted(len(ess), 'row')}, too few draws carry the "
             "weight (weight_ess), so their probabilities and intervals are rough. Such rows are "
             "outliers, or the features are many: take more draws, or use the exact sampler.",
             SamplingWarning,

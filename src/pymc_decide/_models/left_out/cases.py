@@ -22,6 +22,7 @@ from pymc_decide._prediction.prediction import Cases
 from pymc_decide._prediction.rows import RowJob
 from pymc_decide._prediction.scorer import WeightedDraws
 from pymc_decide._runtime.memory import require_memory
+from pymc_decide._types import FloatArray, IntArray
 from pymc_decide._warnings import SamplingWarning, warn
 
 _MOST_K = 0.7
@@ -39,7 +40,7 @@ def left_out_cases(fit: Fit, X: Any, y: Any, prevalence: Any) -> Cases:
                 f"Without row {row_name(table.index, rows[0])} ({counted(rows.size, 'such row')}) "
                 "too few rows are left for this prior, or they are collinear. Use the default prior."
             )
-        return Cases(scorer, table, stated, posterior.labels)
+        return Cases(scorer, table, stated, posterior.labels, left_out=True)
     densities = _smoothed(posterior)
     k = RowJob(densities.pareto_k, ((),), densities.floats_per_row, "Smoothing").on(table)[0]
     if count := int((~(k <= _MOST_K)).sum()):
@@ -50,7 +51,9 @@ def left_out_cases(fit: Fit, X: Any, y: Any, prevalence: Any) -> Cases:
             SamplingWarning,
         )
     weighted = WeightedDraws(densities, prior, posterior.seed)
-    return Cases(weighted, table, stated, posterior.labels, knows_typicality=False, pareto_k=k)
+    return Cases(
+        weighted, table, stated, posterior.labels, knows_typicality=False, pareto_k=k, left_out=True
+    )
 
 
 def pointwise_log_likelihood(fit: Fit, X: Any, y: Any, joint: bool) -> xr.Dataset:
@@ -75,20 +78,25 @@ def training_rows(fit: Fit, X: Any, y: Any) -> Table:
         raise TypeError("This needs the training rows in memory. Pass X.compute().")
     target = read_labels(y, len(table.values), table.index)
     target.require_labels(excused=np.isnan(table.values).all(axis=1))
-    codes, fitted = target.codes_among(posterior.labels), fit.by_feature
-    given = Moments.of(STRUCTURES["diagonal"], len(posterior.labels), table.values, codes)
-    given, fitted = (one.standardised(posterior.units) for one in (given, fitted))
-    slack = 1e-6 + 1e-14 * abs(posterior.units.center / posterior.units.scale).max()
-    if not (
-        np.array_equal(given.count, fitted.count)
-        and np.allclose(given.mean, fitted.mean, slack, slack)
-        and np.allclose(given.scatter.sum(axis=0), fitted.scatter.sum(axis=0), slack, slack)
-    ):
+    codes = target.codes_among(posterior.labels)
+    if not are_training_rows(fit, table.values, codes):
         raise ValueError(
             "X and y are not the training rows: their counts, means or variances differ from "
             "those of the fit. For new rows, use classify."
         )
     return replace(table, values=np.c_[table.values, codes])
+
+
+def are_training_rows(fit: Fit, values: FloatArray, codes: IntArray) -> bool:
+    units = fit.posterior.units
+    given = Moments.of(STRUCTURES["diagonal"], len(fit.rows), values, codes).standardised(units)
+    fitted = fit.by_feature.standardised(units)
+    slack = 1e-6 + 1e-14 * abs(units.center / units.scale).max()
+    return (
+        np.array_equal(given.count, fitted.count)
+        and np.allclose(given.mean, fitted.mean, slack, slack)
+        and np.allclose(given.scatter.sum(axis=0), fitted.scatter.sum(axis=0), slack, slack)
+    )
 
 
 def _smoothed(posterior: Posterior) -> SmoothedLeftOut:

@@ -17,11 +17,6 @@ from pymc_decide._models.scorers import ExactScorer
 from pymc_decide._models.structure import flat
 from pymc_decide._types import BoolArray, FloatArray, IntArray
 
-NO_WHOLE_DRAWS = (
-    "Each left-out row has a posterior of its own, so a leave-one-out prediction has only "
-    "uncertainty='sample'."
-)
-
 
 @dataclass
 class ExactLeftOut(ExactScorer):
@@ -55,9 +50,6 @@ class ExactLeftOut(ExactScorer):
             draws = CaseDraws(family.marginal(observed), prior, exact.size, exact.seed)
             result[i] = draws.probabilities(row[None, observed])[0]
         return result, np.full((1, self.n_draws), 1 / self.n_draws)
-
-    def log_joint(self, rows: FloatArray, draws: IntArray) -> FloatArray:
-        raise ValueError(NO_WHOLE_DRAWS)
 
     def undefined(self, rows: FloatArray) -> BoolArray:
         """The rows without which the posterior is improper."""

@@ -7,7 +7,6 @@ from scipy.special import logsumexp
 
 from pymc_decide._inputs.labels import MISSING
 from pymc_decide._models.compat import pareto_smooth
-from pymc_decide._models.left_out.exact import NO_WHOLE_DRAWS
 from pymc_decide._models.scorers import GaussianDensities
 from pymc_decide._types import FloatArray, IntArray
 
@@ -28,8 +27,6 @@ class SmoothedLeftOut:
     def log_density(
         self, rows: FloatArray, draws: IntArray | None = None
     ) -> tuple[FloatArray, FloatArray]:
-        if draws is not None:
-            raise ValueError(NO_WHOLE_DRAWS)
         specific, common = self.densities.log_density(rows[:, :-1])
         return specific, common + self._weights(rows, specific, common)[0]
 

@@ -1,0 +1,115 @@
+"""A methods paragraph and the sampler's diagnostics, made from the actual settings."""
+
+from importlib.metadata import version
+
+import numpy as np
+
+from pymc_decide._evaluation.ranking import END_WEIGHT
+from pymc_decide._inputs.names import counted
+from pymc_decide._models.fit import Fit
+from pymc_decide._reporting.results import Results
+from pymc_decide._rounding import percent, plain_number
+from pymc_decide.priors import LKJ, Reference
+
+_STRUCTURES = {
+    "full": "a covariance matrix for each class (quadratic discriminant analysis)",
+    "shared": "one covariance matrix for all classes (linear discriminant analysis)",
+    "diagonal": "a diagonal covariance matrix for each class (naive Bayes)",
+}
+_PARTS = {
+    "mean": "centre of the means",
+    "mean_strength": "strength on the means",
+    "cov": "centre of the covariances",
+    "cov_strength": "strength on the covariances",
+}
+
+
+def methods(results: Results) -> str:
+    sample, options, fit = results.sample, results.options, results.fit
+    n_draws, labels = results.cases.scorer.n_parameter_draws, results.cases.labels
+    if fit is not None:
+        parts = [_model(fit), _prior(fit), sampler(results)]
+    else:
+        source = counted(n_draws, "posterior draw") if n_draws > 1 else "fixed parameters"
+        parts = [f"Class probabilities came from a model with {source}."]
+    if sample.stated is not None:
+        parts.append(
+            "Predictions were made for, and test results weighted to, the prevalence "
+            f"{sample.stated.describe(labels)}."
+        )
+    loss = "zero-one loss" if results.loss is None else "loss in the table"
+    integrated = ", with the parameters integrated out" * (n_draws > 1)
+    kind = "equal-tailed" if options["ci_kind"] == "eti" else "highest-density"
+    parts += [
+        f"Each case was given the action of least expected cost under the {loss}{integrated}.",
+        f"Performance was estimated on {counted(len(sample.codes), 'row')}.",
+        f"Intervals are {percent(options['ci_prob'])} {kind} credible intervals from "
+        f"{options['draws']:,} draws: of a Bayesian bootstrap within classes for costs and ROC "
+        f"curves (the latter with a prior weight of {END_WEIGHT} at each end of the score axis, "
+        "and pointwise bands), and of Jeffreys' posterior for rates.",
+        f"The analysis used pymc-decide {version('pymc-decide')}.",
+    ]
+    return " ".join(parts)
+
+
+def sampler(results: Results) -> str:
+    if (fit := results.fit) is None:
+        return "The model was made elsewhere, so its sampler's diagnostics are not known here."
+    settings, checks = fit.settings, fit.diagnostics
+    if checks is None:
+        return (
+            "The posterior and the class probabilities have closed forms, so no Markov chain was "
+            f"run; intervals on single cases used {settings.size:,} independent draws (seed "
+            f"{settings.seed})."
+        )
+    r_hat = "undefined" if np.isnan(checks.r_hat) else f"at most {checks.r_hat:.3f}"
+    return (
+        f"The posterior was sampled with NUTS from a PyMC model, in {counted(settings.chains, 'chain')} "
+        f"of {settings.draws:,} draws (seed {settings.seed}), with "
+        f"{counted(checks.divergences, 'divergence')}; R-hat was {r_hat} and the bulk effective "
+        f"sample size at least {checks.ess:,.0f}."
+    )
+
+
+def _model(fit: Fit) -> str:
+    posterior, settings, total = fit.posterior, fit.settings, int(fit.rows.sum())
+    family = (
+        "Student-t, with learned degrees of freedom and" if settings.student else "normal, with"
+    )
+    width = len(posterior.columns.features)
+    sizes = ", ".join(
+        f"{k}: {n:,.0f}" for k, n in zip(posterior.labels[:12], fit.rows, strict=False)
+    )
+    missing = total * width - int(fit.by_feature.count.sum())
+    return (
+        f"Within each of {len(fit.rows):,} classes, {counted(width, 'feature')} "
+        f"{'was' if width == 1 else 'were'} modelled as {family} "
+        f"{_STRUCTURES[settings.structure.name]}. The model was fitted to {counted(total, 'row')} "
+        f"({sizes}{', and others' * (len(fit.rows) > 12)})"
+        + (f", marginalising {counted(missing, 'missing value')}." if missing else ".")
+    )
+
+
+def _prior(fit: Fit) -> str:
+    prior = fit.settings.prior
+    shares = (
+        f"Class probabilities had a Dirichlet prior of concentration {fit.settings.concentration}."
+    )
+    if isinstance(prior, Reference):
+        return f"Means and covariances had Geisser's reference prior. {shares}"
+    if isinstance(prior, LKJ):
+        mean = "normal priors scaled to the data" if prior.mean is None else "stated priors"
+        sd = "log-normal priors scaled to the data" if prior.sd is None else "stated priors"
+        correlated = not fit.settings.structure.independent and len(fit.posterior.units.scale) > 1
+        lkj = f", and correlations an LKJ prior with η = {prior.eta:g}" * correlated
+        return f"Means had {mean}, standard deviations {sd}{lkj}. {shares}"
+    stated, learned = [], []
+    for name, title in _PARTS.items():
+        value = fit.learned.get(name, getattr(prior, name))
+        shown = f" ({plain_number(value)})" if isinstance(value, int | float) else ""
+        (learned if getattr(prior, name) is None else stated).append(f"the {title}{shown}")
+    sources = [f"{', '.join(stated)} stated in advance"] * bool(stated)
+    sources += [f"{', '.join(learned)} learned from the training rows (empirical Bayes)"] * bool(
+        learned
+    )
+    return f"Means and covariances had a normal-inverse-Wishart prior, with {' and '.join(sources)}. {shares}"

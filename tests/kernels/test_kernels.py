@@ -1,0 +1,132 @@
+"""Each compiled kernel against a plain NumPy statement of it."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import logsumexp, softmax
+
+from pymc_decide._kernels import bartlett, distances, jit, quantiles, ranking, weights
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def test_exponentiate():
+    values = -np.r_[0, np.geomspace(1e-20, 700, 5000), 800, np.inf]
+    expected = np.exp(values)
+    jit.exponentiate(values)
+    assert_allclose(values, expected, rtol=1e-15)
+
+
+def test_standardise_keeps_nan_and_draws_in_what_would_overflow():
+    rows = np.array([[3.0, np.nan], [1e300, -1e300]])
+    expected = np.clip((rows - 1) / 2, -distances.FURTHEST, distances.FURTHEST)
+    assert_array_equal(distances.standardise(rows, np.ones(2), np.full(2, 2.0)), expected)
+
+
+@pytest.mark.parametrize("d", [1, 4, 7])
+def test_project_and_mahalanobis(rng, d):
+    rows, mean = rng.normal(size=(131, d)), rng.normal(size=(3, d))
+    whiten = np.tril(rng.normal(size=(3, d, d)))
+    assert_allclose(distances.project(rows, mean), rows @ mean.T, atol=1e-13)
+    expected = (((rows - mean[:, None]) @ whiten.mT) ** 2).sum(axis=2)
+    assert_allclose(distances.mahalanobis(rows, mean, whiten), expected)
+
+
+def test_normalise_weigh_and_integrate(rng):
+    logs, common = 30 * rng.normal(size=(5, 3, 50)), 5 * rng.normal(size=(5, 50))
+    prior = np.log([0.2, 0.3, 0.5])
+    one, other = logs.copy(), logs.copy()
+    weights.normalise(one)
+    found = weights.normalise_and_weigh(other, common)
+    assert_allclose([one, other], [softmax(logs, axis=1)] * 2)
+    assert_allclose(found, softmax(logsumexp(logs, axis=1) + common, axis=1))
+    sums, ess = weights.integrate(logs, common, prior)
+    expected = logsumexp(logs + common[:, None], axis=2)
+    assert_allclose(sums - sums[:, :1], expected - expected[:, :1])
+    each = softmax(logsumexp(logs + prior[:, None], axis=1) + common, axis=1)
+    assert_allclose(ess, 1 / (each**2).sum(axis=1))
+
+
+def test_contest_splits_ties(rng):
+    regret, chosen = rng.integers(4, size=(6, 3, 40)).astype(float), rng.integers(3, size=6)
+    weight = rng.dirichlet(np.ones(40), 6)
+    wins, shortfall = weights.contest(regret, weight, chosen, 1e-13)
+    least = regret == regret.min(axis=1, keepdims=True)
+    assert_allclose(wins, (least / least.sum(axis=1, keepdims=True) * weight[:, None]).sum(axis=2))
+    assert_allclose(shortfall, ((regret[range(6), chosen] - regret.min(axis=1)) * weight).sum(1))
+
+
+@pytest.mark.parametrize("size", [1, 7, 500])
+@pytest.mark.parametrize("decimals", [0, 8])
+def test_weighted_intervals(rng, size, decimals):
+    values, weight = rng.normal(size=size).round(decimals), rng.dirichlet(np.full(size, 0.5))
+    expected = np.quantile(values, [0.05, 0.95], weights=weight, method="inverted_cdf")
+    assert_array_equal(
+        quantiles.equal_tailed(values[None, None], weight[None], 0.9)[0, 0], expected
+    )
+    order = np.argsort(values)
+    values, held = values[order], np.r_[0, weight[order].cumsum()]
+    widths = np.where(held[1:] - held[:-1, None] >= 0.9, values - values[:, None], np.inf)
+    assert np.ptp(quantiles.shortest(values[None], weight[order][None], 0.9)) == widths.min()
+
+
+def test_trace(rng):
+    up, right = rng.random((2, 1, 30))
+    x, y = (np.r_[0, side.cumsum()] / side.sum() for side in (right, up))
+    grid = np.linspace(0, 1, 11)
+    height, area = ranking.trace(up, right, grid)
+    assert_allclose(height[0], np.interp(grid, x, y), atol=1e-14)
+    corners = [np.r_[x[x < stop], stop] for stop in grid]
+    assert_allclose(area[0], [np.trapezoid(np.interp(c, x, y), c) for c in corners], atol=1e-14)
+
+
+def test_concordance(rng):
+    scores, codes, weight = rng.integers(6, size=40), rng.integers(3, size=40), rng.random((2, 40))
+    order = np.argsort(-scores)
+    closes = np.r_[np.diff(scores[order]) != 0, True]
+    wins = (1 + np.sign(scores[:, None] - scores)) / 2
+    expected = ((weight * (codes == 1)) @ wins * weight) @ np.eye(3)[codes]
+    assert_allclose(ranking.concordance(weight, order, closes, codes, 1, 3), expected)
+
+
+EDGES = np.array([[0, 3, 3, 10], [0, 0, 6, 10]])
+JOINED = np.array([np.repeat(range(3), np.diff(row)) for row in EDGES])
+
+
+def test_separate_bartlett_draws(rng):
+    q, kappa, base = rng.random((2, 3, 2)), 1 + rng.random((3, 2)), rng.normal(size=(2, 3, 10))
+    root, noise = rng.random((2, 2, 3, 2, 10))
+    rho = kappa / (kappa + 1)
+    both = np.sqrt([q, rho**2 * q / (1 + rho * q)])[..., None]
+    logs = base[:, None] - ((both * root[:, None] - noise[:, None]) ** 2).sum(axis=3) / 2
+    logs[1] -= np.log1p(rho * q).sum(axis=2)[..., None] / 2
+    expected = np.where(JOINED[:, None] == np.arange(3)[:, None], logs[1], logs[0])
+    assert_allclose(bartlett.separate(q, kappa, EDGES, base, root, noise), expected)
+
+
+def test_pooled_bartlett_draws(rng):
+    rows, means, kappa = rng.normal(size=(2, 2)), rng.normal(size=(3, 2)), 1 + rng.random(3)
+    base, noise = rng.normal(size=(2, 3, 10)), rng.normal(size=(2, 3, 2, 10))
+    factor = rng.random((2, 2, 10)) * np.tri(2)[..., None]
+    expected = np.empty((2, 3, 10))
+    for (i, k, s), _ in np.ndenumerate(expected):
+        c = JOINED[i, s]
+        rho, gap, own = kappa[c] / (kappa[c] + 1), rows[i] - means[c], int(k == c)
+        values, vectors = np.linalg.eigh(np.eye(2) + rho * np.outer(gap, gap))
+        offset = vectors / np.sqrt(values) @ vectors.T @ ((rows[i] - means[k]) * rho**own)
+        residual = factor[..., s].T @ offset - noise[own, k, :, s]
+        expected[i, k, s] = base[own, k, s] - residual @ residual / 2
+    assert_allclose(bartlett.pooled(rows, means, kappa, EDGES, base, factor, noise), expected)
+
+
+def test_whitening_inverts_the_cholesky_factor(rng):
+    from pymc_decide._models.graph.whitening import _whiten
+
+    roots = rng.normal(size=(3, 5, 8))
+    assert_allclose(
+        _whiten(roots @ roots.mT), np.linalg.inv(np.linalg.cholesky(roots @ roots.mT)), atol=1e-12
+    )
+    assert np.isnan(_whiten(-np.ones((1, 1, 1)))).all()

@@ -1,0 +1,79 @@
+"""Laws that hold for any data."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from pymc_decide import BayesianDiscriminant, Loss, decide, roc
+from tests.simulation import STRUCTURES, classes
+
+pytestmark = pytest.mark.filterwarnings("ignore:No probability can make")
+
+
+@st.composite
+def studies(draw):
+    seed, labels = draw(st.integers(0, 10**6)), list("abcd"[: draw(st.integers(2, 4))])
+    X, y = classes(draw(st.integers(6, 20)), draw(st.integers(1, 4)), labels, seed)
+    rng = np.random.default_rng(seed)
+    costs = pd.DataFrame(rng.normal(size=(3, len(labels))), ["p", "q", "r"], labels)
+    return draw(st.sampled_from(STRUCTURES)), X, y, costs, rng
+
+
+def decisions(covariance, X, y, costs):
+    prediction = BayesianDiscriminant(covariance).fit(X, y).classify(X)
+    return decide(prediction, Loss(costs), ci_prob=None)["decision"].to_series().sort_index().values
+
+
+@given(studies())
+def test_the_chosen_action_has_the_least_risk_under_probabilities_that_sum_to_one(study):
+    covariance, X, y, costs, _ = study
+    model = BayesianDiscriminant(covariance, draws=20).fit(X, y)
+    p, result = model.predict_proba(X), decide(model.classify(X), Loss(costs))
+    assert_allclose([p.sum(axis=1), result["prob_best"].sum("action")], 1)
+    assert_array_equal(result["decision"], costs.index[(p @ costs.values.T).argmin(axis=1)])
+    assert (result["evpi"] >= 0).all()
+    assert_array_equal(
+        decide(model.classify(X), Loss.zero_one(costs))["decision"], model.predict(X)
+    )
+
+
+@given(studies(), st.floats(-12, 12))
+def test_units_names_and_orders_change_no_decision(study, power):
+    covariance, X, y, costs, rng = study
+    rows, names = rng.permutation(len(X)), dict(zip("abcd", [9, 2, 7, 0], strict=True))
+    other = X.assign(x0=(X["x0"] - 3) * -(10**power)).iloc[rows, rng.permutation(X.shape[1])]
+    renamed = [names[label] for label in y[rows]], costs.rename(columns=names)[::-1]
+    assert_array_equal(decisions(covariance, other, *renamed), decisions(covariance, X, y, costs))
+
+
+@given(studies(), st.floats(-1e6, 1e6))
+def test_a_surcharge_on_one_true_class_changes_no_decision(study, surcharge):
+    *data, costs, _ = study
+    assert_array_equal(
+        decisions(*data, costs.assign(a=costs["a"] + surcharge)), decisions(*data, costs)
+    )
+
+
+@given(studies(), st.integers(2, 9))
+def test_fitting_in_batches_equals_fitting_at_once(study, n_batches):
+    covariance, X, y, _, _ = study
+    model = BayesianDiscriminant(covariance)
+    for rows in np.array_split(np.arange(len(X)), n_batches):
+        model.partial_fit(X.iloc[rows], y[rows])
+    assert_allclose(
+        model.predict_proba(X),
+        BayesianDiscriminant(covariance).fit(X, y).predict_proba(X),
+        atol=1e-10,
+    )
+
+
+@given(st.lists(st.integers(-20, 20), min_size=4, max_size=40))
+def test_a_monotone_map_changes_neither_the_auc_nor_its_interval(scores):
+    y = np.arange(len(scores)) % 2
+    one, other = (
+        roc(s, y, draws=50)[["auc", "auc_ci", "tpr_ci"]] for s in (scores, np.exp(scores))
+    )
+    assert one.identical(other)
