@@ -1,6 +1,7 @@
 """A worked study on the Wisconsin breast cancer data (Wolberg, Street and Mangasarian)."""
 
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import xarray as xr
@@ -35,8 +36,12 @@ def run(out: Path) -> None:
     print("Sampling with NUTS. The first run compiles the model, in about a minute.", flush=True)
     nuts = BayesianDiscriminant(prior=LKJ(), random_state=0).fit(X_train, y_train)
     exact = BayesianDiscriminant(random_state=0).fit(X_train, y_train)
-    models = {"plug-in": exact.plug_in(), "Bayes, exact": exact, "Bayes, NUTS": nuts}
-    predictions = {name: model.classify(X_test) for name, model in models.items()}  # type: ignore[attr-defined]
+    models: dict[str, Any] = {
+        "plug-in": exact.plug_in(),
+        "Bayes, exact": exact,
+        "Bayes, NUTS": nuts,
+    }
+    predictions = {name: model.classify(X_test) for name, model in models.items()}
     result = compare(predictions, y_test, loss, positive="malignant")
     print(
         f"\nWith 95% credible intervals (exact: default prior; NUTS: LKJ prior):\n{_scores(result)}"

@@ -71,6 +71,9 @@ def study(family, auc, n, runs, peer=True, draws=4000):
     population, y, found = Population.with_auc(family, auc), np.repeat([0, 1], n), {}
     rng = np.random.default_rng([list(FAMILIES).index(family), round(100 * auc), n])
     curve = np.interp(FPR, *population.corners)[1:-1]
+    # On ties rocci bands the staircase of attainable points, so that is what it is held to.
+    x, height = population.corners
+    stairs = height[np.searchsorted(x, FPR[1:-1], "right") - 1] if family == "tied" else curve
     for run in range(runs):
         scores = population.scores(n, rng)
         ours = roc(scores, y, band="simultaneous", draws=draws, random_state=run)
@@ -80,7 +83,7 @@ def study(family, auc, n, runs, peer=True, draws=4000):
             "band": (ours["tpr_ci"].values[1:-1], curve),
         }
         if peer:
-            claims["rocci"] = rocci_band(scores, y, run)[1:-1], curve
+            claims["rocci"] = rocci_band(scores, y, run)[1:-1], stairs
         for name, (bounds, truth) in claims.items():
             held = np.all((bounds[..., 0] <= truth + 1e-9) & (truth - 1e-9 <= bounds[..., 1]))
             found.setdefault(name, []).append([held, np.diff(bounds).mean()])

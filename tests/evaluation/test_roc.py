@@ -90,7 +90,9 @@ def test_many_classes_equal_scikit_learn(uncertainty):
     assert_allclose(result["auc"], roc_auc_score(y, p, multi_class="ovr", average=None))
     assert result["macro_auc"] == pytest.approx(roc_auc_score(y, p, multi_class="ovr"))
     assert result["hand_till_auc"] == pytest.approx(roc_auc_score(y, p, multi_class="ovo"))
-    assert result["hand_till_auc_draws"].mean() == pytest.approx(result["hand_till_auc"], abs=0.04)
+    assert result["hand_till_auc_draws"].mean() == pytest.approx(
+        result["hand_till_auc"].item(), abs=0.04
+    )
 
 
 def test_parameter_draws_are_the_aucs_of_the_posteriors_own_classifiers(fitted):

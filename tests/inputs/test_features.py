@@ -70,7 +70,7 @@ def test_a_constant_column_is_named_and_ignored_whatever_it_holds_later(covarian
 
 @each_structure
 def test_a_leak_is_named_and_used(covariance):
-    with pytest.warns(DataWarning, match="'ward'.*leak"):
+    with pytest.warns(DataWarning, match=r"'ward'.*leak"):
         found = proba(X.assign(ward=(y == "b") * 0.1), covariance=covariance)
     assert_array_equal(found[:, 1].round(), y == "b")
 
@@ -96,12 +96,12 @@ def test_singular_classes_fit_by_default_and_are_explained_otherwise(X, y, cause
 
 @each_structure
 def test_a_class_of_one_row_rests_on_the_prior(covariance):
-    with pytest.warns(ModelWarning, match="'b'.*prior"):
+    with pytest.warns(ModelWarning, match=r"'b'.*prior"):
         assert np.isfinite(proba(X[:31], y[:31], covariance=covariance)).all()
 
 
 def test_fewer_rows_than_features_rest_on_the_prior():
-    with pytest.warns(ModelWarning, match="'a', 'b'.*prior"):
+    with pytest.warns(ModelWarning, match=r"'a', 'b'.*prior"):
         assert np.isfinite(proba(*classes(4, 30))).all()
 
 

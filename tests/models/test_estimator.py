@@ -79,7 +79,7 @@ def test_what_a_batch_cannot_take_is_refused_and_changes_nothing():
     before = model.predict_proba(X)
     with pytest.raises(ValueError, match="label 'c'"):
         model.partial_fit(X[:1], ["c"])
-    with pytest.raises(ValueError, match="missing values.*Use fit"):
+    with pytest.raises(ValueError, match=r"missing values.*Use fit"):
         model.partial_fit(with_gaps(X), y)
     with pytest.raises(ValueError, match="exact sampler"):
         BayesianDiscriminant(prior=priors.LKJ()).partial_fit(X, y)

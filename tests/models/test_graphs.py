@@ -167,5 +167,5 @@ def test_a_wrong_distribution_is_explained(prior, error, message):
 
 
 def test_glass_under_lkj_is_refused_before_compiling():
-    with pytest.raises(ValueError, match="'Tabl'.*'K', 'Ba', 'Fe' is constant.*default prior"):
+    with pytest.raises(ValueError, match=r"'Tabl'.*'K', 'Ba', 'Fe' is constant.*default prior"):
         BayesianDiscriminant(prior=priors.LKJ()).fit(*data.rows("fgl"))

@@ -79,7 +79,7 @@ def test_rows_far_out_or_empty_stay_finite(sampled):
 
 
 def test_poor_sampling_gives_one_warning_with_a_remedy():
-    with pytest.warns(SamplingWarning, match="effective sample size.*more draws") as caught:
+    with pytest.warns(SamplingWarning, match=r"effective sample size.*more draws") as caught:
         nuts(draws=20, sample_kwargs={"tune": 30}).fit(X, y)
     assert sum(issubclass(one.category, SamplingWarning) for one in caught) == 1
 

@@ -95,7 +95,7 @@ def test_a_failed_save_keeps_the_old_file(file, monkeypatch):
 
 
 def test_what_cannot_be_saved_is_named(tmp_path):
-    with pytest.raises(TypeError, match="print.*cannot be saved"):
+    with pytest.raises(TypeError, match=r"print.*cannot be saved"):
         BayesianDiscriminant(sample_kwargs={"callback": print}).fit(X, y).save(tmp_path / "m.nc")
 
 

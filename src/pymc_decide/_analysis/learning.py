@@ -72,7 +72,7 @@ def learning_curve(
     labels, costs = sample.labels, costs_for(loss, sample.labels)
     stated, grid = stated_prevalence(prevalence, labels), _sizes(sizes, sample)
 
-    def score(fitted: Any, test: IntArray) -> tuple[float, float]:
+    def score(fitted: Any, test: IntArray) -> tuple[Any, Any]:
         logs = cases_of(fitted.classify(frame.iloc[test], prevalence=prevalence)).log_probability
         held = replace(sample, codes=sample.codes[test], stated=stated)
         incurred = costs.incurred(costs.choose(np.exp(logs)), held.codes)

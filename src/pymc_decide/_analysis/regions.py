@@ -118,7 +118,9 @@ def decision_regions(
     require_distinct(chosen, "features", "column")
     place = locate(chosen, names, "The model", "column", extra=True)
     ranges = _ranges(posterior, place, chosen, {} if limits is None else limits)
-    x, y = np.linspace(*ranges.T, whole_number(resolution, "resolution", least=2), axis=1)
+    x, y = np.linspace(
+        ranges[:, 0], ranges[:, 1], whole_number(resolution, "resolution", least=2), axis=1
+    )
     rows = np.full((x.size * y.size, len(names)), np.nan)
     rows[:, place] = np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
     flat = decide(_classify(posterior, rows, stated), loss)

@@ -155,7 +155,7 @@ def _warn_of_useless_actions(table: LossTable) -> None:
     costs = table.values.mean(axis=0)
     regret = costs - costs.min(axis=0)
     doubtful = np.flatnonzero(regret.min(axis=1) > 0)
-    if useless := [table.actions[a] for a in doubtful if _best_margin(regret, a) < -1e-9]:
+    if useless := [table.actions[a] for a in doubtful.tolist() if _best_margin(regret, a) < -1e-9]:
         warn(
             f"No probability can make {quote(useless)} the best action: another always has less "
             "risk. Check the costs.",

@@ -9,7 +9,7 @@ from pymc_decide._evaluation.ranking import END_WEIGHT
 from pymc_decide._evaluation.sample import Sample
 from pymc_decide._results import Sampling
 from pymc_decide._runtime.blocks import gather, slices
-from pymc_decide._types import BoolArray, FloatArray, IntArray
+from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Weights:
         pairs = _kernels.ranking.concordance(
             self.rows, order.rows, order.closes, codes, label, n_labels
         )
-        totals = np.stack([np.bincount(codes, row, n_labels) for row in self.rows])
+        totals: Array = np.stack([np.bincount(codes, row, n_labels) for row in self.rows])
         others = (np.arange(n_labels) != label) & (self.sample.counts > 0)
         pairs, own, totals = pairs[:, others], totals[:, [label]], totals[:, others]
         rest = self._area(pairs.sum(axis=1, keepdims=True), own, totals.sum(axis=1, keepdims=True))

@@ -46,7 +46,13 @@ def cost_curve(
     """
     grid = _grid(np.logspace(-1, 2, 61) if ratios is None else ratios, "ratios", np.inf)
     settings = Intervals(ci_prob, ci_kind), Sampling.read(draws, random_state)
-    curve = ("risk", "ratio", grid, 1 / grid, lambda r, odds: r.misses / odds + r.alarms)
+    curve: tuple[Any, ...] = (
+        "risk",
+        "ratio",
+        grid,
+        1 / grid,
+        lambda r, odds: r.misses / odds + r.alarms,
+    )
     return _curves(predictions, y, positive, prevalence, *settings, *curve)
 
 
@@ -84,7 +90,13 @@ def decision_curve(
     grid = _grid(np.arange(1, 100) / 100 if thresholds is None else thresholds, "thresholds", 1)
     settings = Intervals(ci_prob, ci_kind), Sampling.read(draws, random_state)
     odds = grid / (1 - grid)
-    curve = ("net_benefit", "threshold", grid, odds, lambda r, odds: r.hits - odds * r.alarms)
+    curve: tuple[Any, ...] = (
+        "net_benefit",
+        "threshold",
+        grid,
+        odds,
+        lambda r, odds: r.hits - odds * r.alarms,
+    )
     return _curves(predictions, y, positive, prevalence, *settings, *curve)
 
 

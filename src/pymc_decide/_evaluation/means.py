@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,10 @@ Estimate = tuple[FloatArray, FloatArray]  #: (model,) and (draw, model)
 
 @dataclass
 class MeanSampler:
-    """In each class the prior adds a little weight on the best and on the worst outcome."""
+    """In each class and draw, the prior adds a little weight on the best or on the worst outcome.
+
+    For a rate this gives the mid-p interval, which covers better than a weight on both.
+    """
 
     sample: Sample
     mix_draws: FloatArray
@@ -84,13 +88,15 @@ class MeanSampler:
         flat, size = values.reshape(len(values), -1), len(self.mix_draws)
         _, first, counts = np.unique(same_rows(flat), return_index=True, return_counts=True)
         order = np.lexsort(flat[first].T)  # so that the order of the rows changes nothing
-        cells, counts, bulk, total = flat[first[order]], counts[order], 0.0, 0.0
+        cells, counts = flat[first[order]], counts[order]
+        total: Any = 0.0
+        bulk: Any = 0.0
         if len(cells) > 2 * _OWN_WEIGHTS:
             extreme = _most_extreme(cells)
             total, bulk = self._normal_part(cells[~extreme], counts[~extreme], size)
             cells, counts = cells[extreme], counts[extreme]
-        shapes = np.r_[counts, shares * self.sample.prior_rows]
-        weights = self.rng.standard_gamma(shapes, (size, len(shapes)))
+        prior_rows = self.sample.prior_rows * self.rng.multinomial(1, shares, size)
+        weights = self.rng.standard_gamma(np.c_[np.tile(counts, (size, 1)), prior_rows])
         sums = weights @ np.vstack([cells, prior.reshape(len(prior), -1)]) + total * bulk
         return (sums / (weights.sum(axis=1, keepdims=True) + total)).reshape(
             size, *values.shape[1:]

@@ -8,7 +8,7 @@ from pymc_decide._types import BoolArray, FloatArray
 
 #: The prior's weight at each end of the score axis, in each class. Without it, separated scores
 #: would give the interval (1, 1).
-END_WEIGHT = 0.1
+END_WEIGHT = 0.15
 _LEVELS = 512
 
 

@@ -43,7 +43,7 @@ class Columns:
         return self.names[self.used]
 
     def find(self, given: Array | None, width: int, owner: str, model: str) -> IntArray:
-        """Where the used columns stand among `width` given ones: by name, if both sides have any."""
+        """Where the used columns stand among `width` given ones: by name, if both have names."""
         if given is not None and (self.named or set(given) == set(self.names)):
             return locate(self.features, given, owner, "column", extra=True)
         if width != len(self.names):
@@ -152,7 +152,7 @@ def _as_array(X: Any) -> Array:
     if X is None or isinstance(X, str | bytes) or hasattr(X, "__fspath__"):
         raise TypeError(f"X must be a table or an array, not {X!r}. Read a file with pandas first.")
     if np.ma.isMaskedArray(X):
-        return X.astype(float).filled(np.nan)
+        return np.ma.filled(X.astype(float), np.nan)
     array = np.asarray(X)
     # One text in a list makes NumPy turn every number into text.
     return np.array(X, dtype=object) if array.dtype.kind in "US" else array

@@ -30,7 +30,7 @@ class Target:
     codes: IntArray  #: a place in `classes` for each row, or MISSING
     index: Any  #: names the rows in errors
 
-    def require_labels(self, excused: BoolArray | bool = False) -> None:
+    def require_labels(self, excused: BoolArray | np.bool_ | bool = False) -> None:
         """Raise if a row has no label, unless it is `excused`."""
         rows = np.flatnonzero((self.codes == MISSING) & ~np.asarray(excused))
         if rows.size:

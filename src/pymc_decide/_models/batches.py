@@ -33,7 +33,7 @@ class Batches:
     ) -> "Batches":
         if earlier is not None and earlier.settings.structure != settings.structure:
             raise ValueError("covariance= has changed since the last batch. Start again with fit.")
-        table = read_features(X, earlier and earlier.columns, "BayesianDiscriminant")
+        table = read_features(X, earlier.columns if earlier else None, "BayesianDiscriminant")
         training = Training.read(table, y)
         statistics = training.statistics(settings.structure)
         if earlier is None:
@@ -80,7 +80,7 @@ class Batches:
 
     def _refuse_gaps(self) -> None:
         if self.statistics.gaps is not None:
-            used = self.statistics.by_feature.count.any(axis=0)
+            used = self.statistics.by_feature.count.sum(axis=0) > 0
             if (gaps := self.statistics.select(used).gaps) is not None:
                 remedy = "Use fit, or covariance='diagonal'."
                 refuse_gaps(gaps, self.columns.names[used], "partial_fit", remedy)

@@ -52,7 +52,7 @@ class CaseDraws:
         rank = min(n_labels, p) if self.posterior.pooled else n_blocks
         require_memory(
             6 * n_labels * (rank + 1) * self.size,
-            f"{self.size:,} draws for each case, with {n_labels:,} labels and {n_blocks * p:,} features,",
+            f"{self.size:,} draws a case, of {n_labels:,} labels and {n_blocks * p:,} features,",
             "Pass ci_prob=None for the decisions alone, or fit with fewer draws=.",
         )
         rng = np.random.default_rng([self.seed, 2])

@@ -141,7 +141,9 @@ def _mean_strength(
     grid = np.geomspace(_LEAST_MEAN_STRENGTH, most, _GRID)
     gaps = (whitening(psi + moments.scatter) @ (moments.mean - mean)[..., None])[..., 0]
     gaps = gaps.reshape(n_covariances, -1, n_blocks, p).swapaxes(1, 2)
-    gaps = np.linalg.qr(gaps.mT, mode="r").mT  # the same inner products, in the fewest dimensions
+    gaps = np.asarray(
+        np.linalg.qr(gaps.mT, mode="r")
+    ).mT  # the same inner products, in the fewest dimensions
     kappa = grid[:, None, None]
     share = kappa / (kappa + count)
     weights = (share * count).reshape(_GRID, n_covariances, -1, n_blocks).mT

@@ -16,7 +16,7 @@ class Units:
     scale: FloatArray
 
     def rows(self, rows: FloatArray) -> FloatArray:
-        contiguous = np.require(rows, requirements="CW")
+        contiguous = np.require(rows, requirements=["C", "W"])
         return _kernels.distances.standardise(contiguous, self.center, self.scale)
 
     def mean(self, mean: FloatArray) -> FloatArray:

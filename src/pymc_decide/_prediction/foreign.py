@@ -96,7 +96,7 @@ class ForeignDraws:
         values = self.values - log(own.mean if own.samples is None else own.samples.T).reshape(
             len(self.labels), -1
         )
-        impossible = np.isneginf(values[:, prior.mean > 0]).all(axis=(1, 2))
+        impossible: Any = np.isneginf(values[:, prior.mean > 0]).all(axis=(1, 2))
         self.refuse(impossible, "Every label has probability 0")
         rows = Table(np.arange(len(values), dtype=float)[:, None], None, self.index, True)
         return WeightedDraws(StoredDensities(values), prior), rows, stated
@@ -153,7 +153,7 @@ def _add_other_label(p: xr.DataArray, labels: Any, positive: Any) -> xr.DataArra
 
 def _label_names(array: xr.DataArray, labels: Any, name: str) -> Any:
     if "label" in array.indexes:
-        given = array["label"].values
+        given: Any = array["label"].values
         if labels is not None:
             locate(labels, given, name, "label")
     elif labels is None:

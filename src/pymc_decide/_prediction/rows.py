@@ -30,7 +30,7 @@ class RowJob:
         return self._in_memory(table.values, table.complete, 0)
 
     def _in_memory(self, values: FloatArray, complete: bool, offset: int) -> list[FloatArray]:
-        results = [np.empty((len(values), *shape)) for shape in self.shapes]
+        results: list[FloatArray] = [np.empty((len(values), *shape)) for shape in self.shapes]
         # Rows with the same gaps share a marginal model, so they go together.
         order = None if complete else np.argsort(patterns(np.isnan(values)), kind="stable")
 

@@ -64,8 +64,8 @@ def sampler(results: Results) -> str:
         )
     r_hat = "undefined" if np.isnan(checks.r_hat) else f"at most {checks.r_hat:.3f}"
     return (
-        f"The posterior was sampled with NUTS from a PyMC model, in {counted(settings.chains, 'chain')} "
-        f"of {settings.draws:,} draws (seed {settings.seed}), with "
+        f"The posterior was sampled with NUTS from a PyMC model, in "
+        f"{counted(settings.chains, 'chain')} of {settings.draws:,} draws (seed {settings.seed}), with "
         f"{counted(checks.divergences, 'divergence')}; R-hat was {r_hat} and the bulk effective "
         f"sample size at least {checks.ess:,.0f}."
     )
@@ -103,7 +103,8 @@ def _prior(fit: Fit) -> str:
         correlated = not fit.settings.structure.independent and len(fit.posterior.units.scale) > 1
         lkj = f", and correlations an LKJ prior with η = {prior.eta:g}" * correlated
         return f"Means had {mean}, standard deviations {sd}{lkj}. {shares}"
-    stated, learned = [], []
+    stated: list[str] = []
+    learned: list[str] = []
     for name, title in _PARTS.items():
         value = fit.learned.get(name, getattr(prior, name))
         shown = f" ({plain_number(value)})" if isinstance(value, int | float) else ""
@@ -112,4 +113,5 @@ def _prior(fit: Fit) -> str:
     sources += [f"{', '.join(learned)} learned from the training rows (empirical Bayes)"] * bool(
         learned
     )
-    return f"Means and covariances had a normal-inverse-Wishart prior, with {' and '.join(sources)}. {shares}"
+    source = " and ".join(sources)
+    return f"Means and covariances had a normal-inverse-Wishart prior, with {source}. {shares}"

@@ -113,7 +113,7 @@ class Results:
     def curves(self) -> dict[str, Curves]:
         """By kind of uncertainty."""
         on_rows = partial(roc, self.prediction, self.y)
-        fewer = self.options | {"draws": min(self.sampling.size, DRAWS)}
+        fewer: dict[str, Any] = self.options | {"draws": min(self.sampling.size, DRAWS)}
         kinds = {"sample": self._by_label(partial(on_rows, **self.options))}
         try:
             if self.cases.scorer.n_parameter_draws > 1 and not self.cases.left_out:

@@ -1,5 +1,7 @@
 """Results case by case."""
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
@@ -62,7 +64,9 @@ def plot_comparison(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     canvas.ax.plot(*[[odds.min(), odds.max()]] * 2, color=GREY, linewidth=0.6)
     for m in range(1, len(names)):
         flipped, look = result["decision"].values[m] != result["decision"].values[0], Style(m).point
-        faint = look | {"color": GREY, "ms": 2.5, "alpha": 0.45, "rasterized": len(flipped) > 2000}
+        faint: dict[str, Any] = dict(
+            look, color=GREY, ms=2.5, alpha=0.45, rasterized=len(flipped) > 2000
+        )
         same = canvas.ax.plot(*odds[[0, m]][:, ~flipped], ls="", **faint)
         canvas.name(same[0], f"{names[m]}: same action ({(~flipped).sum():,})")
         other = canvas.ax.plot(*odds[[0, m]][:, flipped], ls="", mfc="none", **look)

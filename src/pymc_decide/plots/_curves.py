@@ -13,7 +13,9 @@ def plot_cost_curve(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     result = require(result, "ratio", "cost_curve")
     canvas = _against_baselines(result, "risk", "ratio", ax)
     ceiling = np.minimum(result["act_for_all"], result["act_for_none"]).max()
-    canvas.ax.set(xscale="log", ylim=(0, 1.3 * float(max(ceiling, result["risk"].max())) or 1))
+    canvas.ax.set(
+        xscale="log", ylim=(0, 1.3 * max(float(ceiling), float(result["risk"].max())) or 1)
+    )
     canvas.ax.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
     return canvas.finish("Cost of a miss, in false alarms", "Cost a case", _note(result), "above")
 

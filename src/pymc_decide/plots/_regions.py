@@ -1,5 +1,7 @@
 """Where each action is taken, in one feature or in two."""
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
@@ -9,7 +11,7 @@ from scipy.ndimage import distance_transform_edt
 
 from pymc_decide._inputs.names import plain
 from pymc_decide._rounding import percent, plain_number
-from pymc_decide._types import FloatArray
+from pymc_decide._types import BoolArray, FloatArray
 from pymc_decide.plots._canvas import GREY, Canvas, Style, literal, require
 
 
@@ -27,7 +29,11 @@ def plot_cut_points(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
         canvas.name(ax.plot(x, density, linewidth=1.8, **style.line)[0], label)
         wrong = cost[taken] > cost.min()
         wrong[:-1] |= wrong[1:]  # a cut carries the action below it
-        look = {"facecolor": (style.colour, 0.15), "edgecolor": style.colour, "linewidth": 0}
+        look: dict[str, Any] = {
+            "facecolor": (style.colour, 0.15),
+            "edgecolor": style.colour,
+            "linewidth": 0,
+        }
         area = ax.fill_between(x, density, where=wrong, hatch=style.hatch, **look)
         canvas.name(area, f"errors on {plain(label)}")
     inside = cuts[(x[0] < cuts) & (cuts < x[-1])]
@@ -54,7 +60,7 @@ def plot_cut_points(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
 
 
 def plot_decision_regions(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
-    """The regions, the boundary's uncertainty and the plug-in boundary, from ``decision_regions``."""
+    """Regions, where they are uncertain, and the plug-in boundary, from ``decision_regions``."""
     result = require(result, "x", "decision_regions")
     canvas, risk = Canvas.on(ax), require(result, "risk", "decision_regions")["risk"].values
     ax, grid, sure = canvas.ax, (result["x"].values, result["y"].values), result.attrs["ci_prob"]
@@ -94,7 +100,7 @@ def _lead(risk: FloatArray, action: int) -> FloatArray:
     return others - risk[..., action]
 
 
-def _deepest(region: FloatArray) -> tuple[int, ...]:
+def _deepest(region: BoolArray) -> tuple[int, ...]:
     depth = distance_transform_edt(np.pad(region, 1))[1:-1, 1:-1]
     return tuple(int(i) for i in np.unravel_index(depth.argmax(), depth.shape))
 

@@ -40,12 +40,12 @@ def plot_roc(result: Any, *, ax: Axes | None = None, points: xr.Dataset | None =
     if points is not None:
         _mark(canvas, require(points, "false_positive_rate", "operating_points"))
     canvas.ax.set(xlim=(-0.01, 1), ylim=(0, 1.01), aspect="equal")
-    note = notes[0] if shared else None
-    return canvas.finish("False-positive rate", "Sensitivity", note, "lower right")
+    heading = notes[0] if shared else None
+    return canvas.finish("False-positive rate", "Sensitivity", heading, "lower right")
 
 
 def plot_auc(result: Any, *, ax: Axes | None = None) -> Axes:
-    """The posterior of the AUC, from ``roc``, ``implied_roc`` or ``compare``, or a mapping of those.
+    """The posterior of the AUC, from ``roc``, ``implied_roc`` or ``compare``, or a dict of those.
 
     Curves along ``label`` show their macro average.
     """
@@ -81,10 +81,8 @@ def _by_name(result: Any, variable: str, dim: str) -> list[tuple[str, xr.Dataset
 
 def _mark(canvas: Canvas, points: xr.Dataset) -> None:
     for i, name in enumerate(points["point"].values):
-        one, look = (
-            points.isel(point=i),
-            Style(i).point | {"color": "black", "mfc": "white", "ms": 7},
-        )
+        one, look = points.isel(point=i), Style(i).point
+        look.update(color="black", mfc="white", ms=7)
         x, y = float(one["false_positive_rate"]), float(one["sensitivity"])
         canvas.ax.hlines(y, *one["false_positive_rate_ci"].values, color="black", linewidth=0.8)
         canvas.ax.vlines(x, *one["sensitivity_ci"].values, color="black", linewidth=0.8)

@@ -73,6 +73,7 @@ def implied_roc(
         judged = posterior if rule is None else posterior_of(rule, "rule")
         fixed = Rule.of(judged, posterior, None, MOST_RULE_DRAWS)
         plane = LogOdds.of(truth.classes, fixed.plane(truth.classes.width))
+    pairwise: FloatArray
     if plane is not None and place is not None:
         traced, pairwise, error = [plane.curves(place, request)], np.empty(0), 0.0
     else:
@@ -108,7 +109,7 @@ def _by_integration(
         else:
             joint = rule.log_probability(nodes.points)
         traced, pairs = [], [np.nan] if place is not None else []
-        for label in every if place is None else [place]:
+        for label in every.tolist() if place is None else [place]:
             scores, others = log_odds(joint, label), every != label
             rest = truth.prevalence[s, others] @ nodes.weights[others]
             ranking = Ranking.of(scores, nodes.weights[label], rest)

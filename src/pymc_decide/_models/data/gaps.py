@@ -35,7 +35,7 @@ class Gaps:
         pairs = ((getattr(self, f.name), getattr(other, f.name)) for f in fields(self))
         return _regroup(*(np.concatenate(pair) for pair in pairs))
 
-    def take(self, groups: BoolArray) -> "Gaps":
+    def take(self, groups: IntArray) -> "Gaps":
         return Gaps(*(getattr(self, field.name)[groups] for field in fields(self)))
 
     def select(self, kept: BoolArray) -> "Gaps":
@@ -61,7 +61,7 @@ def _regroup(
         f"{len(first):,} patterns of missing values among {width:,} features",
         "Use fewer features, or covariance='diagonal'.",
     )
-    total = np.bincount(codes, count, len(first))
+    total = np.bincount(codes, count, len(first)).astype(float)
     merged = Gaps(
         label[first], observed[first], total, mean[first], np.zeros((len(first), width, width))
     )

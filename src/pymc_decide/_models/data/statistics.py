@@ -79,7 +79,7 @@ class Statistics:
         whole = gaps.observed.all(axis=1)
         for g in np.flatnonzero(whole):
             moments.add(gaps.label[g], gaps.count[[g]], gaps.mean[[g]], gaps.scatter[[g]])
-        gaps = gaps.take(~whole & gaps.observed.any(axis=1))
+        gaps = gaps.take(np.flatnonzero(~whole & gaps.observed.any(axis=1)))
         return replace(self, moments=moments, gaps=gaps if len(gaps) else None)
 
     @cached_property

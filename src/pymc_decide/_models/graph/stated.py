@@ -14,7 +14,7 @@ from pymc_decide._inputs.names import by_label, locate
 from pymc_decide._inputs.parameters import place_features
 from pymc_decide._models.graph.parameters import Tensor
 from pymc_decide._models.problem import Problem
-from pymc_decide._types import FloatArray
+from pymc_decide._types import FloatArray, IntArray
 
 
 class _StandardUnits(Transform):
@@ -95,7 +95,8 @@ def _register(
         raise ValueError(f"{owner} may have at most {wanted}. For each label its own, pass a dict.")
     units, width = problem.units, len(problem.units.scale)
     used = np.arange(width) if feature is None else np.array([feature])
-    place = np.arange(size := len(used))
+    size = len(used)
+    place: IntArray = np.arange(size)
     if dist.ndim and (length := int(dist.shape.eval(mode="FAST_COMPILE")[0])) > 1:
         size, place = length, place_features(None, length, problem.columns, owner)
     variable = change_dist_size(dist, (rows, size))

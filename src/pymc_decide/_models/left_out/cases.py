@@ -34,11 +34,14 @@ def left_out_cases(fit: Fit, X: Any, y: Any, prevalence: Any) -> Cases:
     prior = stated or posterior.prevalence
     if isinstance(posterior.parameters, ExactPosterior):
         scorer = ExactLeftOut(posterior.parameters, posterior.units, prior, stated is None)
-        job = RowJob(lambda rows, _: (scorer.undefined(rows),), ((),), scorer.floats_per_row, "")
+        job = RowJob(
+            lambda rows, _: (1.0 * scorer.undefined(rows),), ((),), scorer.floats_per_row, ""
+        )
         if (rows := np.flatnonzero(job.on(table)[0])).size:
             raise ValueError(
                 f"Without row {row_name(table.index, rows[0])} ({counted(rows.size, 'such row')}) "
-                "too few rows are left for this prior, or they are collinear. Use the default prior."
+                "too few rows are left for this prior, or they are collinear. Use the default "
+                "prior."
             )
         return Cases(scorer, table, stated, posterior.labels, left_out=True)
     densities = _smoothed(posterior)

@@ -6,6 +6,7 @@ log t. Under a shared covariance another class's distance gains r (z_k · z_c)²
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -23,11 +24,11 @@ class ExactLeftOut(ExactScorer):
     learned_prevalence: bool = True
 
     def integrate(self, rows: FloatArray) -> tuple[FloatArray, FloatArray]:
-        seen, own, *student = self._downdated(rows)
+        seen, own, q, kappa, nu, log_det = self._downdated(rows)
         with np.errstate(invalid="ignore"):
-            terms = log_student(*student, p=self.posterior.family.size)
+            terms = log_student(q, kappa, nu, log_det, self.posterior.family.size)
         result = np.where(seen[:, None], terms, 0.0).sum(axis=-1)
-        if self.learned_prevalence:
+        if self.learned_prevalence and self.prior.counts is not None:
             result += np.log1p(-own / self.prior.counts)
         return result, np.full(len(rows), float(self.n_draws))
 
@@ -35,8 +36,8 @@ class ExactLeftOut(ExactScorer):
         seen, _, q, kappa, nu, _ = self._downdated(rows)
         p, result = self.posterior.family.size, np.empty(len(rows))
         for i, blocks in enumerate(seen):
-            parts = (values[[i]][..., blocks] for values in (q, kappa, nu))
-            result[i] = predictive_tail(*parts, p=p)[0]
+            own = q[[i]][..., blocks], kappa[[i]][..., blocks], nu[[i]][..., blocks]
+            result[i] = predictive_tail(*own, p)[0]
         return result
 
     def case_draws(self, rows: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -65,8 +66,8 @@ class ExactLeftOut(ExactScorer):
         family = self.posterior.family
         return family.distances(np.ascontiguousarray(flat(family.mean)))
 
-    def _downdated(self, rows: FloatArray) -> tuple[FloatArray, ...]:
-        """The blocks seen (obs, B), the own label (obs, K), and q, κ, ν, log det Ψ (obs, K, B)."""
+    def _downdated(self, rows: FloatArray) -> tuple[Any, ...]:
+        """The blocks seen (obs, B), the own label (obs, K), and q, kappa, nu and log det psi."""
         family, (values, codes) = self.posterior.family, self._split(rows)
         seen = ~np.isnan(values).reshape(len(values), *family.mean.shape[1:]).any(axis=-1)
         own = (codes[:, None] == np.arange(len(family.mean))).astype(float)

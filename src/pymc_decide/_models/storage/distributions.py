@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 from pymc.distributions import continuous
 from pymc.distributions.truncated import TruncatedRV
 
@@ -27,11 +28,12 @@ def describe(dist: Any) -> tuple[str, list[FloatArray], bool]:
             f"A prior with the distribution {type(base).__name__} cannot be saved. PyMC's named "
             "continuous distributions can, and pm.Truncated of those."
         )
-    parameters = op.dist_params(dist.owner)
+    numbers = (one for one in dist.owner.inputs if isinstance(one, pt.TensorVariable))
+    parameters = list(numbers)[-len(base.ndims_params) - 2 * truncated :]
     return names[0], [np.asarray(one.eval(mode="FAST_COMPILE")) for one in parameters], truncated
 
 
 def rebuild(name: str, parameters: list[FloatArray], truncated: bool) -> Any:
     if not truncated:
-        return _FAMILIES[name].rv_op(*parameters)
+        return _FAMILIES[name].rv_op(*map(pt.as_tensor, parameters))
     return pm.Truncated.dist(rebuild(name, parameters[:-2], False), *parameters[-2:])

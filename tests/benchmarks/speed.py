@@ -1,0 +1,232 @@
+"""Each job beside its peer, in one run, with a check that their answers agree.
+
+python -m tests.benchmarks.speed [job ...]      jobs: exact decide roc nuts start scale
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+import warnings
+
+import numpy as np
+from numpy.testing import assert_allclose
+from scipy.special import softmax
+from scipy.stats import multivariate_normal
+from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
+from sklearn.metrics import roc_auc_score
+
+from pymc_decide import BayesianDiscriminant, GaussianClasses, Loss, decide, priors, roc
+from tests.benchmarks.tables import print_table
+
+LOSS = Loss.zero_one(range(3)).with_reject(0.3)
+
+
+def rows(n, d=20, n_labels=3, seed=0):
+    rng = np.random.default_rng(seed)
+    y = rng.integers(n_labels, size=n)
+    mixing = np.eye(d) + 0.2 * np.tri(d, k=-1)
+    return (rng.normal(size=(n, d)) * (1 + 0.1 * y[:, None]) + np.eye(d)[y]) @ mixing.T, y
+
+
+def timed(job, repeats=5):
+    """The least time, and the answer."""
+    times = []
+    for _ in range(repeats):
+        start, answer = time.perf_counter(), job()
+        times.append(time.perf_counter() - start)
+    return min(times), answer
+
+
+def row(job, ours, peer, target):
+    return {"Job": job, "Ours": ours, "Peer": peer, "Ratio": f"{peer / ours:.2f}", "Target": target}
+
+
+def exact():
+    X, y = rows(1_000_000)
+    fits = [
+        timed(lambda m=m: m().fit(X, y))
+        for m in (BayesianDiscriminant, QuadraticDiscriminantAnalysis)
+    ]
+    (ours, p), (peer, q) = (timed(lambda m=m: m.predict_proba(X)) for _, m in fits)
+    assert_allclose(p, q, atol=0.005)
+    return [row("exact fit", fits[0][0], fits[1][0], 6), row("predict_proba", ours, peer, 2.5)]
+
+
+def scipy_loop(posterior, X):
+    mu, cov, shares = (np.concatenate(posterior[v].values) for v in ("mu", "cov", "class_prob"))
+    logs = np.empty((len(mu), len(X), 3))
+    for s, k in np.ndindex(len(mu), 3):
+        logs[s, :, k] = multivariate_normal(mu[s, k], cov[s, k]).logpdf(X) + np.log(shares[s, k])
+    risks = softmax(logs, axis=2) @ LOSS.to_frame().values.T
+    return logs, risks, np.quantile(risks, [0.025, 0.975], axis=0)
+
+
+def decisions():
+    model = BayesianDiscriminant(draws=250, random_state=0).fit(*rows(3000))
+    X, posterior = rows(20_000, seed=1)[0], model.idata_.posterior
+    peer, (logs, risks, bounds) = timed(lambda: scipy_loop(posterior, X), 2)
+    ours, result = timed(lambda: decide(model.classify(X), LOSS))
+    assert abs(result["risk_ci"].values - np.moveaxis(bounds, 0, -1)).mean() < 0.005
+    drawn = GaussianClasses.from_posterior(model.idata_)  # the path that NUTS draws take
+    weighted, result = timed(lambda: decide(drawn.classify(X), LOSS))
+    weights = softmax(logs, axis=(0, 2)).sum(axis=2, keepdims=True)
+    assert_allclose(result["risk"], (weights * risks).sum(axis=0), atol=1e-9)
+    return [row("decide, exact", ours, peer, 25), row("decide, weighted draws", weighted, peer, 6)]
+
+
+def curves():
+    X, y = rows(100_000, 2, 2)
+    scores, rng = X[:, 1] - X[:, 0], np.random.default_rng(0)
+    samples = (rng.integers(len(y), size=len(y)) for _ in range(1000))
+    peer, areas = timed(lambda: [roc_auc_score(y[at], scores[at]) for at in samples], 1)
+    ours, result = timed(lambda: roc(scores, y, draws=1000))
+    assert_allclose(result["auc_ci"], np.quantile(areas, [0.025, 0.975]), atol=6e-4)
+    return [row("roc", ours, peer, 25)]
+
+
+def our_nuts(X, y):
+    model = BayesianDiscriminant(prior=priors.LKJ(), random_state=0, progressbar=False).fit(X, y)
+    return model.idata_.posterior
+
+
+def hand_written(X, y):
+    import nutpie
+    import pymc as pm
+
+    center, scale, d = X.mean(axis=0), X.std(axis=0), X.shape[1]
+    with pm.Model() as model:
+        pm.Multinomial(
+            "counts", len(y), pm.Dirichlet("shares", np.ones(2)), observed=np.bincount(y)
+        )
+        means, covs = pm.Normal("means", 0, 2.5, shape=(2, d)), []
+        for k in range(2):
+            root = pm.LKJCholeskyCov(f"root{k}", n=d, eta=2, sd_dist=pm.LogNormal.dist(shape=d))[0]
+            pm.MvNormal(f"x{k}", means[k], chol=root, observed=(X[y == k] - center) / scale)
+            covs.append(root @ root.T * np.outer(scale, scale))
+        pm.Deterministic("mu", means * scale + center)
+        pm.Deterministic("cov", pm.math.stack(covs))
+    compiled = nutpie.compile_pymc_model(model)
+    start = time.perf_counter()
+    trace = nutpie.sample(compiled, chains=4, seed=1, progress_bar=False)
+    hand_written.sampling = time.perf_counter() - start
+    return trace.posterior
+
+
+def nuts():
+    """Seconds for 1,000 effective draws of the worst mean or covariance."""
+    import arviz as az
+
+    found = []
+    for fit in (our_nuts, hand_written):
+        fit(*rows(500, 7, 2, seed=9))
+    for n, target in ((500, 10), (20_000, 50)):
+        X, y = rows(n, 7, 2)
+        runs = (
+            timed(lambda X=X, y=y: our_nuts(X, y), 3),
+            timed(lambda X=X, y=y: hand_written(X, y), 1),
+        )
+        ess = [
+            min(az.ess(one[v].to_dataset())[v].min().item() for v in ("mu", "cov"))
+            for _, one in runs
+        ]
+        for name in ("mu", "cov"):
+            ours, theirs = (one[name].values for _, one in runs)
+            assert (abs((ours - theirs).mean(axis=(0, 1))) < 0.2 * theirs.std(axis=(0, 1))).all()
+        ours, peer = (1000 * seconds / size for (seconds, _), size in zip(runs, ess, strict=True))
+        found.append(row(f"second LKJ fit, {n:,} rows", ours, peer, target))
+        found.append(
+            row(
+                "  with the peer's compiling left out",
+                ours,
+                1000 * hand_written.sampling / ess[1],
+                "",
+            )
+        )
+    return found
+
+
+def in_new_process(setup, statement, **environment):
+    code = f"{setup}\nimport time\nt = time.perf_counter()\n{statement}\nprint(time.perf_counter() - t)"
+    output = subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | environment, capture_output=True, check=True
+    )
+    return json.loads(output.stdout.splitlines()[-1])
+
+
+def start():
+    imports = [
+        [in_new_process("", f"import {name}") for name in ("pymc_decide", "sklearn.base, xarray")]
+        for _ in range(7)
+    ]
+    cold = []
+    for name in ("our_nuts", "hand_written"):
+        with tempfile.TemporaryDirectory() as empty:
+            caches = {"PYTENSOR_FLAGS": f"base_compiledir={empty}", "NUMBA_CACHE_DIR": empty}
+            setup = "from tests.benchmarks.speed import *"
+            cold.append(in_new_process(setup, f"{name}(*rows(500, 7, 2))", **caches))
+    X, y = rows(100, 7)
+    small = timed(
+        lambda: decide(BayesianDiscriminant().fit(X, y).classify(X), LOSS, ci_prob=None), 30
+    )[0]
+    peer = timed(lambda: QuadraticDiscriminantAnalysis().fit(X, y).predict(X), 30)[0]
+    return [
+        row("import", *np.min(imports, axis=0), 0.77),
+        row("first LKJ fit, cold cache", *cold, 1),
+        row("fit and decide 100 rows", small, peer, ""),
+    ]
+
+
+def working_megabytes(job):
+    tracemalloc.start()
+    result = job()
+    held, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    del result
+    return round((peak - held) / 1e6)
+
+
+def scale():
+    model = BayesianDiscriminant(draws=250, random_state=0).fit(*rows(3000))
+    drawn, found = GaussianClasses.from_posterior(model.idata_), []
+    jobs = {
+        "fit": (1_000_000, lambda X, y: BayesianDiscriminant().fit(X, y)),
+        "decide, exact": (1_000_000, lambda X, y: decide(model.classify(X), LOSS)),
+        "decide, weighted draws": (1_000_000, lambda X, y: decide(drawn.classify(X), LOSS)),
+    }
+    for kind in ("sample", "parameters", "both"):
+        options = {"positive": 1, "uncertainty": kind, "draws": 1000}
+        jobs[f"roc, {kind}"] = 100_000, lambda X, y, o=options: roc(model.classify(X), y, **o)
+    for name, (n, job) in jobs.items():
+        X, y = rows(n)
+        tenth = timed(lambda job=job, X=X[: n // 10], y=y[: n // 10]: job(X, y), 2)[0]
+        whole = timed(lambda job=job, X=X, y=y: job(X, y), 1)[0]
+        memory = working_megabytes(lambda job=job, X=X, y=y: job(X, y))
+        found.append(
+            {
+                "Job": name,
+                "Rows": f"{n:,}",
+                "Seconds": whole,
+                "Against a tenth": f"{whole / tenth:.1f}",
+                "Working MB": memory,
+            }
+        )
+    return found
+
+
+JOBS = {
+    "exact": exact,
+    "decide": decisions,
+    "roc": curves,
+    "nuts": nuts,
+    "start": start,
+    "scale": scale,
+}
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    for name in sys.argv[1:] or JOBS:
+        print_table(JOBS[name]())
