@@ -150,7 +150,8 @@ def nuts():
 
 
 def in_new_process(setup, statement, **environment):
-    code = f"{setup}\nimport time\nt = time.perf_counter()\n{statement}\nprint(time.perf_counter() - t)"
+    clock = "time.perf_counter()"
+    code = f"{setup}\nimport time\nstart = {clock}\n{statement}\nprint({clock} - start)"
     output = subprocess.run(
         [sys.executable, "-c", code], env=os.environ | environment, capture_output=True, check=True
     )

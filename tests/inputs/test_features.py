@@ -164,6 +164,8 @@ def read_and_fit(text):
         (lambda f: as_text(f, sep=";"), "separator"),
         (lambda f: as_text(f, decimal=","), "'bmi'.*decimal"),
         (lambda f: "Pima women,,,,,,,\n" + as_text(f), "skiprows"),
+        (lambda f: as_text(f.assign(empty=None).drop(columns="type")), "trailing separator"),
+        (lambda f: as_text(f).replace("30.2", "#DIV/0!", 1), "'bmi'.*DIV.*Correct the value"),
         (lambda f: "Pima women\n" + as_text(f), "title"),
     ],
 )

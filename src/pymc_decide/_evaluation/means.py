@@ -98,11 +98,10 @@ class MeanSampler:
         prior_rows = self.sample.prior_rows * self.rng.multinomial(1, shares, size)
         weights = self.rng.standard_gamma(np.c_[np.tile(counts, (size, 1)), prior_rows])
         sums = weights @ np.vstack([cells, prior.reshape(len(prior), -1)]) + total * bulk
-        return (sums / (weights.sum(axis=1, keepdims=True) + total)).reshape(
-            size, *values.shape[1:]
-        )
+        means = sums / (weights.sum(axis=1, keepdims=True) + total)
+        return means.reshape(size, *values.shape[1:])
 
-    def _normal_part(self, cells: FloatArray, counts: IntArray, size: int) -> Estimate:
+    def _normal_part(self, cells: FloatArray, counts: IntArray, size: int) -> tuple[Any, Any]:
         """The weight and the mean of many unremarkable rows, by the bootstrap's own moments."""
         mean = np.average(cells, axis=0, weights=counts)
         cov = np.atleast_2d(np.cov(cells.T, fweights=counts, ddof=0)) / (counts.sum() + 1)

@@ -33,6 +33,11 @@ class Target:
     def require_labels(self, excused: BoolArray | np.bool_ | bool = False) -> None:
         """Raise if a row has no label, unless it is `excused`."""
         rows = np.flatnonzero((self.codes == MISSING) & ~np.asarray(excused))
+        if rows.size and not len(self.classes):
+            raise ValueError(
+                f"y has {counted(rows.size, 'missing label')} (NaN or blank), and no other. A "
+                "trailing separator in a file makes an empty last column: was that taken for y?"
+            )
         if rows.size:
             raise ValueError(
                 f"y has {counted(rows.size, 'missing label')} (NaN or blank); the first is in row "

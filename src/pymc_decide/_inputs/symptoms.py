@@ -34,12 +34,14 @@ def diagnose_text(name: Any, column: pd.Series) -> tuple[Any, str]:
         )
     if value.strip().casefold() in _MISSING_MARKS:
         return value, f"If it marks a missing value, read the file with na_values=[{value!r}]."
-    if len(odd) <= 2 < len(texts) and value in texts[:3]:
+    if len(odd) <= 2 < len(texts) and value in texts[:3] and not re.search(r"[\d#]", value):
         return value, (
             "A header or a line of units seems to be among the rows: if the file has a title "
             "above its header, read it with skiprows=."
         )
-    return value, "Features must be numbers: correct the value, or drop or encode the column."
+    if len(odd) < len(texts):
+        return value, "Correct the value, or make it NaN if it is unknown."
+    return value, "Features must be numbers: encode the column, or drop it if it is the label."
 
 
 def looks_like_an_index(name: Any) -> bool:

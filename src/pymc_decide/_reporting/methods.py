@@ -64,10 +64,10 @@ def sampler(results: Results) -> str:
         )
     r_hat = "undefined" if np.isnan(checks.r_hat) else f"at most {checks.r_hat:.3f}"
     return (
-        f"The posterior was sampled with NUTS from a PyMC model, in "
-        f"{counted(settings.chains, 'chain')} of {settings.draws:,} draws (seed {settings.seed}), with "
-        f"{counted(checks.divergences, 'divergence')}; R-hat was {r_hat} and the bulk effective "
-        f"sample size at least {checks.ess:,.0f}."
+        "The posterior was sampled with NUTS from a PyMC model, in "
+        f"{counted(settings.chains, 'chain')} of {settings.draws:,} draws "
+        f"(seed {settings.seed}), with {counted(checks.divergences, 'divergence')}; R-hat was "
+        f"{r_hat} and the bulk effective sample size at least {checks.ess:,.0f}."
     )
 
 

@@ -24,7 +24,7 @@ def plot_decision_curve(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     """Net benefit against the threshold probability, from ``decision_curve``."""
     result = require(result, "net_benefit", "decision_curve")
     canvas = _against_baselines(result, "net_benefit", "threshold", ax)
-    top = float(max(result["net_benefit_ci"].max(), result["act_for_all_ci"].max(), 0.01))
+    top = max(float(result["net_benefit_ci"].max()), float(result["act_for_all_ci"].max()), 0.01)
     canvas.ax.set_ylim(-0.2 * top, 1.1 * top)
     return canvas.finish("Threshold probability", "Net benefit", _note(result), "above")
 

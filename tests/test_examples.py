@@ -1,0 +1,47 @@
+"""Every example in the README, the manual and the docstrings."""
+
+import doctest
+import pkgutil
+import re
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+from matplotlib import pyplot
+
+import pymc_decide
+
+ROOT = Path(__file__).parents[1]
+
+
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+PAGES = [
+    pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name == "pymc.md"))
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if examples(page)
+]
+
+
+@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.filterwarnings("default::pymc_decide.DecideWarning")
+def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec(compile("\n".join(examples(page)), page.name, "exec"), names)
+    pyplot.close("all")
+    assert set(names) & set(pymc_decide.__all__)
+
+
+def test_the_docstrings_examples_give_what_they_say():
+    found = pkgutil.walk_packages(pymc_decide.__path__, "pymc_decide.")
+    results = [doctest.testmod(import_module(module.name)) for module in found]
+    assert sum(result.attempted for result in results) > 30
+    assert sum(result.failed for result in results) == 0
+
+
+def test_the_reference_lists_every_public_name():
+    page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    assert [name for name in pymc_decide.__all__ if f"`{name}`" not in page] == []
