@@ -125,3 +125,9 @@ def test_the_check_seldom_rejects_normal_rows():
     sets = [classes(40, seed=seed) for seed in range(40)]
     model = BayesianDiscriminant(draws=250, random_state=0)
     assert np.mean([predictive_check(model.fit(*rows), *rows)["fits"] for rows in sets]) >= 0.875
+
+
+@pytest.mark.filterwarnings("ignore::pymc_decide.ModelWarning")
+def test_sensitivity_keeps_a_declared_class_that_has_no_rows():
+    model = BayesianDiscriminant().partial_fit(X, y, classes=list("abc"))
+    assert prior_sensitivity(model, X, y, X).sizes["label"] == 3

@@ -1,10 +1,18 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, stats
 from sklearn.metrics import roc_auc_score
 
-from pymc_decide import BayesianDiscriminant, GaussianClasses, Loss, implied_risk, implied_roc
+from pymc_decide import (
+    BayesianDiscriminant,
+    GaussianClasses,
+    Loss,
+    implied_risk,
+    implied_roc,
+    priors,
+)
 from tests.benchmarks.posterior_coverage import implied
 from tests.simulation import classes
 
@@ -77,3 +85,21 @@ def test_no_draw_beats_its_ceiling_and_the_integration_error_is_small(covariance
 
 def test_intervals_cover_under_the_prior():
     assert_allclose(implied("shared", True, runs=150, test_rows=20_000), 0.95, atol=0.045)
+
+
+def test_what_groupby_gives_is_read_by_label():
+    X, y = classes()
+    known = BayesianDiscriminant().fit(X[["x0"]], y).plug_in("unbiased")
+    groups, halves = X["x0"].groupby(y), {"a": 0.5, "b": 0.5}
+    for mean in (groups.mean(), groups.mean().to_frame()):
+        stated = GaussianClasses(mean=mean, cov=groups.var(), prevalence=halves)
+        assert_allclose(implied_risk(stated)["risk"], implied_risk(known)["risk"])
+    with pytest.raises(ValueError, match="labels or the features"):
+        GaussianClasses(mean={0: [0, 0], 1: [1, 1]}, cov=pd.Series([1, 4]), prevalence=HALVES)
+
+
+def test_an_uncertain_prevalence_leaves_a_known_models_risk_exact():
+    model = GaussianClasses(mean={0: 0, 1: 2}, cov=1, prevalence={0: 0.9, 1: 0.1})
+    vague = implied_risk(model, prevalence=priors.Dirichlet({0: 9, 1: 1}))
+    assert_allclose([vague["risk"], vague["baseline_risk"]], [implied_risk(model)["risk"], 0.1])
+    assert vague["optimal_risk"] < vague["risk"]

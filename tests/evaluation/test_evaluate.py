@@ -50,7 +50,7 @@ def test_many_classes_equal_scikit_learns():
     X, y = classes(labels=list("abc"))
     model = BayesianDiscriminant().fit(X, y)
     result = evaluate(model.classify(X), y)
-    expected = metrics.precision_recall_fscore_support(y, model.predict(X))[:3]
+    expected = metrics.precision_recall_fscore_support(y, model.predict(X), average=None)[:3]
     assert_allclose([result[f"class_{n}"] for n in ("precision", "sensitivity", "f1")], expected)
     assert result["log_loss"] == pytest.approx(metrics.log_loss(y, model.predict_proba(X)))
     assert "sensitivity" not in result
@@ -60,7 +60,9 @@ def test_calibration_equals_scikit_learns(fitted):
     from sklearn.calibration import calibration_curve
 
     result = evaluate(fitted.classify(X), y).sel(label="b").dropna("bin")
-    expected = calibration_curve(y == "b", fitted.predict_proba(X)[:, 1], n_bins=10)
+    expected = calibration_curve(
+        y == "b", fitted.predict_proba(X)[:, 1], n_bins=10, strategy="uniform"
+    )
     assert_allclose([result["calibration_observed"], result["calibration_predicted"]], expected)
 
 
@@ -109,7 +111,7 @@ def test_a_comparison_is_paired_and_counts_its_flips(fitted, triage):
         metrics.roc_auc_score(y, fitted.predict_proba(X)[:, 1])
     )
     assert np.ptp(result["auc_diff_ci"].values[1]) < np.ptp(result["auc_ci"].values[1]) / 2
-    assert (result[["risk_diff_ci", "auc_diff_ci"]].sel(model="again").to_array() == 0).all()
+    assert (result[["risk_diff_ci", "auc_diff_ci"]].sel(model="again").to_dataarray() == 0).all()
     assert result["prob_best"].sum() == pytest.approx(1)
 
 

@@ -141,3 +141,12 @@ def test_operating_points_are_the_best_of_all_thresholds():
 def test_intervals_and_bands_cover(family, auc, n):
     found = study(family, auc, n, runs=150, peer=False, draws=1000)
     assert min(found["AUC"][0], found["band"][0]) >= 0.93 - 2 * np.sqrt(0.93 * 0.07 / 150)
+
+
+def test_a_limit_on_false_positives_holds_at_the_stated_prevalence():
+    y = np.repeat([0, 1, 2], 300)
+    scores = np.random.default_rng(0).normal(np.array([0, -1, -6])[y])
+    points = operating_points(
+        scores, y, positive=0, max_fpr=0.1, prevalence={0: 0.1, 1: 0.85, 2: 0.05}
+    )
+    assert 0.08 < points["false_positive_rate"].sel(point="max_fpr") <= 0.1

@@ -8,7 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
-from pymc_decide import BayesianDiscriminant, decide, evaluate, priors, roc
+from pymc_decide import BayesianDiscriminant, ModelWarning, decide, evaluate, priors, roc
 from pymc_decide._models.conjugate import NormalInverseWishart
 from tests.simulation import STRUCTURES, classes, with_gaps
 
@@ -134,3 +134,9 @@ def test_arviz_loo_agrees_with_the_exact_one():
         one["class_prob"].item()
     )
     assert_allclose(joint.log_likelihood["y"][1, 2, :30], expected)
+
+
+def test_leave_one_out_warns_where_a_learned_prior_biases_it():
+    few = classes(7)
+    with pytest.warns(ModelWarning, match="14 rows for 3 features"):
+        BayesianDiscriminant().fit(*few).leave_one_out(*few)

@@ -6,7 +6,16 @@ import numpy as np
 import pytest
 from sklearn.metrics import confusion_matrix
 
-from pymc_decide import BayesianDiscriminant, Loss, ModelWarning, decide, evaluate, priors, report
+from pymc_decide import (
+    BayesianDiscriminant,
+    GaussianClasses,
+    Loss,
+    ModelWarning,
+    decide,
+    evaluate,
+    priors,
+    report,
+)
 from pymc_decide._rounding import with_interval
 from tests.simulation import classes
 
@@ -93,3 +102,16 @@ def test_an_undefined_plug_in_is_said_to_be_so(tmp_path):
 )
 def test_numbers_are_rounded_to_their_uncertainty(numbers, text):
     assert with_interval(*numbers) == text
+
+
+def test_rows_of_the_model_conflict_with_nothing_whatever_their_mix(tmp_path):
+    shares, y = {0: 0.1, 1: 0.1, 2: 0.8}, np.repeat([0, 1, 2], 300)
+    model = GaussianClasses(mean={0: 0, 1: 1, 2: 6}, cov=1, prevalence=shares)
+    X = np.random.default_rng(0).normal(np.array([0, 1, 6])[y])
+    assert "conflicts" not in page_of(report(model, X, y, positive=0, draws=200), tmp_path)
+
+
+def test_a_prevalence_of_zero_leaves_out_the_curves():
+    X, y = classes(labels=[0, 1])
+    result = report(BayesianDiscriminant(draws=25).fit(X, y), X, y, prevalence={0: 1, 1: 0})
+    assert "auc" not in result.tables

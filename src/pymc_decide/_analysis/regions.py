@@ -109,7 +109,7 @@ def decision_regions(
     posterior = posterior_of(model)
     names, stated = posterior.columns.features, stated_prevalence(prevalence, posterior.labels)
     costs_for(loss, posterior.labels)
-    chosen = list(names if features is None else np.atleast_1d(np.array(features, dtype=object)))
+    chosen = [features] if np.isscalar(features) else list(names if features is None else features)
     if len(chosen) != 2:
         raise ValueError(
             f"Regions are drawn in two features, not {counted(len(chosen), 'feature')}. Pass "

@@ -62,7 +62,10 @@ def prior_sensitivity(
     def refit(prior: Any) -> BayesianDiscriminant:
         sampler = "auto" if isinstance(prior, LKJ) else fit.settings.sampler
         settings = fit.settings.arguments() | {"prior": prior, "sampler": sampler}
-        return clone(model).set_params(**settings).fit(X_train, y_train)
+        fresh = clone(model).set_params(**settings)
+        if fit.rows.all():
+            return fresh.fit(X_train, y_train)
+        return fresh.partial_fit(X_train, y_train, classes=model.classes_)
 
     each = [outcome(model), *(outcome(refit(prior)) for prior in others.values())]
     result = xr.concat(each, "prior", data_vars="all", join="exact").assign_coords(prior=names)

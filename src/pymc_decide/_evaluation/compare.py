@@ -46,7 +46,8 @@ def compare(
         ``_diff`` and ``_diff_ci``; ``prob_best``, the probability of the least risk; ``flips``, the
         number of actions that differ from the first model's, and ``flip_cost``, what those cost in
         all, not reweighted. By case: ``decision(model, obs)``, ``cost(model, obs)``,
-        ``probability(model, obs, label)``, ``truth(obs)`` and ``disagree(obs)``.
+        ``probability(model, obs, label)``, ``truth(obs)`` and ``disagree(obs)``. The AUC is
+        that of :func:`roc`: with more than two classes, the rest keeps the test rows' own mix.
     """
     (models, names), intervals = read_models(predictions), Intervals(ci_prob, ci_kind)
     sampling, sample = Sampling.read(draws, random_state), sample_for(models, y, prevalence)
@@ -66,7 +67,8 @@ def compare(
         "log_loss": means.log_loss([logs[m] for m in distinct]),
     }
     attrs = sample.attrs()
-    if place is not None:
+    settled = any(cases.scorer.prior.mean.max() == 1 for cases in every)
+    if place is not None and (positive is not None or not settled):
         scores = [Scores(sample, every[m]).of(place) for m in distinct]
         metrics["auc"] = paired_areas(scores, place, sample, sampling)
         attrs["positive"] = str(sample.labels[place])

@@ -96,7 +96,7 @@ class MeanSampler:
             total, bulk = self._normal_part(cells[~extreme], counts[~extreme], size)
             cells, counts = cells[extreme], counts[extreme]
         prior_rows = self.sample.prior_rows * self.rng.multinomial(1, shares, size)
-        weights = self.rng.standard_gamma(np.c_[np.tile(counts, (size, 1)), prior_rows])
+        weights = np.asarray(self.rng.standard_gamma(np.c_[np.tile(counts, (size, 1)), prior_rows]))
         sums = weights @ np.vstack([cells, prior.reshape(len(prior), -1)]) + total * bulk
         means = sums / (weights.sum(axis=1, keepdims=True) + total)
         return means.reshape(size, *values.shape[1:])

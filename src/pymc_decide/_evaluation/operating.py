@@ -74,7 +74,9 @@ def operating_points(
     sample = scores.sample
     place = require_positive(positive, sample.labels)
     values = scores.of(place)
-    ranking = Ranking.of_rows(values, sample.codes == place)
+    own = sample.codes == place
+    rest = sample.row_weights * ~own
+    ranking = Ranking.of(values, 1.0 * own, rest / rest.max() if rest.any() else 1.0 * ~own)
     tpr, fpr = (side / side[-1] for side in (ranking.hits, ranking.alarms))
     corners = {"youden": _first_least(fpr - tpr)}
     if loss is not None:

@@ -1,6 +1,6 @@
 """Means and covariances that users state, in their own units and by their own names."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,15 +8,27 @@ import pandas as pd
 import xarray as xr
 
 from pymc_decide._inputs.features import Columns
-from pymc_decide._inputs.names import as_mapping, by_label, name_array, plain
+from pymc_decide._inputs.names import as_mapping, by_label, name_array, plain, require_distinct
 from pymc_decide._inputs.settings import finite_array, positive_number
 from pymc_decide._types import Array, FloatArray, IntArray
 
 
-def for_each_label(value: Any, labels: Array, name: str) -> list[tuple[Any, str]]:
-    """One value, or a mapping by label, as a value for each label and what to call it in errors."""
+def for_each_label(
+    value: Any, labels: Array, name: str, features: Iterable[Any] = ()
+) -> list[tuple[Any, str]]:
+    """One value, or a table by label, as a value for each label and what to call it in errors."""
     if isinstance(value, xr.DataArray) and "label" in value.dims:
         value = {plain(label): value.sel(label=label) for label in value["label"].values}
+    if isinstance(value, xr.DataArray) and value.indexes and value.ndim < 3:
+        value = value.to_pandas()
+    if isinstance(value, pd.Series | pd.DataFrame) and set(value.index) == set(labels.tolist()):
+        if set(value.index) == set(features):
+            raise ValueError(
+                f"The index of {name} could mean the labels or the features. Pass a dict by label, "
+                "or a plain array by feature."
+            )
+        require_distinct(value.index, name, "label")
+        value = dict(value.iterrows() if value.ndim == 2 else value.items())
     if not isinstance(value, Mapping):
         return [(value, name)] * len(labels)
     titles = [f"{name} of {label!r}" for label in labels.tolist()]

@@ -1,5 +1,7 @@
 """Every difference between PyMC 5 with ArviZ 0, and PyMC 6 with ArviZ 1."""
 
+from functools import cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -14,10 +16,29 @@ def _has_data_trees() -> bool:
     return not az.__version__.startswith("0.")
 
 
+@cache
+def let_summaries_take_labels() -> None:
+    """ArviZ 1's ``summary`` raises on a dimension called "label", a name that it uses itself.
+
+    This wraps the one step that fails. Data without such a dimension pass through untouched.
+    """
+    if not _has_data_trees():
+        return
+    module = vars(import_module("arviz_stats.summary"))
+    if (tabulate := module.get("dataset_to_dataframe")) is not None:
+
+        def renamed(dataset: xr.Dataset, *args: Any, **kwargs: Any) -> Any:
+            names = {"label": "label_"} if "label" in dataset.dims else {}
+            return tabulate(dataset.rename(names), *args, **kwargs)
+
+        module["dataset_to_dataframe"] = renamed
+
+
 def inference_data(groups: dict[str, xr.Dataset]) -> Any:
     """What this version's ``pm.sample`` returns."""
     import arviz as az
 
+    let_summaries_take_labels()
     return xr.DataTree.from_dict(groups) if _has_data_trees() else az.InferenceData(**groups)
 
 

@@ -149,7 +149,8 @@ class BayesianDiscriminant(ClassifierMixin, BaseEstimator):
         """Predict each training row, passed again, from all the others, without refits.
 
         It is exact for the exact sampler. After NUTS it is Pareto-smoothed, and the prediction has
-        a ``pareto_k`` for each row. What the prior learned from the data is held fixed.
+        a ``pareto_k`` for each row. What the prior learned from the data is held fixed, and
+        ``gain`` is relative to the prevalence of the whole fit.
         """
         return Prediction(left_out_cases(self._fit, X, y, prevalence))
 

@@ -68,6 +68,9 @@ class Fit:
     def idata(self) -> Any:
         return inference_data(self.groups())
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "idata"}
+
     def groups(self) -> dict[str, xr.Dataset]:
         posterior = self.posterior.dataset(self.settings.chains)
         if self.sample_stats is None:

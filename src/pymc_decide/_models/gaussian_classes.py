@@ -51,7 +51,8 @@ class GaussianClasses:
 
     def __init__(self, *, mean: Any, cov: Any, prevalence: Any) -> None:
         labels = _labels_of(mean)
-        means, covs = for_each_label(mean, labels, "mean"), for_each_label(cov, labels, "cov")
+        means = for_each_label(mean, labels, "mean")
+        covs = for_each_label(cov, labels, "cov", _columns_of(means[0][0], None).names.tolist())
         columns = _columns_of(means[0][0], covs[0][0])
         centers = np.array([read_mean(value, columns, name) for value, name in means])
         spreads = [read_covariance(value, columns, name) for value, name in covs]
@@ -153,6 +154,7 @@ def _in_standard_units(
 def _labels_of(mean: Any) -> Array:
     by_label = isinstance(mean, xr.DataArray) and "label" in mean.indexes
     given = mean["label"].values if by_label else as_mapping(mean)
+    given = mean.index if isinstance(mean, pd.DataFrame) else given
     if given is None:
         raise TypeError(f"mean must be a mapping from label to mean, not {mean!r}.")
     if len(given) < 2:

@@ -36,13 +36,13 @@ class Stated:
         cls, prior: Conjugate, structure: Structure, labels: Array, columns: Columns, units: Units
     ) -> "Stated":
         def mean(value: Any, name: str) -> FloatArray:
-            pairs = for_each_label(value, labels, name)
+            pairs = for_each_label(value, labels, name, columns.names.tolist())
             return units.mean(
                 structure.vectors(np.array([read_mean(v, columns, n) for v, n in pairs]))
             )
 
         def cov(value: Any, name: str) -> FloatArray:
-            pairs = for_each_label(value, labels, name)
+            pairs = for_each_label(value, labels, name, columns.names.tolist())
             pairs = (
                 pairs[:1] if all(one is value for one, _ in pairs) and structure.pooled else pairs
             )

@@ -1,7 +1,7 @@
 """Run every analysis that a report shows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -20,9 +20,11 @@ from pymc_decide._evaluation.evaluate import evaluate
 from pymc_decide._evaluation.roc import roc
 from pymc_decide._evaluation.sample import Sample, sample_for
 from pymc_decide._inputs.labels import find_positive
+from pymc_decide._inputs.prevalence import Prevalence
 from pymc_decide._models.data.screening import Degenerate
 from pymc_decide._models.estimator import BayesianDiscriminant, fit_of
 from pymc_decide._models.fit import Fit
+from pymc_decide._models.gaussian_classes import from_parts
 from pymc_decide._models.left_out.cases import are_training_rows
 from pymc_decide._models.posterior import Posterior, posterior_of
 from pymc_decide._prediction.prediction import Cases, Prediction, cases_of
@@ -118,8 +120,11 @@ class Results:
         try:
             if self.cases.scorer.n_parameter_draws > 1 and not self.cases.left_out:
                 kinds["both"] = self._by_label(partial(on_rows, uncertainty="both", **fewer))
-            if self.posterior is not None and self.posterior.prevalence.mean.all():
-                kinds["implied"] = self._by_label(partial(implied_roc, self.model, **fewer))
+            if (posterior := self.posterior) is not None:
+                # On the test rows "the rest" has their own mix, so it must have that here too.
+                mixes = Prevalence(self.sample.counts / len(self.cases)), self.cases.scorer.prior
+                judge, rule = (from_parts(replace(posterior, prevalence=mix)) for mix in mixes)
+                kinds["implied"] = self._by_label(partial(implied_roc, judge, rule=rule, **fewer))
         except TooLarge as error:
             self.notes["draws"] = str(error)
         return {kind: curves for kind, curves in kinds.items() if curves}

@@ -74,7 +74,8 @@ def implied_risk(
     size = len(rates) if costs.draws is None else max(len(rates), sampling.size)
     priced = np.resize(truth.prevalence, (size, len(labels)))[..., None] * costs.tables(size).mT
     risk, optimal = ((priced * np.resize(r, priced.shape)).sum(axis=(1, 2)) for r in (rates, best))
-    constant = costs.choose((stated or posterior.prevalence).mean[None])[0]
+    shares = (stated or posterior.prevalence).mean
+    constant = costs.choose(shares[None])[0]
     quantities: dict[str, tuple[Any, ...]] = {
         "risk": (risk,),
         "optimal_risk": (optimal,),
@@ -86,9 +87,17 @@ def implied_risk(
         wrong = (rates * (1 - np.eye(len(labels))[own])).sum(axis=2)
         quantities["class_error"] = wrong, ("label",)
         quantities["error_rate"] = (np.resize((wrong * truth.prevalence).sum(axis=1), size),)
+    means = {name: values.mean(axis=0) for name, (values, *_) in quantities.items()}
+    means["baseline_risk"] = costs.expected[0, constant] @ shares
+    if (
+        len(posterior.draws) == 1
+    ):  # only the prevalence and the costs vary, and their means are known
+        means["risk"] = shares @ (means["action_rate"] * costs.expected[0].T).sum(axis=1)
+        means["optimal_risk"] = means["risk"] - means["excess_risk"]
+        means["error_rate"] = None if own is None else shares @ means["class_error"]
     variables: Variables = {}
     for name, (values, *dims) in quantities.items():
-        variables |= intervals.variables(name, values.mean(axis=0), values, *dims)
+        variables |= intervals.variables(name, means[name], values, *dims)
     covers = "the true parameters, if the model holds; the rule is fixed"
     coords = {"label": labels, "action": costs.actions}
     return intervals.dataset(variables, coords, covers, integration_error=error)

@@ -50,7 +50,8 @@ def implied_roc(
     Returns
     -------
     xarray.Dataset
-        As :func:`roc`, with posterior means as estimates and the median ``threshold``.
+        As :func:`roc`, with posterior means as estimates and the median ``threshold``. With more
+        than two classes, the rest is mixed by the model's prevalence.
 
     Examples
     --------
@@ -64,13 +65,14 @@ def implied_roc(
     place = find_positive(positive, labels, required=len(labels) == 2)
     if optimal and rule is not None:
         raise ValueError("optimal=True judges the best classifier, so it takes no rule=.")
-    if not posterior.prevalence.mean.all():
-        raise ValueError("A curve needs a model in which every label has a prevalence above 0.")
+    judged = posterior if rule is None else posterior_of(rule, "rule")
+    for shares in (posterior.prevalence.mean, judged.prevalence.mean):
+        if np.isin(shares if place is None else shares[place : place + 1], [0, 1]).any():
+            raise ValueError("A label has a curve only if its prevalence lies between 0 and 1.")
     truth, fixed = Truth.of(posterior, None, sampling.size), None
     if optimal:
         plane = LogOdds.optimal(truth.classes, truth.prevalence)
     else:
-        judged = posterior if rule is None else posterior_of(rule, "rule")
         fixed = Rule.of(judged, posterior, None, MOST_RULE_DRAWS)
         plane = LogOdds.of(truth.classes, fixed.plane(truth.classes.width))
     pairwise: FloatArray

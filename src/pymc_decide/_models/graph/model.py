@@ -7,6 +7,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from pymc_decide._models.compat import let_summaries_take_labels
 from pymc_decide._models.gaussians import Gaussians
 from pymc_decide._models.graph import likelihood
 from pymc_decide._models.graph.lkj import lkj_parameters
@@ -65,6 +66,7 @@ class Graph:
             shares = class_probabilities(model["class_breaks"], len(labels), pt)
             pm.Deterministic("class_prob", shares, dims=dims["class_prob"])
         model.check_bounds = True
+        let_summaries_take_labels()
         return model
 
     def prior_draws(self, size: int, seed: int) -> tuple[Gaussians, FloatArray]:

@@ -23,15 +23,23 @@ from pymc_decide._prediction.rows import RowJob
 from pymc_decide._prediction.scorer import WeightedDraws
 from pymc_decide._runtime.memory import require_memory
 from pymc_decide._types import FloatArray, IntArray
-from pymc_decide._warnings import SamplingWarning, warn
+from pymc_decide._warnings import ModelWarning, SamplingWarning, warn
 
 _MOST_K = 0.7
+_ROWS_A_FEATURE = 5
 
 
 def left_out_cases(fit: Fit, X: Any, y: Any, prevalence: Any) -> Cases:
     posterior, table = fit.posterior, training_rows(fit, X, y)
     stated = stated_prevalence(prevalence, posterior.labels)
-    prior = stated or posterior.prevalence
+    prior, width = stated or posterior.prevalence, len(posterior.columns.features)
+    if fit.learned and fit.rows.sum() < _ROWS_A_FEATURE * width:
+        warn(
+            f"With {fit.rows.sum():,.0f} rows for {counted(width, 'feature')}, each left-out row "
+            "still shapes what the prior learned, which biases the scores and favours a shared "
+            "covariance. Refit instead, as with scikit-learn's cross_val_predict.",
+            ModelWarning,
+        )
     if isinstance(posterior.parameters, ExactPosterior):
         scorer = ExactLeftOut(posterior.parameters, posterior.units, prior, stated is None)
         job = RowJob(
