@@ -70,7 +70,8 @@ def decisions():
     X, posterior = rows(20_000, seed=1)[0], model.idata_.posterior
     peer, (logs, risks, bounds) = timed(lambda: scipy_loop(posterior, X), 2)
     ours, result = timed(lambda: decide(model.classify(X), LOSS))
-    assert abs(result["risk_ci"].values - np.moveaxis(bounds, 0, -1)).mean() < 0.005
+    gap = abs(result["risk_ci"].values - np.moveaxis(bounds, 0, -1)).mean()
+    assert gap < 0.05 * np.ptp(bounds, axis=0).mean()  # Monte Carlo error alone gives 0.025
     drawn = GaussianClasses.from_posterior(model.idata_)  # the path that NUTS draws take
     weighted, result = timed(lambda: decide(drawn.classify(X), LOSS))
     weights = softmax(logs, axis=(0, 2)).sum(axis=2, keepdims=True)

@@ -1,6 +1,7 @@
 """Fits of one shape share a compiled model, so most of these use the same small data."""
 
 import _thread
+import signal
 import threading
 
 import arviz as az
@@ -84,8 +85,10 @@ def test_poor_sampling_gives_one_warning_with_a_remedy():
     assert sum(issubclass(one.category, SamplingWarning) for one in caught) == 1
 
 
-def test_an_interrupt_stops_sampling_and_keeps_the_last_fit(sampled):
-    model = nuts().fit(X, y).set_params(sample_kwargs={"tune": 10**8})
+def test_an_interrupt_stops_sampling_and_keeps_the_last_fit(sampled, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+    model = nuts().fit(X, y).set_params(sample_kwargs={"tune": 500_000})
     threading.Timer(1.5, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, y == "a")
