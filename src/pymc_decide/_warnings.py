@@ -2,9 +2,8 @@
 
 import inspect
 import warnings
-from pathlib import Path
 
-_PACKAGE = Path(__file__).parent
+_OURS = ("pymc_decide", "functools")  # cached properties stand between our frames
 
 
 class DecideWarning(UserWarning):
@@ -26,6 +25,6 @@ class SamplingWarning(DecideWarning):
 def warn(message: str, category: type[Warning]) -> None:
     """Warn at the first line outside this package, however deep the call is."""
     frame, level = inspect.currentframe(), 1
-    while frame is not None and Path(frame.f_code.co_filename).is_relative_to(_PACKAGE):
+    while frame is not None and frame.f_globals.get("__name__", "").split(".")[0] in _OURS:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)

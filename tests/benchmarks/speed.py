@@ -1,6 +1,6 @@
 """Each job beside its peer, in one run, with a check that their answers agree.
 
-python -m tests.benchmarks.speed [job ...]      jobs: exact decide roc nuts start scale
+python -m tests.benchmarks.speed [job ...]      jobs: exact decide roc nuts import start scale
 """
 
 import json
@@ -159,11 +159,15 @@ def in_new_process(setup, statement, **environment):
     return json.loads(output.stdout.splitlines()[-1])
 
 
-def start():
+def importing():
     imports = [
-        [in_new_process("", f"import {name}") for name in ("pymc_decide", "sklearn.base, xarray")]
+        [in_new_process("", f"import {name}") for name in ("pymc_decide", "sklearn, xarray")]
         for _ in range(7)
     ]
+    return [row("import", *np.min(imports, axis=0), 0.77)]
+
+
+def start():
     cold = []
     for name in ("our_nuts", "hand_written"):
         with tempfile.TemporaryDirectory() as empty:
@@ -176,7 +180,6 @@ def start():
     )[0]
     peer = timed(lambda: QuadraticDiscriminantAnalysis().fit(X, y).predict(X), 30)[0]
     return [
-        row("import", *np.min(imports, axis=0), 0.77),
         row("first LKJ fit, cold cache", *cold, 1),
         row("fit and decide 100 rows", small, peer, ""),
     ]
@@ -224,6 +227,7 @@ JOBS = {
     "decide": decisions,
     "roc": curves,
     "nuts": nuts,
+    "import": importing,
     "start": start,
     "scale": scale,
 }

@@ -115,3 +115,10 @@ def test_a_prevalence_of_zero_leaves_out_the_curves():
     X, y = classes(labels=[0, 1])
     result = report(BayesianDiscriminant(draws=25).fit(X, y), X, y, prevalence={0: 1, 1: 0})
     assert "auc" not in result.tables
+
+
+def test_a_report_on_left_out_rows_says_so(fitted):
+    X, y = classes()
+    result = report(fitted.leave_one_out(X, y), None, y, positive="b", draws=100)
+    assert "60 left-out training rows" in result.finding
+    assert "each left out" in result.methods

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from sklearn.base import clone
-from sklearn.model_selection import train_test_split
 
 from pymc_decide._decision.loss import Loss, costs_for
 from pymc_decide._evaluation.means import log_losses
@@ -119,6 +118,8 @@ def _sizes(sizes: Any, sample: Sample) -> list[int]:
 
 
 def _split(sample: Sample, size: int, state: int) -> tuple[IntArray, IntArray]:
+    from sklearn.model_selection import train_test_split
+
     every = np.arange(len(sample.codes))
     train, test = train_test_split(
         every, train_size=size, stratify=sample.codes, random_state=state

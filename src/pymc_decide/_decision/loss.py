@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import linprog
+import scipy
 
 from pymc_decide._decision.costs import Costs
 from pymc_decide._decision.loss_table import LossTable, read_loss
@@ -167,7 +167,7 @@ def _best_margin(regret: FloatArray, action: int) -> float:
     """By how much the action can lead all others, over all class probabilities."""
     gaps = regret[action] - np.delete(regret, action, axis=0)
     n_labels = regret.shape[1]
-    solution = linprog(
+    solution = scipy.optimize.linprog(
         c=np.r_[np.zeros(n_labels), -1],
         A_ub=np.c_[gaps / regret[action].max(), np.ones(len(gaps))],
         b_ub=np.zeros(len(gaps)),

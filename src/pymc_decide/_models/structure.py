@@ -11,7 +11,7 @@ covariances among them. Means are (K, B, p) and covariances (G, B, p, p), so one
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial.distance import cdist
+import scipy
 
 from pymc_decide import _kernels
 from pymc_decide._types import Array, BoolArray, FloatArray
@@ -104,4 +104,4 @@ def squared_distances(rows: FloatArray, mean: FloatArray, whiten: FloatArray) ->
     if len(factors) == len(centers):
         return _kernels.distances.mahalanobis(rows, centers, factors).T[..., None]
     points = (_kernels.distances.project(one, factors[0]) for one in (rows, centers))
-    return np.minimum(cdist(*points, "sqeuclidean"), 1e307)[..., None]
+    return np.minimum(scipy.spatial.distance.cdist(*points, "sqeuclidean"), 1e307)[..., None]

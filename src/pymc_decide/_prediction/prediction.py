@@ -237,7 +237,8 @@ def warn_of_weights(ess: FloatArray, n_draws: int) -> None:
         warn(
             f"For {count:,} of {counted(len(ess), 'row')}, too few draws carry the "
             "weight (weight_ess), so their probabilities and intervals are rough. Such rows are "
-            "outliers, or the features are many: take more draws, or use the exact sampler.",
+            "outliers, or the features are many: take more draws, or the exact sampler if it "
+            "applies.",
             SamplingWarning,
         )
 

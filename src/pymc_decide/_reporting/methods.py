@@ -39,10 +39,11 @@ def methods(results: Results) -> str:
         )
     loss = "zero-one loss" if results.loss is None else "loss in the table"
     integrated = ", with the parameters integrated out" * (n_draws > 1)
+    left_out = ", each left out of the posterior in turn" * results.cases.left_out
     kind = "equal-tailed" if options["ci_kind"] == "eti" else "highest-density"
     parts += [
         f"Each case was given the action of least expected cost under the {loss}{integrated}.",
-        f"Performance was estimated on {counted(len(sample.codes), 'row')}.",
+        f"Performance was estimated on {counted(len(sample.codes), 'row')}{left_out}.",
         f"Intervals are {percent(options['ci_prob'])} {kind} credible intervals from "
         f"{options['draws']:,} draws: of a Bayesian bootstrap within classes for costs and ROC "
         f"curves (the latter with a prior weight of {END_WEIGHT} at each end of the score axis, "
@@ -109,9 +110,13 @@ def _prior(fit: Fit) -> str:
         value = fit.learned.get(name, getattr(prior, name))
         shown = f" ({plain_number(value)})" if isinstance(value, int | float) else ""
         (learned if getattr(prior, name) is None else stated).append(f"the {title}{shown}")
-    sources = [f"{', '.join(stated)} stated in advance"] * bool(stated)
-    sources += [f"{', '.join(learned)} learned from the training rows (empirical Bayes)"] * bool(
+    sources = [f"{_listed(stated)} stated in advance"] * bool(stated)
+    sources += [f"{_listed(learned)} learned from the training rows (empirical Bayes)"] * bool(
         learned
     )
-    source = " and ".join(sources)
+    source = "; and with ".join(sources)
     return f"Means and covariances had a normal-inverse-Wishart prior, with {source}. {shares}"
+
+
+def _listed(items: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

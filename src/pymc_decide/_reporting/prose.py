@@ -19,8 +19,11 @@ def finding(results: Results) -> list[str]:
     )
     constant = results.costs.actions[results.costs.choose(sample.mix[None])[0]]
     rule = "The prior-only rule" + ("" if results.costs.per_case else f" (always “{constant}”)")
+    rows = counted(
+        len(sample.codes), "left-out training row" if results.cases.left_out else "test row"
+    )
     sentences = [
-        f"On {counted(len(sample.codes), 'test row')}{mix}, the decisions cost "
+        f"On {rows}{mix}, the decisions cost "
         f"{quantity(scores, 'risk')} a case. Brackets hold "
         f"{percent(scores.attrs['ci_prob'])} credible intervals.",
         f"{rule} costs {quantity(scores, 'baseline_risk')}. {_verdict(scores, 'risk_saved', 1)}",

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import stats
+import scipy
 from scipy.special import chdtri, ndtri, softmax
 
 from pymc_decide._analysis.implied.planes import masses_between
@@ -85,9 +85,9 @@ def integrate(
 
 def _on_line(cells: int, cuts: FloatArray, draw: Gaussians, rng: np.random.Generator) -> Nodes:
     mean, scale = draw.mean.reshape(-1, 1), np.sqrt(draw.cov.reshape(-1, 1))
-    steps, shape = np.linspace(-8.5, 8.5, cells), stats.norm
+    steps, shape = np.linspace(-8.5, 8.5, cells), scipy.stats.norm
     if draw.dof is not None:
-        steps, shape = np.sinh(steps * 1.5), stats.t(draw.dof[0])
+        steps, shape = np.sinh(steps * 1.5), scipy.stats.t(draw.dof[0])
     edges = np.unique(np.r_[(mean + scale * steps).ravel(), cuts])
     points = np.r_[edges[0] - 1, (edges[1:] + edges[:-1]) / 2, edges[-1] + 1]
     standard = (np.r_[-np.inf, edges, np.inf] - mean) / scale
@@ -95,7 +95,7 @@ def _on_line(cells: int, cuts: FloatArray, draw: Gaussians, rng: np.random.Gener
 
 
 def _sobol(truth: Gaussians, power: int, sampling: Sampling) -> Callable[..., Nodes]:
-    engine = stats.qmc.Sobol(truth.width + 1, bits=_BITS, rng=sampling.rng(power))
+    engine = scipy.stats.qmc.Sobol(truth.width + 1, bits=_BITS, rng=sampling.rng(power))
     return partial(_in_space, (engine.random_base2(power) * 2**_BITS).astype(np.int64))
 
 

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import stats
-from scipy.integrate import quad_vec
+import scipy
 from scipy.special import expit
 
 from pymc_decide._decision.costs import Costs
@@ -37,7 +36,7 @@ class LogOdds:
         location = flat(slope * truth.mean).sum(axis=-1) + plane[1][:, None]
         variance = flat(slope * (truth.cov @ slope[..., None])[..., 0]).sum(axis=-1)
         scale = np.broadcast_to(np.sqrt(variance), location.shape)
-        shape = stats.norm if truth.dof is None else stats.t(truth.dof[:, None])
+        shape = scipy.stats.norm if truth.dof is None else scipy.stats.t(truth.dof[:, None])
         return cls(location[..., None], scale[..., None], shape)
 
     @classmethod
@@ -69,10 +68,10 @@ class LogOdds:
             return shape.sf((threshold(fpr) - location[:, label]) / self.scale[:, label])
 
         def area(low: float, high: float) -> FloatArray:
-            return quad_vec(tpr, low, high, epsabs=1e-9, norm="max")[0][:, 0]
+            return scipy.integrate.quad_vec(tpr, low, high, epsabs=1e-9, norm="max")[0][:, 0]
 
         gap = (location[:, label] - location[:, 1 - label]) / np.linalg.norm(self.scale, axis=1)
-        auc = shape.cdf(gap[:, 0]) if shape is stats.norm else area(0, 1)
+        auc = shape.cdf(gap[:, 0]) if shape is scipy.stats.norm else area(0, 1)
         partial = auc if request.fpr_range is None else area(*request.limits)
         return Curves(tpr(FPR), auc, partial), threshold(FPR)
 

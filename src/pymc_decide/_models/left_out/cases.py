@@ -58,7 +58,7 @@ def left_out_cases(fit: Fit, X: Any, y: Any, prevalence: Any) -> Cases:
         warn(
             f"For {count:,} of {counted(len(k), 'row')} the Pareto k is above {_MOST_K}, so their "
             "leave-one-out probabilities are unreliable and likely too kind. The prediction's "
-            "pareto_k says which: refit without those, or use the exact sampler.",
+            "pareto_k says which: refit without each of those to score it.",
             SamplingWarning,
         )
     weighted = WeightedDraws(densities, prior, posterior.seed)
