@@ -114,7 +114,8 @@ def test_saving_keeps_the_draws_and_their_statistics(sampled, tmp_path):
 
 def test_implied_risk_and_the_report_work_from_draws(sampled):
     found, exact = (
-        implied_risk(m, draws=300)["risk"] for m in (sampled, nuts(sampler="exact").fit(X, y))
+        implied_risk(m, draws=300)["risk"].item()
+        for m in (sampled, nuts(sampler="exact").fit(X, y))
     )
     assert found == pytest.approx(exact, abs=0.01)
     text = report(sampled, *classes(seed=1), positive="b", draws=100).methods

@@ -44,7 +44,7 @@ def assert_works_throughout(p, loss):
     for function in (evaluate, operating_points, cost_curve, decision_curve):
         assert function(rare, y, positive="b").attrs["prevalence"] == "a: 0.9, b: 0.1"
     auc = roc(prediction, y, positive="b", uncertainty="both", draws=200)["auc"]
-    assert compare({"own": prediction}, y, positive="b")["auc"] == pytest.approx(auc)
+    assert compare({"own": prediction}, y, positive="b")["auc"] == pytest.approx(auc.item())
     assert "2,000 posterior draws" in report(rare, None, y, loss, draws=200).methods
 
 

@@ -78,7 +78,7 @@ def _from_frame(frame: pd.DataFrame) -> LossTable:
             "The actions of this table are its labels, so a transposed table would pass unseen. "
             "Name its axes: table.rename_axis(index='action', columns='label')."
         )
-    return _from_array(frame.to_numpy(na_value=np.nan), frame.index, frame.columns)
+    return _from_array(frame.to_numpy(dtype=object, na_value=np.nan), frame.index, frame.columns)
 
 
 def _from_labelled(costs: xr.DataArray) -> LossTable:

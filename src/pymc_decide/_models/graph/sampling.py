@@ -1,6 +1,7 @@
 """Run NUTS on a graph. Compiling dominates, so a compiled model is kept and its data swapped."""
 
 import threading
+import warnings
 from collections import OrderedDict
 from typing import Any
 
@@ -84,7 +85,8 @@ def _compile(graph: Graph, names: list[str]) -> Any:
     with _compiling:
         if stated or key not in _compiled:
             # The only C that nutpie would compile finds the starting point.
-            with pytensor.config.change_flags(cxx=""):
+            with pytensor.config.change_flags(cxx=""), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Loop fusion failed")  # it costs only speed
                 compiled = nutpie.compile_pymc_model(
                     model, var_names=names, initial_points=_start(model), freeze_model=False
                 )
