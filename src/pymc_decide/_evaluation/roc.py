@@ -8,9 +8,10 @@ import xarray as xr
 from pymc_decide._evaluation.areas import Order, Weights, averaged_areas
 from pymc_decide._evaluation.bands import FPR, Band, Curves, along_labels
 from pymc_decide._evaluation.ranking import Ranking, resample
-from pymc_decide._evaluation.sample import TEST_SAMPLE
-from pymc_decide._evaluation.scores import Scores, read_scores
+from pymc_decide._evaluation.sample import TEST_SAMPLE, Sample
+from pymc_decide._evaluation.scores import read_scores
 from pymc_decide._inputs.settings import one_of
+from pymc_decide._prediction.prediction import Cases
 from pymc_decide._prediction.scorer import log_odds
 from pymc_decide._results import DRAWS, Intervals, Sampling, spread_out
 from pymc_decide._runtime.blocks import BLOCK_FLOATS, gather, slices
@@ -79,13 +80,16 @@ def roc(
     labels = list(range(len(sample.labels))) if place is None else [place]
     what = f"{sampling.size:,} draws of {len(labels):,} curves"
     require_memory(2 * len(labels) * sampling.size * len(FPR), what, "Pass fewer draws=.")
+    cases = None if uncertainty == "sample" else _with_whole_draws(scores.cases)
     rankings = [Ranking.of_rows(scores.of(label), sample.codes == label) for label in labels]
     orders = [Order.of(scores.of(label)) for label in labels] if place is None else []
-    if uncertainty == "sample":
+    if cases is None:
         curves = [_bootstrap(ranking, request, sampling) for ranking in rankings]
         averages = averaged_areas(orders, sample, sampling) if orders else np.empty((0, 2))
     else:
-        curves, averages = _over_draws(scores, labels, request, sampling, uncertainty == "both")
+        curves, averages = _over_draws(
+            cases, sample, labels, request, sampling, uncertainty == "both"
+        )
     each = [
         request.variables(request.trace(one.positive, one.negative), drawn, one.thresholds_at(FPR))
         for one, drawn in zip(rankings, curves, strict=True)
@@ -113,11 +117,7 @@ def _bootstrap(ranking: Ranking, request: Band, sampling: Sampling) -> Curves:
     return Curves.join(gather(work, slices(sampling.size, len(cells[0])), "Resampling"))
 
 
-def _over_draws(
-    scores: Scores, labels: list[int], request: Band, sampling: Sampling, resampled: bool
-) -> tuple[list[Curves], FloatArray]:
-    """Each label's curve under each posterior draw, and the draws of their averaged areas."""
-    cases, sample = scores.cases, scores.sample
+def _with_whole_draws(cases: Cases | None) -> Cases:
     if cases is None or cases.scorer.n_parameter_draws == 1:
         raise ValueError(
             "These scores come with no draws of a model's parameters, so they have only "
@@ -128,6 +128,19 @@ def _over_draws(
             "Each left-out row has a posterior of its own, so a leave-one-out prediction has only "
             "uncertainty='sample'."
         )
+    cases.log_joint(np.arange(1))  # the posterior is drawn, or refused, before any other work
+    return cases
+
+
+def _over_draws(
+    cases: Cases,
+    sample: Sample,
+    labels: list[int],
+    request: Band,
+    sampling: Sampling,
+    resampled: bool,
+) -> tuple[list[Curves], FloatArray]:
+    """Each label's curve under each posterior draw, and the draws of their averaged areas."""
     available = cases.scorer.n_parameter_draws
     size = sampling.size if resampled else min(sampling.size, available)
     chosen, repeats = np.unique(spread_out(size, available), return_counts=True)
@@ -151,7 +164,6 @@ def _over_draws(
         log_joint = cases.log_joint(chosen[block])
         return [one_draw(log_joint[..., i], block.start + i) for i in range(log_joint.shape[2])]
 
-    cases.log_joint(chosen[:1])  # the posterior is drawn, or refused, once and before any thread
     blocks = slices(len(chosen), len(cases) * len(sample.labels), 4 * BLOCK_FLOATS)
     results = [one for block in gather(work, blocks, "Ranking under each draw") for one in block]
     curves = [Curves.join(parts) for parts in zip(*(one[0] for one in results), strict=True)]
