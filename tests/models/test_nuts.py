@@ -28,7 +28,7 @@ slow = pytest.mark.slow
 
 
 def nuts(covariance="full", **settings):
-    defaults = {"sampler": "nuts", "random_state": 0, "progressbar": False}
+    defaults = {"sampler": "nuts", "draws": 2000, "random_state": 0, "progressbar": False}
     return BayesianDiscriminant(covariance, **defaults | settings)
 
 
@@ -119,5 +119,5 @@ def test_implied_risk_and_the_report_work_from_draws(sampled):
     )
     assert found == pytest.approx(exact, abs=0.01)
     text = report(sampled, *classes(seed=1), positive="b", draws=100).methods
-    assert "4 chains of 1,000 draws" in text
+    assert "4 chains of 2,000 draws" in text
     assert "0 divergences" in text

@@ -77,7 +77,7 @@ def test_a_graph_that_the_user_extended():
 def test_other_sampler_arguments_go_to_pm_sample():
     settings = {
         "sample_kwargs": {"nuts_sampler": "pymc", "cores": 1},
-        "chains": 2,
+        "draws": 2000,
         "random_state": 0,
     }
     model = BayesianDiscriminant("diagonal", sampler="nuts", progressbar=False, **settings).fit(

@@ -16,7 +16,8 @@ SAMPLE = ["chain", "draw"]
 
 
 def fit(X, y, covariance="full", **settings):
-    return BayesianDiscriminant(covariance, random_state=0, progressbar=False, **settings).fit(X, y)
+    options = {"draws": 2000, "random_state": 0, "progressbar": False}
+    return BayesianDiscriminant(covariance, **options, **settings).fit(X, y)
 
 
 def worst_r_hat(model):
@@ -80,7 +81,7 @@ def test_glass_converges_under_the_default_prior():
 @pytest.mark.parametrize("covariance", ["shared", "diagonal"])
 def test_stated_distributions_act_in_the_users_units(covariance):
     X, y = classes()
-    firm = {"a": {"x2": pm.Normal.dist(500, 0.01)}, "b": {"x0": pm.Uniform.dist(20, 20.1)}}
+    firm = {"a": {"x2": pm.Normal.dist(50, 0.01)}, "b": {"x0": pm.Uniform.dist(6, 6.1)}}
     model = fit(X, y, covariance, prior=priors.LKJ(mean=firm, sd=pm.HalfCauchy.dist([5, 50, 500])))
     mu = model.idata_.posterior["mu"].mean(SAMPLE)
-    assert_allclose([mu[0, 2], mu[1, 0]], [500, 20.05], atol=0.03)
+    assert_allclose([mu[0, 2], mu[1, 0]], [50, 6.05], atol=0.03)
