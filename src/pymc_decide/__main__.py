@@ -1,6 +1,7 @@
 """Run the worked study."""
 
 import argparse
+import warnings
 from pathlib import Path
 
 from pymc_decide._study import run
@@ -12,7 +13,10 @@ def main() -> None:
     out = parser.parse_args().out.expanduser()
     if out.is_dir() or not out.parent.is_dir():
         parser.error(f"--out must name a file in a folder that exists, not {out}")
-    run(out)
+    with warnings.catch_warnings(record=True) as caught:
+        run(out)
+    for message in dict.fromkeys(str(warning.message) for warning in caught):
+        print(f"\nWarning: {message}")
 
 
 if __name__ == "__main__":
