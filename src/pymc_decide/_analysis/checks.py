@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_decide._analysis.implied.truth import DRAWS, Truth
+from pymc_decide._analysis.implied.truth import DRAWS
 from pymc_decide._inputs.features import read_features
 from pymc_decide._inputs.labels import read_labels
-from pymc_decide._inputs.prevalence import Prevalence
 from pymc_decide._models.gaussians import Gaussians
 from pymc_decide._models.posterior import Posterior, posterior_of
 from pymc_decide._models.structure import dense, flat, variances
@@ -57,7 +56,7 @@ def check_rows(posterior: Posterior, X: Any, y: Any, sampling: Sampling) -> xr.D
     target.require_labels(excused=empty)
     codes = target.codes_among(labels)
     require_memory(32 * rows.shape[1] ** 2, "A check of the covariances", "Use fewer features.")
-    classes = Truth.of(posterior, Prevalence(posterior.prevalence.mean), sampling.size).classes
+    classes = posterior.draws.thinned(sampling.size)
     each = [
         _p_values(classes, k, rows[(codes == k) & ~empty], sampling) for k in range(len(labels))
     ]

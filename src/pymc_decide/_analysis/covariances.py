@@ -6,14 +6,12 @@ import numpy as np
 import xarray as xr
 from sklearn.base import clone
 
-from pymc_decide._analysis.implied.truth import DRAWS, Truth
 from pymc_decide._decision.loss import Loss
 from pymc_decide._evaluation.compare import compare
-from pymc_decide._inputs.prevalence import Prevalence
 from pymc_decide._models.estimator import BayesianDiscriminant, require_estimator
 from pymc_decide._models.posterior import posterior_of
 from pymc_decide._models.structure import STRUCTURES, whitening
-from pymc_decide._results import Intervals, Sampling, Variables
+from pymc_decide._results import DRAWS, Intervals, Sampling, Variables
 from pymc_decide._runtime.blocks import gather
 from pymc_decide._runtime.memory import require_memory
 from pymc_decide._types import FloatArray, Seed
@@ -44,7 +42,7 @@ def covariance_difference(model: Any, *, ci_prob: float = 0.95, ci_kind: str = "
     posterior, intervals = posterior_of(model), Intervals(ci_prob, ci_kind)
     labels, shares = posterior.labels, posterior.prevalence.mean
     first, second = np.triu_indices(len(labels), 1)
-    classes = Truth.of(posterior, Prevalence(shares), 4 * DRAWS).classes
+    classes = posterior.draws.thinned(DRAWS)
     require_memory(4 * len(first) * len(classes), f"{len(first):,} pairs", "Use fewer classes.")
     if classes.cov.shape[1] == 1 and len(classes) > 1:
         warn(
@@ -79,7 +77,7 @@ def compare_covariances(
     prevalence: Any = None,
     ci_prob: float = 0.95,
     ci_kind: str = "eti",
-    draws: int = 4 * DRAWS,
+    draws: int = DRAWS,
     random_state: Seed = 0,
 ) -> xr.Dataset:
     """Rank the full, shared and diagonal structures by leave-one-out p(label | x).

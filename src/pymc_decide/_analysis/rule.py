@@ -11,7 +11,6 @@ from pymc_decide._models.gaussians import Gaussians
 from pymc_decide._models.posterior import Posterior
 from pymc_decide._models.units import Units
 from pymc_decide._prediction.scorer import Scorer, log_posterior
-from pymc_decide._results import spread_out
 from pymc_decide._runtime.blocks import slices
 from pymc_decide._types import FloatArray, IntArray
 
@@ -46,7 +45,7 @@ class Rule:
             and isinstance(draws := own.parameters, Gaussians)
             and len(draws) > most
         ):
-            kept = draws.take(spread_out(most, len(draws)))
+            kept = draws.thinned(most)
             own = replace(own, parameters=kept, prevalence=Prevalence(own.prevalence.mean))
         return cls(own, own.scorer(stated), place)
 

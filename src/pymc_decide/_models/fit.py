@@ -1,6 +1,6 @@
 """A solved problem: all that a fitted estimator knows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -91,10 +91,10 @@ def prior_predictive(problem: Problem, size: int, seed: int) -> xr.Dataset:
     else:
         draws = problem.conjugate.draw(size, rng)
         prevalence = Prevalence.from_counts(problem.concentration)
-    believed = Posterior(problem.labels, problem.columns, problem.units, draws, prevalence)
+    believed = Posterior(problem.labels, problem.columns, problem.units, draws, prevalence, seed)
     rows = np.concatenate([draws.sample(k, 1, rng) for k in range(draws.n_labels)], axis=1)
     rows = rows * problem.units.scale + problem.units.center
-    result = replace(believed, seed=seed).dataset(chains=1)
+    result = believed.dataset(chains=1)
     return result.assign(x=(("chain", "draw", "label", "feature"), rows[None]))
 
 

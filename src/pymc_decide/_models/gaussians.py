@@ -9,6 +9,7 @@ from scipy.special import chdtrc, digamma, fdtrc, gammaln, polygamma
 
 from pymc_decide import _kernels
 from pymc_decide._models.structure import flat, select, squared_distances, variances, whitening
+from pymc_decide._results import spread_out
 from pymc_decide._types import BoolArray, FloatArray
 
 _SIMULATED_ROWS = 2**13
@@ -47,6 +48,9 @@ class Gaussians:
         return Gaussians(
             self.mean[draws], self.cov[draws], None if self.dof is None else self.dof[draws]
         )
+
+    def thinned(self, most: int) -> "Gaussians":
+        return self.take(spread_out(min(most, len(self)), len(self)))
 
     def marginal(self, observed: BoolArray) -> "Gaussians":
         return Gaussians(select(self.mean, observed, 1), select(self.cov, observed, 2), self.dof)

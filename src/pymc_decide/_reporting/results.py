@@ -30,6 +30,7 @@ from pymc_decide._models.posterior import Posterior, posterior_of
 from pymc_decide._prediction.prediction import Cases, Prediction, cases_of
 from pymc_decide._results import Sampling
 from pymc_decide._runtime.memory import TooLarge
+from pymc_decide._types import IntArray
 
 Curves = dict[Any, xr.Dataset]  #: by positive label
 
@@ -70,6 +71,10 @@ class Results:
     @cached_property
     def costs(self) -> Costs:
         return costs_for(self.loss, self.cases.labels, self.cases)
+
+    @cached_property
+    def chosen(self) -> IntArray:
+        return self.costs.choose(np.exp(self.cases.log_probability))
 
     @cached_property
     def place(self) -> int | None:

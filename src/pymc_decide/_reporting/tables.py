@@ -89,12 +89,8 @@ def _cases(results: Results, rows: IntArray, columns: dict[str, Any]) -> pd.Data
     return pd.DataFrame(first | columns, results.cases.obs[rows].rename("case"))
 
 
-def _chosen(results: Results) -> IntArray:
-    return results.costs.choose(np.exp(results.cases.log_probability))
-
-
 def _least_certain(results: Results) -> pd.DataFrame:
-    own = results.decisions.isel(action=xr.DataArray(_chosen(results), dims="obs"))
+    own = results.decisions.isel(action=xr.DataArray(results.chosen, dims="obs"))
     margin = np.ptp(np.sort(results.decisions["risk"].values)[:, :2], axis=1)
     rows = np.lexsort([margin, own["prob_best"].values.round(9)])[:_CASES_LISTED]
     own = own.isel(obs=rows)
@@ -138,7 +134,7 @@ def _plug_in_differs(results: Results) -> pd.DataFrame | None:
 
 
 def _cost_sensitivity(results: Results) -> pd.DataFrame | None:
-    costs, sample, chosen, rows = results.costs, results.sample, _chosen(results), []
+    costs, sample, chosen, rows = results.costs, results.sample, results.chosen, []
     probability = np.exp(results.cases.log_probability)
     for title, cells in _groups_of_costs(costs, results.cases.labels.tolist()):
         for factor in (0.5, 2.0):

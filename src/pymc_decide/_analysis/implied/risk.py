@@ -89,9 +89,8 @@ def implied_risk(
         quantities["error_rate"] = (np.resize((wrong * truth.prevalence).sum(axis=1), size),)
     means = {name: values.mean(axis=0) for name, (values, *_) in quantities.items()}
     means["baseline_risk"] = costs.expected[0, constant] @ shares
-    if (
-        len(posterior.draws) == 1
-    ):  # only the prevalence and the costs vary, and their means are known
+    if len(posterior.draws) == 1:
+        # Only the prevalence and the costs vary, and their means are known.
         means["risk"] = shares @ (means["action_rate"] * costs.expected[0].T).sum(axis=1)
         means["optimal_risk"] = means["risk"] - means["excess_risk"]
         means["error_rate"] = None if own is None else shares @ means["class_error"]
