@@ -72,7 +72,7 @@ def test_a_distribution_keeps_its_density(dist):
     assert_allclose(*(pm.logp(one, [0.4, 1.7]).eval(mode="FAST_COMPILE") for one in (dist, again)))
 
 
-@pytest.mark.parametrize("name", ["format-1-exact", "format-1-nuts-pymc5", "format-1-nuts-pymc6"])
+@pytest.mark.parametrize("name", sorted(path.stem for path in SAVED.glob("format-1-*.nc")))
 def test_files_of_every_format_version_open_with_the_same_decisions(name, triage):
     model, recorded = load(SAVED / f"{name}.nc"), json.loads((SAVED / f"{name}.json").read_text())
     result = decide(model.classify(pd.DataFrame(recorded["rows"])), triage)
