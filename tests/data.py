@@ -32,3 +32,8 @@ def rows(name):
 
 def expected(name):
     return json.loads(path(f"expected/{name}.json").read_text())
+
+
+def tables():
+    """The names of the real tables, which have text columns, gaps and skew."""
+    return sorted(one.stem for one in path("data/tables").glob("*.csv"))

@@ -29,6 +29,14 @@ def with_gaps(X, share=0.15, seed=0):
     return X.mask(np.random.default_rng(seed).random(X.shape) < share)
 
 
+def mixed(n=40, labels=("a", "b"), seed=0):
+    """Two skewed measurements, and two text columns of which only "ward" says anything."""
+    (X, y), rng = classes(n, 2, labels, seed), np.random.default_rng([seed, 1])
+    shares = {label: np.roll([0.6, 0.3, 0.1], k) for k, label in enumerate(labels)}
+    ward = [str(rng.choice(["east", "north", "west"], p=shares[label])) for label in y]
+    return X.assign(x0=np.exp(X["x0"] - 5), ward=ward, sex=rng.choice(["f", "m"], len(y))), y
+
+
 @dataclass
 class World:
     """Two classes whose parameters are drawn from `prior`."""
@@ -41,7 +49,7 @@ class World:
     CONCENTRATION = 20.0
 
     @classmethod
-    def draw(cls, covariance, d, rng):
+    def draw(cls, covariance, d, rng, likelihood="normal"):
         # As features are added the classes move closer in each, so the task stays as hard.
         mean_strength, cov_strength = 1.0 * d, 0.4 * d * d + 2
         wishart = stats.invwishart(cov_strength + d + 1, cov_strength * np.eye(d))
@@ -52,6 +60,9 @@ class World:
             mean=0, mean_strength=mean_strength, cov=1, cov_strength=cov_strength
         )
         densities = [stats.multivariate_normal(*pair) for pair in zip(means, covs, strict=True)]
+        if likelihood == "student":
+            dof = 2 + rng.gamma(2, 10)
+            densities = [stats.multivariate_t(one.mean, one.cov, dof) for one in densities]
         return cls(prior, densities, rng.dirichlet([cls.CONCENTRATION] * 2), rng)
 
     def rows(self, n):
@@ -63,5 +74,19 @@ class World:
         return np.vstack(parts), np.repeat([0, 1], counts)
 
     def probability(self, X):
-        logs = np.column_stack([one.logpdf(X) for one in self.densities])
+        """A NaN is marginalised."""
+        if np.isnan(X).any():
+            logs = np.array([[marginal(one, row) for one in self.densities] for row in X])
+        else:
+            logs = np.column_stack([one.logpdf(X) for one in self.densities])
         return softmax(logs + np.log(self.shares), axis=1)
+
+
+def marginal(density, row):
+    if not (seen := ~np.isnan(row)).any():
+        return 0.0
+    if hasattr(density, "df"):
+        shape = density.shape[np.ix_(seen, seen)]
+        return stats.multivariate_t.logpdf(row[seen], density.loc[seen], shape, density.df)
+    cov = density.cov[np.ix_(seen, seen)]
+    return stats.multivariate_normal.logpdf(row[seen], density.mean[seen], cov)

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from pymc_decide import _kernels
-from pymc_decide._inputs.settings import fix_seed, number, one_of, whole_number
+from pymc_decide._data.arguments import fix_seed, number, one_of, whole_number
 from pymc_decide._types import FloatArray, Seed
 
 Variables = dict[str, Any]

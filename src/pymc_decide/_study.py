@@ -9,8 +9,8 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.model_selection import train_test_split
 
 from pymc_decide._decision.loss import Loss
+from pymc_decide._estimators.discriminant import BayesianDiscriminant
 from pymc_decide._evaluation.compare import compare
-from pymc_decide._models.estimator import BayesianDiscriminant
 from pymc_decide._reporting.report import report
 from pymc_decide._rounding import quantity
 from pymc_decide.priors import LKJ

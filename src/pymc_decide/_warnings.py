@@ -2,8 +2,12 @@
 
 import inspect
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 _OURS = ("pymc_decide", "functools")  # cached properties stand between our frames
+_held: ContextVar[list[Warning] | None] = ContextVar("held", default=None)
 
 
 class DecideWarning(UserWarning):
@@ -24,7 +28,21 @@ class SamplingWarning(DecideWarning):
 
 def warn(message: str, category: type[Warning]) -> None:
     """Warn at the first line outside this package, however deep the call is."""
+    if (held := _held.get()) is not None:
+        held.append(category(message))
+        return
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_globals.get("__name__", "").split(".")[0] in _OURS:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+@contextmanager
+def holding_warnings() -> Iterator[list[Warning]]:
+    """Collect this thread's warnings in place of showing them, as for one of many refits."""
+    held: list[Warning] = []
+    token = _held.set(held)
+    try:
+        yield held
+    finally:
+        _held.reset(token)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from pymc_decide._inputs.names import as_mapping
-from pymc_decide._inputs.prevalence import Dirichlet
-from pymc_decide._inputs.settings import positive_number
+from pymc_decide._data.arguments import positive_number
+from pymc_decide._data.names import as_mapping
+from pymc_decide._data.prevalence import Dirichlet
 
 __all__ = ["LKJ", "Conjugate", "Dirichlet", "Reference"]
 

@@ -17,17 +17,15 @@ COSTS = np.array([[0, 3], [1, 0]])
 LOSS = Loss(COSTS, actions=[0, 1], labels=[0, 1])
 
 
+def estimator(world, covariance, draws, seed):
+    settings = {"prior": world.prior, "concentration": world.CONCENTRATION, "random_state": seed}
+    return BayesianDiscriminant(covariance, draws=draws, chains=1, **settings)
+
+
 def fits(covariance, d, n, runs, draws):
     for run in range(runs):
         world = World.draw(covariance, d, np.random.default_rng([d, n, run]))
-        model = BayesianDiscriminant(
-            covariance,
-            prior=world.prior,
-            concentration=world.CONCENTRATION,
-            draws=draws,
-            chains=1,
-            random_state=run,
-        )
+        model = estimator(world, covariance, draws, run)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DecideWarning)  # classes smaller than the features
             model.fit(*world.rows(n))
@@ -46,6 +44,47 @@ def per_case(covariance, d, runs):
             holds(decide(model.classify(X), LOSS)["risk_ci"], world.probability(X) @ COSTS.T)
         )
     return np.mean(held)
+
+
+def with_gaps(covariance, likelihood, runs):
+    """A fifth of all values are missing, in training and in the cases."""
+    held = []
+    for run in range(runs):
+        world = World.draw(covariance, 4, np.random.default_rng([4, run]), likelihood)
+        (X, y), new = world.rows(60), world.rows(10)[0]
+        for rows in (X, new):
+            rows[world.rng.random(rows.shape) < 0.2] = np.nan
+        model = estimator(world, covariance, 500, run).set_params(likelihood=likelihood)
+        held.append(covers_cases(model, X, y, new, world.probability(new)))
+    return np.mean(held)
+
+
+def with_levels(n_numeric, runs):
+    """Three columns of 2, 4 and 8 levels, whose centres and strengths are drawn too."""
+    held = []
+    for run in range(runs):
+        world = World.draw("shared", 2, rng := np.random.default_rng([n_numeric, run]))
+        (X, y), (new, truth) = world.rows(100), world.rows(10)
+        X, new = X[:, :n_numeric], new[:, :n_numeric]
+        joint = world.probability(new) if n_numeric else np.tile(world.shares, (10, 1))
+        for size in (2, 4, 8):
+            strength = np.exp(rng.uniform(np.log(0.5), np.log(3000)))
+            shares = rng.dirichlet(strength * rng.dirichlet(np.ones(size)) + 1e-9, 2)
+            X, new = (
+                np.c_[rows, rng.multinomial(1, shares[codes]).argmax(axis=1)]
+                for rows, codes in ((X, y), (new, truth))
+            )
+            joint *= shares[:, new[:, -1].astype(int)].T
+        model = estimator(world, "shared", 1000, run)
+        model.set_params(categorical=range(n_numeric, n_numeric + 3))
+        held.append(covers_cases(model, X, y, new, joint / joint.sum(axis=1, keepdims=True)))
+    return np.mean(held)
+
+
+def covers_cases(model, X, y, new, truth):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DecideWarning)  # small classes, rare levels, short chains
+        return holds(model.fit(X, y).classify(new).interval(), truth)
 
 
 def implied(covariance, plug_in, runs, draws=500, test_rows=100_000):
@@ -71,6 +110,10 @@ def main():
             for name in ("full", "shared")
         ]
     )
+    settings = [(c, k) for k in ("normal", "student") for c in ("full", "shared")]
+    found = {f"gaps, {c}, {k}": with_gaps(c, k, runs) for c, k in settings}
+    found |= {f"3 categorical and {d} numeric columns": with_levels(d, runs) for d in (0, 2)}
+    print_table([{"Table": name, "Held": share} for name, share in found.items()])
     rows = []
     for name, plug_in in (("shared", True), ("full", False)):
         risk, auc = implied(name, plug_in, runs)

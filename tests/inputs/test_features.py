@@ -110,7 +110,7 @@ def test_fewer_rows_than_features_rest_on_the_prior():
     ("column", "message"),
     [
         ("3,14", "'odd'.*'3,14'.*decimal"),
-        ("high", "'odd'.*'high'"),
+        (np.where(np.arange(60) == 7, "high", "2.5"), "'odd'.*'high'"),
         (pd.Timestamp("2020-01-02"), "'odd'.*2020-01-02"),
         (np.where(np.arange(60) % 20 == 7, np.inf, 1), "3 infinite.*row 7.*'odd'"),
     ],

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp, softmax
 
-from pymc_decide._kernels import bartlett, distances, jit, quantiles, ranking, weights
+from pymc_decide._kernels import bartlett, cholesky, distances, jit, quantiles, ranking, weights
 
 
 @pytest.fixture
@@ -93,37 +93,59 @@ def test_concordance(rng):
 
 
 EDGES = np.array([[0, 3, 3, 10], [0, 0, 6, 10]])
+SPANS = np.stack([EDGES[:, None, :-1], EDGES[:, None, 1:]], axis=-1)
 JOINED = np.array([np.repeat(range(3), np.diff(row)) for row in EDGES])
+OWN = JOINED[:, None] == np.arange(3)[:, None]
+ONE, PLACES = np.zeros(1, int), np.arange(2)
 
 
 def test_separate_bartlett_draws(rng):
-    q, kappa, base = rng.random((2, 3, 2)), 1 + rng.random((3, 2)), rng.normal(size=(2, 3, 10))
-    root, noise = rng.random((2, 2, 3, 2, 10))
-    rho = kappa / (kappa + 1)
+    q, kappa, log_det = rng.random((2, 3, 2)), 1 + rng.random((3, 2)), rng.normal(size=3)
+    (log_chi, rest), (root, noise) = rng.random((2, 2, 3, 10)), rng.random((2, 2, 3, 2, 10))
+    rho, kappas = kappa / (kappa + 1), np.array([kappa, kappa + 1])[..., None]
     both = np.sqrt([q, rho**2 * q / (1 + rho * q)])[..., None]
-    logs = base[:, None] - ((both * root[:, None] - noise[:, None]) ** 2).sum(axis=3) / 2
+    squares = ((both * root[:, None] - (noise / np.sqrt(kappas))[:, None]) ** 2).sum(axis=3)
+    logs = (log_chi - rest / kappas[:, :, 0] - log_det[:, None] / 2)[:, None] - squares / 2
     logs[1] -= np.log1p(rho * q).sum(axis=2)[..., None] / 2
-    expected = np.where(JOINED[:, None] == np.arange(3)[:, None], logs[1], logs[0])
-    assert_allclose(bartlett.separate(q, kappa, EDGES, base, root, noise), expected)
+    out, variates = np.zeros((2, 3, 10)), (ONE, log_chi[None], root[None], noise[None], rest[None])
+    bartlett.separate(q[:, None], kappa[None], log_det[None], ONE > 0, variates, SPANS, PLACES, out)
+    assert_allclose(out, np.where(OWN, logs[1], logs[0]))
 
 
 def test_pooled_bartlett_draws(rng):
     rows, means, kappa = rng.normal(size=(2, 2)), rng.normal(size=(3, 2)), 1 + rng.random(3)
-    base, noise = rng.normal(size=(2, 3, 10)), rng.normal(size=(2, 3, 2, 10))
+    rest, noise = rng.normal(size=(2, 3, 10)), rng.normal(size=(2, 3, 2, 10))
     factor = rng.random((2, 2, 10)) * np.tri(2)[..., None]
-    expected = np.empty((2, 3, 10))
+    expected, out = np.zeros((2, 2, 3, 10))
     for (i, k, s), _ in np.ndenumerate(expected):
         c = JOINED[i, s]
         rho, gap, own = kappa[c] / (kappa[c] + 1), rows[i] - means[c], int(k == c)
         values, vectors = np.linalg.eigh(np.eye(2) + rho * np.outer(gap, gap))
         offset = vectors / np.sqrt(values) @ vectors.T @ ((rows[i] - means[k]) * rho**own)
-        residual = factor[..., s].T @ offset - noise[own, k, :, s]
-        expected[i, k, s] = base[own, k, s] - residual @ residual / 2
-    assert_allclose(bartlett.pooled(rows, means, kappa, EDGES, base, factor, noise), expected)
+        residual = factor[..., s].T @ offset - noise[own, k, :, s] / np.sqrt(kappa[k] + own)
+        expected[i, k, s] = -rest[own, k, s] / (kappa[k] + own) - residual @ residual / 2
+    variates = ONE, factor[None], noise[None], rest[None]
+    bartlett.pooled(rows[None], means[None], kappa[None], variates, SPANS, PLACES, out)
+    assert_allclose(out, expected)
+
+
+def test_terms_that_depend_on_the_supposed_label(rng):
+    table = rng.normal(size=(2, 3, 10))
+    out = bartlett.start(table, EDGES)
+    assert_array_equal(out, started := np.where(OWN, table[1], table[0]))
+    bartlett.add_where_supposed(table[0], 2, EDGES, PLACES, out)
+    assert_array_equal(out, started + OWN[:, [2]] * table[0])
+
+
+def test_small_matrices_are_whitened(rng):
+    roots = rng.normal(size=(3, 5, 8))
+    expected = np.linalg.inv(np.linalg.cholesky(roots @ roots.mT))
+    assert_allclose(cholesky.whiten(roots @ roots.mT), expected, atol=1e-12)
+    assert np.isnan(cholesky.whiten(-np.ones((1, 1, 1)))).all()
 
 
 def test_whitening_inverts_the_cholesky_factor(rng):
-    from pymc_decide._models.graph.whitening import _whiten
+    from pymc_decide._families.gaussian.graph.whitening import _whiten
 
     roots = rng.normal(size=(3, 5, 8))
     assert_allclose(

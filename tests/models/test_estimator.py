@@ -8,19 +8,16 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
-from pymc_decide import BayesianDiscriminant, ModelWarning, decide, evaluate, priors, roc
-from pymc_decide._models.conjugate import NormalInverseWishart
+from pymc_decide import BayesianDiscriminant, decide, evaluate, priors, roc
+from pymc_decide._families.gaussian.conjugate import NormalInverseWishart
 from tests.simulation import STRUCTURES, classes, with_gaps
 
 X, y = classes()
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize(
-    "covariance", ["diagonal", *(pytest.param(c, marks=pytest.mark.slow) for c in STRUCTURES[:2])]
-)
+@pytest.mark.parametrize("covariance", STRUCTURES)
 def test_scikit_learns_checks_pass(covariance):
-    # One check has missing values, which take NUTS unless the covariance is diagonal.
     results = check_estimator(BayesianDiscriminant(covariance, progressbar=False))
     assert {result["status"] for result in results} <= {"passed", "skipped"}
 
@@ -134,9 +131,3 @@ def test_arviz_loo_agrees_with_the_exact_one():
         one["class_prob"].item()
     )
     assert_allclose(joint.log_likelihood["y"][1, 2, :30], expected)
-
-
-def test_leave_one_out_warns_where_a_learned_prior_biases_it():
-    few = classes(7)
-    with pytest.warns(ModelWarning, match="14 rows for 3 features"):
-        BayesianDiscriminant().fit(*few).leave_one_out(*few)

@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.optimize import approx_fprime
 
 from pymc_decide import BayesianDiscriminant, priors
-from pymc_decide._models.graph.whitening import Whitening, portable_whitening
+from pymc_decide._families.gaussian.graph.whitening import Whitening, portable_whitening
 from tests import data
 from tests.simulation import STRUCTURES, classes, with_gaps
 

@@ -20,11 +20,12 @@ from pymc_decide import (
     priors,
     report,
 )
-from pymc_decide._models.compat import group_of
-from tests.simulation import STRUCTURES, classes
+from pymc_decide._sampling.compat import group_of
+from tests.simulation import STRUCTURES, classes, with_gaps
 
 X, y = classes()
 slow = pytest.mark.slow
+STATED = priors.Conjugate(mean=5, mean_strength=0.1, cov=[1, 100, 1e4], cov_strength=3)
 
 
 def nuts(covariance="full", **settings):
@@ -40,7 +41,7 @@ def sampled():
 def assert_same_posterior(one, other):
     """Means and standard deviations, within 4.5 Monte Carlo errors."""
     draws = [group_of(model.idata_, "posterior") for model in (one, other)]
-    for name in ("mu", "cov", "class_prob"):
+    for name in draws[0].data_vars:
         values = [d[name] for d in draws]
         for parts in (values, [(v - v.mean(["chain", "draw"])) ** 2 for v in values]):
             with np.errstate(all="ignore"):  # the zeros of a diagonal covariance
@@ -55,6 +56,17 @@ def test_nuts_and_the_exact_sampler_agree(covariance, prior):
     models = [nuts(covariance, prior=prior, sampler=s).fit(X, y) for s in ("nuts", "exact")]
     assert_same_posterior(*models)
     assert_allclose(*(model.predict_proba(X) for model in models), atol=0.015)
+
+
+@slow
+@pytest.mark.parametrize("covariance", STRUCTURES)
+@pytest.mark.parametrize("likelihood", ["normal", "student"])
+def test_nuts_and_gibbs_agree(covariance, likelihood):
+    rows = with_gaps(X.mask((np.arange(60) % 17 == 0)[:, None], 5 * X))
+    settings = {"likelihood": likelihood, "prior": STATED}
+    models = [nuts(covariance, sampler=s, **settings).fit(rows, y) for s in ("nuts", "gibbs")]
+    assert_same_posterior(*models)
+    assert_allclose(*(model.predict_proba(with_gaps(X)) for model in models), atol=0.02)
 
 
 def test_a_reused_compiled_model_forgets_the_data_before(sampled):

@@ -1,4 +1,4 @@
-"""Incomplete, heavy-tailed and degenerate data under NUTS. Each test compiles a graph."""
+"""Incomplete, heavy-tailed and degenerate data under the samplers."""
 
 import arviz as az
 import numpy as np
@@ -42,7 +42,6 @@ def test_wild_rows_hardly_move_student_t_means():
     assert (abs(moved.mean(SAMPLE) - clean.mean(SAMPLE)) < clean.std(SAMPLE)).all()
 
 
-@slow
 def test_values_missing_at_random_bias_no_mean():
     rng, y = np.random.default_rng(0), np.repeat([0, 1], 1000)
     first = rng.normal(y)
@@ -60,7 +59,6 @@ def test_values_missing_at_random_bias_no_mean():
     )
 
 
-@slow
 def test_pima_with_missing_values_fits_on_every_row():
     X, y = data.rows("pima_missing")
     model = fit(X, y)

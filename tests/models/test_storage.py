@@ -10,7 +10,7 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 from pymc_decide import BayesianDiscriminant, DataWarning, decide, load, priors
-from pymc_decide._models.storage.values import decode, encode
+from pymc_decide._estimators.storage.values import decode, encode
 from tests.simulation import STRUCTURES, classes
 
 X, y = classes()
@@ -72,7 +72,7 @@ def test_a_distribution_keeps_its_density(dist):
     assert_allclose(*(pm.logp(one, [0.4, 1.7]).eval(mode="FAST_COMPILE") for one in (dist, again)))
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in SAVED.glob("format-1-*.nc")))
+@pytest.mark.parametrize("name", sorted(path.stem for path in SAVED.glob("format-*.nc")))
 def test_files_of_every_format_version_open_with_the_same_decisions(name, triage):
     model, recorded = load(SAVED / f"{name}.nc"), json.loads((SAVED / f"{name}.json").read_text())
     result = decide(model.classify(pd.DataFrame(recorded["rows"])), triage)
@@ -101,12 +101,12 @@ def test_what_cannot_be_saved_is_named(tmp_path):
 
 def change_a_number(path):
     with h5py.File(path, "r+") as contents:
-        contents["posterior.mean"][0, 0, 0] += 1
+        contents["posterior.mean"][0, 0, 0, 0] += 1
 
 
 def raise_the_version(path):
     with h5py.File(path, "r+") as contents:
-        contents.attrs["format_version"] = 2
+        contents.attrs["format_version"] = 3
 
 
 @pytest.mark.parametrize(
@@ -116,7 +116,7 @@ def raise_the_version(path):
         (lambda path: path.write_text("a,b"), "no saved model"),
         (lambda path: xr.Dataset({"a": 1}).to_netcdf(path, engine="h5netcdf"), "not a model"),
         (change_a_number, "checksum"),
-        (raise_the_version, "version 2.*upgrade"),
+        (raise_the_version, "version 3.*upgrade"),
     ],
 )
 def test_a_damaged_foreign_or_newer_file_is_refused(file, spoil, message):

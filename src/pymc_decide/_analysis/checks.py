@@ -5,12 +5,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_decide._analysis.implied.truth import DRAWS
-from pymc_decide._inputs.features import read_features
-from pymc_decide._inputs.labels import read_labels
-from pymc_decide._models.gaussians import Gaussians
-from pymc_decide._models.posterior import Posterior, posterior_of
-from pymc_decide._models.structure import dense, flat, variances
+from pymc_decide._analysis.implied.nodes import DRAWS
+from pymc_decide._data.rows import read_rows_for
+from pymc_decide._data.training import Training
+from pymc_decide._estimators.gaussian_classes import generative_posterior
+from pymc_decide._families.gaussian.blocks import gaussian_block
+from pymc_decide._families.gaussian.gaussians import Gaussians
+from pymc_decide._families.gaussian.structure import dense, flat, variances
+from pymc_decide._families.product import Product
 from pymc_decide._results import Sampling, spread_out
 from pymc_decide._runtime.blocks import BLOCK_FLOATS, gather, slices
 from pymc_decide._runtime.memory import require_memory
@@ -22,7 +24,7 @@ FEWEST_ROWS = 3
 _FINDINGS = {
     "tails": "heavier tails (try likelihood='student')",
     "flatness": "flatter shapes, as from subgroups or bounds",
-    "skew": "skewed features (try a log scale)",
+    "skew": "skewed features (try gaussianize=True)",
     "covariance": "other covariances (try covariance='full', or a weaker prior)",
 }
 
@@ -33,7 +35,8 @@ def predictive_check(
     """Compare labelled rows with rows that the model simulates, and warn if they differ.
 
     Where the model does not fit, implied curves and per-case intervals mislead, while results on
-    test rows still hold. X may be the training rows or new ones.
+    test rows still hold. X may be the training rows or new ones. Only the numeric columns are
+    checked.
 
     Returns
     -------
@@ -43,20 +46,20 @@ def predictive_check(
         and ``covariance``. ``fits`` is false if any is below 0.05 divided by their number, and the
         attribute ``finding`` says it in words. A class with under three rows has NaN.
     """
-    result = check_rows(posterior_of(model), X, y, Sampling.read(draws, random_state))
+    result = check_rows(generative_posterior(model), X, y, Sampling.read(draws, random_state))
     if not result["fits"]:
         warn(f"{result.attrs['finding']} Implied ROC curves and risks will mislead.", ModelWarning)
     return result
 
 
-def check_rows(posterior: Posterior, X: Any, y: Any, sampling: Sampling) -> xr.Dataset:
-    table, labels = read_features(X, posterior.columns), posterior.labels
-    rows = posterior.units.rows(np.asarray(table.values, dtype=float))
-    target, empty = read_labels(y, len(rows), table.index), np.isnan(rows).all(axis=1)
-    target.require_labels(excused=empty)
-    codes = target.codes_among(labels)
+def check_rows(posterior: Product, X: Any, y: Any, sampling: Sampling) -> xr.Dataset:
+    if (block := gaussian_block(posterior)) is None:
+        raise ValueError("The check concerns numeric columns, and this model has none.")
+    given, labels = Training.of(read_rows_for(X, posterior.schema).in_memory(), y), posterior.labels
+    rows, codes = block.coordinates.standard(given.rows.values), given.target.codes_among(labels)
+    empty = np.isnan(rows).all(axis=1)
     require_memory(32 * rows.shape[1] ** 2, "A check of the covariances", "Use fewer features.")
-    classes = posterior.draws.thinned(sampling.size)
+    classes = block.draws.classes.thinned(sampling.size)
     each = [
         _p_values(classes, k, rows[(codes == k) & ~empty], sampling) for k in range(len(labels))
     ]

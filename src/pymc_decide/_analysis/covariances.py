@@ -7,10 +7,11 @@ import xarray as xr
 from sklearn.base import clone
 
 from pymc_decide._decision.loss import Loss
+from pymc_decide._estimators.discriminant import BayesianDiscriminant, require_discriminant
+from pymc_decide._estimators.gaussian_classes import generative_posterior
 from pymc_decide._evaluation.compare import compare
-from pymc_decide._models.estimator import BayesianDiscriminant, require_estimator
-from pymc_decide._models.posterior import posterior_of
-from pymc_decide._models.structure import STRUCTURES, whitening
+from pymc_decide._families.gaussian.blocks import GAUSSIANIZED, gaussian_block
+from pymc_decide._families.gaussian.structure import STRUCTURES, whitening
 from pymc_decide._results import DRAWS, Intervals, Sampling, Variables
 from pymc_decide._runtime.blocks import gather
 from pymc_decide._runtime.memory import require_memory
@@ -39,10 +40,12 @@ def covariance_difference(model: Any, *, ci_prob: float = 0.95, ci_kind: str = "
     >>> round(covariance_difference(model)["relative_norm"].item(), 6)
     1.2
     """
-    posterior, intervals = posterior_of(model), Intervals(ci_prob, ci_kind)
+    posterior, intervals = generative_posterior(model), Intervals(ci_prob, ci_kind)
     labels, shares = posterior.labels, posterior.prevalence.mean
     first, second = np.triu_indices(len(labels), 1)
-    classes = posterior.draws.thinned(DRAWS)
+    if (block := gaussian_block(posterior)) is None:
+        raise ValueError("This model has only categorical columns, so it has no covariances.")
+    classes = block.draws.classes.thinned(DRAWS)
     require_memory(4 * len(first) * len(classes), f"{len(first):,} pairs", "Use fewer classes.")
     if classes.cov.shape[1] == 1 and len(classes) > 1:
         warn(
@@ -55,7 +58,7 @@ def covariance_difference(model: Any, *, ci_prob: float = 0.95, ci_kind: str = "
 
     def norms(pair: int) -> FloatArray:
         gap = cov[:, first[pair]] - cov[:, second[pair]]
-        both = np.stack([posterior.units.user_cov(gap), whiten @ gap @ whiten.mT])
+        both = np.stack([block.coordinates.units.user_cov(gap), whiten @ gap @ whiten.mT])
         return abs(np.linalg.eigvalsh(both)).max(axis=(2, 3))
 
     draws = np.stack(gather(norms, range(len(first)), "Comparing covariances"), axis=-1)
@@ -64,7 +67,8 @@ def covariance_difference(model: Any, *, ci_prob: float = 0.95, ci_kind: str = "
         variables |= intervals.variables(name, values.mean(axis=0), values, ("pair",))
     pairs = [f"{a} vs {b}" for a, b in zip(labels[first], labels[second], strict=True)]
     coords = {"pair": pairs, "first": ("pair", labels[first]), "second": ("pair", labels[second])}
-    return intervals.dataset(variables, coords, "uncertainty about the covariances")
+    scale = {} if block.coordinates.maps is None else GAUSSIANIZED
+    return intervals.dataset(variables, coords, "uncertainty about the covariances", **scale)
 
 
 def compare_covariances(
@@ -99,7 +103,7 @@ def compare_covariances(
         :func:`covariance_difference` gives for the full model.
     """
     sampling = Sampling.read(draws, random_state)
-    base = clone(BayesianDiscriminant() if model is None else require_estimator(model))
+    base = clone(BayesianDiscriminant() if model is None else require_discriminant(model))
     if base.random_state is None:
         base.set_params(random_state=sampling.seed)
     fits = {name: clone(base).set_params(covariance=name).fit(X, y) for name in STRUCTURES}

@@ -1,34 +1,31 @@
 """Plug-in against Bayes, as the training set grows."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from sklearn.base import clone
 
+from pymc_decide._data.arguments import fix_seed, whole_number
+from pymc_decide._data.names import quote
+from pymc_decide._data.prevalence import stated_prevalence
 from pymc_decide._decision.loss import Loss, costs_for
+from pymc_decide._estimators.base import Classifier, cases_for, require_classifier
 from pymc_decide._evaluation.means import log_losses
-from pymc_decide._evaluation.sample import Sample, read_truth
-from pymc_decide._inputs.features import read_features
-from pymc_decide._inputs.names import quote
-from pymc_decide._inputs.prevalence import stated_prevalence
-from pymc_decide._inputs.settings import fix_seed, whole_number
-from pymc_decide._models.data.screening import Degenerate
-from pymc_decide._models.estimator import BayesianDiscriminant, require_estimator
-from pymc_decide._prediction.prediction import cases_of
+from pymc_decide._evaluation.sample import Sample
+from pymc_decide._families.protocols import Degenerate, Posterior
 from pymc_decide._results import Intervals, Variables
 from pymc_decide._runtime.blocks import gather
 from pymc_decide._types import FloatArray, IntArray, Seed
-from pymc_decide._warnings import DataWarning, ModelWarning
+from pymc_decide._warnings import holding_warnings
 
 _MODELS = ["plug-in", "Bayes"]
+_DRAWS = 1000
 
 
 def learning_curve(
-    model: BayesianDiscriminant,
+    model: Classifier,
     X: Any,
     y: Any,
     loss: Loss | None = None,
@@ -64,15 +61,15 @@ def learning_curve(
         what one study of that size could get. ``undefined(model, size)`` is the share of splits
         with a singular covariance; where it is above 0, the means are NaN.
     """
-    model, intervals = require_estimator(model), Intervals(ci_prob, ci_kind)
-    table, seed = read_features(X), fix_seed(random_state)
-    frame = pd.DataFrame(np.asarray(table.values), columns=table.names)
-    sample = read_truth(y, len(frame), table.index, "X")
-    labels, costs = sample.labels, costs_for(loss, sample.labels)
-    stated, grid = stated_prevalence(prevalence, labels), _sizes(sizes, sample)
+    model, intervals = require_classifier(model), Intervals(ci_prob, ci_kind)
+    training, seed = model._read_in_memory(X, y), fix_seed(random_state)
+    sample = Sample(training.labels, training.codes)
+    costs, grid = costs_for(loss, sample.labels), _sizes(sizes, sample)
+    stated = stated_prevalence(prevalence, sample.labels)
 
-    def score(fitted: Any, test: IntArray) -> tuple[Any, Any]:
-        logs = cases_of(fitted.classify(frame.iloc[test], prevalence=prevalence)).log_probability
+    def score(posterior: Posterior, test: IntArray) -> tuple[Any, Any]:
+        rows = training.take(test).rows.used_by(posterior.schema)
+        logs = cases_for(posterior, rows, prevalence).log_probability
         held = replace(sample, codes=sample.codes[test], stated=stated)
         incurred = costs.incurred(costs.choose(np.exp(logs)), held.codes)
         return held.row_weights @ incurred, held.row_weights @ log_losses(logs, held.codes)
@@ -81,19 +78,17 @@ def learning_curve(
         state = int(np.random.default_rng([seed, *job]).integers(2**31))
         train, test = _split(sample, job[0], state)
         result, fresh = np.full((2, 2), np.nan), clone(model).set_params(random_state=state)
-        try:
-            fresh.set_params(progressbar=False).fit(frame.iloc[train], labels[sample.codes[train]])
-            result[1] = score(fresh, test)
-            result[0] = score(fresh.plug_in(estimate), test)
-        except Degenerate:
-            pass  # it stays NaN, and is counted in `undefined`
+        with holding_warnings():  # small classes and constant columns are the point here
+            try:
+                fit = fresh._solve(training.take(train), brief=_DRAWS)
+                result[1] = score(fit.posterior, test)
+                result[0] = score(fit.plug_in(estimate), test)
+            except Degenerate:
+                pass  # it stays NaN, and is counted in `undefined`
         return result
 
     jobs = [(size, i) for size in grid for i in range(whole_number(repeats, "repeats", least=2))]
-    with warnings.catch_warnings():  # small classes and constant columns are the point here
-        warnings.simplefilter("ignore", ModelWarning)
-        warnings.filterwarnings("ignore", "The column .* (is constant|has no values)", DataWarning)
-        results = gather(one_split, jobs, "Fitting splits", threads=False)
+    results = gather(one_split, jobs, "Fitting splits", threads=False)
     scores = np.reshape(results, (len(grid), repeats, 2, 2)).transpose(3, 1, 2, 0)
     dims = ("model", "size")
     variables: Variables = {"undefined": (dims, np.isnan(scores[0]).mean(axis=0))}

@@ -5,21 +5,23 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy.special import logsumexp
 
 from pymc_decide._analysis.rule import Rule
+from pymc_decide._data.arguments import finite_array, whole_number
+from pymc_decide._data.names import counted, locate, quote, require_distinct
+from pymc_decide._data.prevalence import stated_prevalence
+from pymc_decide._data.rows import Rows
 from pymc_decide._decision.decide import decide
 from pymc_decide._decision.loss import Loss, costs_for
-from pymc_decide._inputs.features import Table
-from pymc_decide._inputs.names import counted, locate, quote, require_distinct
-from pymc_decide._inputs.prevalence import Prevalence, stated_prevalence
-from pymc_decide._inputs.settings import finite_array, whole_number
-from pymc_decide._models.data.screening import Degenerate
-from pymc_decide._models.estimator import BayesianDiscriminant
-from pymc_decide._models.gaussians import Gaussians
-from pymc_decide._models.posterior import Posterior, posterior_of
-from pymc_decide._prediction.prediction import Cases, Prediction
-from pymc_decide._types import FloatArray
+from pymc_decide._estimators.base import cases_for
+from pymc_decide._estimators.discriminant import BayesianDiscriminant
+from pymc_decide._estimators.gaussian_classes import generative_posterior
+from pymc_decide._families.gaussian.blocks import GaussianBlock, gaussian_block
+from pymc_decide._families.product import Product
+from pymc_decide._families.protocols import Degenerate
+from pymc_decide._prediction.prediction import Prediction
+from pymc_decide._runtime.memory import require_memory
+from pymc_decide._types import FloatArray, IntArray
 
 
 def cut_points(model: Any, loss: Loss | None = None, *, prevalence: Any = None) -> xr.Dataset:
@@ -43,37 +45,31 @@ def cut_points(model: Any, loss: Loss | None = None, *, prevalence: Any = None) 
     >>> cut_points(model)["cut"].values.round(6).tolist()
     [1.0]
     """
-    posterior = posterior_of(model)
-    features, units = posterior.columns.features, posterior.units
+    posterior = generative_posterior(model)
+    features = posterior.schema.features
     if len(features) != 1:
         raise ValueError(
             f"cut_points needs a model of one feature, and this one has {len(features):,}: "
             f"{quote(features)}. For two, use decision_regions."
         )
-    stated, costs = (
-        stated_prevalence(prevalence, posterior.labels),
-        costs_for(loss, posterior.labels),
-    )
-    rule = Rule.of(posterior, posterior, stated)
+    block, costs = _numeric(posterior, np.arange(1)), costs_for(loss, posterior.labels)
+    rule = Rule.of(posterior, posterior, stated_prevalence(prevalence, posterior.labels))
     cuts, actions = rule.cuts(costs)
-    mean, spread = rule.posterior.outline()
-    low, high = (mean - 4 * spread).min(), (mean + 4 * spread).max()
-    fine = (mean + spread * np.linspace(-4, 4, 81)).ravel()
+    mean, spread = block.outline()
+    fine = block.coordinates.user((mean + spread * np.linspace(-4, 4, 81)).reshape(-1, 1))[:, 0]
+    low, high = fine.min(), fine.max()
     grid = np.unique(np.r_[np.linspace(low, high, 401), fine, cuts[(low < cuts) & (cuts < high)]])
-    density = np.exp(_log_predictive(posterior, grid[:, None])) * rule.scorer.prior.mean
+    rows = grid[:, None]
+    logs = posterior.log_predictive(rows) + block.coordinates.log_jacobian(rows)[:, None]
     variables = {
-        "cut": ("point", cuts * units.scale + units.center),
+        "cut": ("point", cuts),
         "action_below": ("point", costs.actions[actions[:-1]]),
         "action_above": ("point", costs.actions[actions[1:]]),
-        "density": (("x", "label"), density / units.scale),
+        "density": (("x", "label"), np.exp(logs) * rule.scorer.prior.mean),
         "decision": ("x", costs.actions[actions[np.searchsorted(cuts, grid)]]),
         "cost": (("action", "label"), costs.expected[0]),
     }
-    coords = {
-        "x": grid * units.scale + units.center,
-        "label": posterior.labels,
-        "action": costs.actions,
-    }
+    coords = {"x": grid, "label": posterior.labels, "action": costs.actions}
     return xr.Dataset(variables, coords, {"x": _title(posterior, 0)})
 
 
@@ -93,7 +89,7 @@ def decision_regions(
     model, loss, prevalence
         As in :func:`implied_risk`.
     features
-        The two features, if the model has more. The others are taken as not measured.
+        The two numeric features, if the model has more. The others are taken as not measured.
     limits
         ``{feature: (low, high)}``; by default three standard deviations around the classes.
     resolution
@@ -106,31 +102,34 @@ def decision_regions(
         action's ``prob_best`` is near 1. For a fitted model whose sample plug-in exists, also
         ``plug_in_decision`` and ``plug_in_risk``; the attribute ``plug_in`` says why not.
     """
-    posterior = posterior_of(model)
-    names, stated = posterior.columns.features, stated_prevalence(prevalence, posterior.labels)
-    costs_for(loss, posterior.labels)
-    chosen = [features] if np.isscalar(features) else list(names if features is None else features)
+    posterior = generative_posterior(model)
+    names, resolution = posterior.schema.features, whole_number(resolution, "resolution", least=2)
+    n_actions = len(costs_for(loss, posterior.labels).actions)
+    floats = resolution**2 * (2 * len(names) + 6 * n_actions + 8)
+    require_memory(floats, f"resolution={resolution:,}", "Pass a lower resolution=.")
+    if features is None:
+        features = names[posterior.schema.numeric]
+    chosen = [features] if np.isscalar(features) else list(features)
     if len(chosen) != 2:
         raise ValueError(
-            f"Regions are drawn in two features, not {counted(len(chosen), 'feature')}. Pass "
-            f"features= two of {quote(names)}, or use cut_points for one."
+            f"Regions are drawn in two numeric features, not {counted(len(chosen), 'feature')}. "
+            f"Pass features= two of {quote(names[posterior.schema.numeric])}, or use cut_points "
+            "for one."
         )
     require_distinct(chosen, "features", "column")
     place = locate(chosen, names, "The model", "column", extra=True)
-    ranges = _ranges(posterior, place, chosen, {} if limits is None else limits)
-    x, y = np.linspace(
-        ranges[:, 0], ranges[:, 1], whole_number(resolution, "resolution", least=2), axis=1
-    )
-    rows = np.full((x.size * y.size, len(names)), np.nan)
-    rows[:, place] = np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
-    flat = decide(_classify(posterior, rows, stated), loss)
+    ranges = _ranges(_numeric(posterior, place), place, chosen, {} if limits is None else limits)
+    x, y = np.linspace(ranges[:, 0], ranges[:, 1], resolution, axis=1)
+    rows = Rows(np.full((x.size * y.size, len(names)), np.nan), posterior.schema)
+    rows.values[:, place] = np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
+    flat = decide(Prediction(cases_for(posterior, rows, prevalence)), loss)
     if isinstance(model, BayesianDiscriminant):
         try:
-            shortcut = _classify(posterior_of(model.plug_in()), rows, stated)
+            shortcut = cases_for(generative_posterior(model.plug_in()), rows, prevalence)
         except Degenerate as error:
             flat.attrs["plug_in"] = str(error)
         else:
-            own = decide(shortcut, loss, ci_prob=None)
+            own = decide(Prediction(shortcut), loss, ci_prob=None)
             flat = flat.assign(plug_in_decision=own["decision"], plug_in_risk=own["risk"])
     variables = {
         name: (
@@ -144,16 +143,22 @@ def decision_regions(
     return xr.Dataset(variables, dict(flat.drop_dims("obs").coords) | {"x": x, "y": y}, attrs)
 
 
-def _classify(posterior: Posterior, rows: FloatArray, stated: Prevalence | None) -> Prediction:
-    table = Table(rows, None, None)
-    return Prediction(Cases(posterior.scorer(stated), table, stated, posterior.labels))
+def _numeric(posterior: Product, place: IntArray) -> GaussianBlock:
+    block, levels = gaussian_block(posterior), place[~posterior.schema.numeric[place]]
+    if block is None or levels.size:
+        raise ValueError(
+            f"The column {quote(posterior.schema.features[levels])} is categorical, so it has no "
+            "axis to cut. Use decide on a row for each of its levels."
+        )
+    return block
 
 
-def _ranges(posterior: Posterior, place: Any, chosen: list[Any], limits: Any) -> FloatArray:
+def _ranges(block: GaussianBlock, place: IntArray, chosen: list[Any], limits: Any) -> FloatArray:
     if not isinstance(limits, Mapping):
         raise TypeError(f"limits must be a mapping from feature to (low, high), not {limits!r}.")
-    mean, spread = posterior.outline()
-    ranges = np.c_[(mean - 3 * spread).min(axis=0), (mean + 3 * spread).max(axis=0)][place]
+    mean, spread = block.outline()
+    ends = np.array([(mean - 3 * spread).min(axis=0), (mean + 3 * spread).max(axis=0)])
+    ranges = block.coordinates.user(ends).T[np.searchsorted(block.coordinates.columns, place)]
     for axis, name in zip(
         locate(limits, chosen, "The plane", "column", extra=True), limits, strict=True
     ):
@@ -164,14 +169,6 @@ def _ranges(posterior: Posterior, place: Any, chosen: list[Any], limits: Any) ->
     return ranges
 
 
-def _title(posterior: Posterior, feature: int) -> str:
-    name = posterior.columns.features[feature]
-    return str(name) if posterior.columns.named else f"feature {name}"
-
-
-def _log_predictive(posterior: Posterior, points: FloatArray) -> FloatArray:
-    """(obs, label), normalised, in standard units."""
-    if not isinstance(draws := posterior.parameters, Gaussians):
-        return draws.family.log_predictive(draws.family.distances(points))
-    specific, common = draws.log_density(points)
-    return logsumexp(specific + common[:, None], axis=2) - np.log(len(draws))
+def _title(posterior: Product, feature: int) -> str:
+    name = posterior.schema.features[feature]
+    return str(name) if posterior.schema.named else f"feature {name}"

@@ -7,11 +7,11 @@ from typing import Any
 import xarray as xr
 from sklearn.base import clone
 
+from pymc_decide._data.names import name_array, require_distinct
 from pymc_decide._decision.decide import decide
 from pymc_decide._decision.loss import Loss
-from pymc_decide._inputs.names import name_array, require_distinct
-from pymc_decide._models.estimator import BayesianDiscriminant, fit_of
-from pymc_decide._models.left_out.cases import training_rows
+from pymc_decide._estimators.discriminant import BayesianDiscriminant, require_discriminant
+from pymc_decide._estimators.left_out import training_rows
 from pymc_decide.priors import LKJ, Conjugate
 
 _FACTOR = 3
@@ -47,7 +47,7 @@ def prior_sensitivity(
         action)``, ``probability(prior, obs, label)`` and ``flips(prior)``, the number of changed
         decisions. ``changed(obs)`` marks the rows that change under any.
     """
-    fit = fit_of(model)
+    fit = require_discriminant(model)._fit
     training_rows(fit, X_train, y_train)
     others = _alternatives(model.prior_) if priors is None else priors
     if not isinstance(others, Mapping):
@@ -63,7 +63,7 @@ def prior_sensitivity(
         sampler = "auto" if isinstance(prior, LKJ) else fit.settings.sampler
         settings = fit.settings.arguments() | {"prior": prior, "sampler": sampler}
         fresh = clone(model).set_params(**settings)
-        if fit.rows.all():
+        if fit.class_rows.all():
             return fresh.fit(X_train, y_train)
         return fresh.partial_fit(X_train, y_train, classes=model.classes_)
 
@@ -74,6 +74,8 @@ def prior_sensitivity(
 
 
 def _alternatives(prior: Any) -> dict[str, Any]:
+    if isinstance(prior, Conjugate) and prior.cov_strength is None:
+        raise ValueError("prior= concerns numeric columns, and this model has none.")
     if isinstance(prior, Conjugate):
         return {"weaker": _scaled(prior, 1 / _FACTOR), "stronger": _scaled(prior, _FACTOR)}
     etas = (1.0, 10.0) if isinstance(prior, LKJ) else ()

@@ -10,7 +10,7 @@ import xarray as xr
 from pymc_decide import _kernels
 from pymc_decide._decision.costs import TIE, Costs
 from pymc_decide._decision.loss import Loss, costs_for
-from pymc_decide._inputs.features import is_lazy
+from pymc_decide._prediction.jobs import RowJob
 from pymc_decide._prediction.prediction import (
     PER_CASE,
     Cases,
@@ -18,7 +18,6 @@ from pymc_decide._prediction.prediction import (
     cases_of,
     warn_of_weights,
 )
-from pymc_decide._prediction.rows import RowJob
 from pymc_decide._prediction.scorer import Scorer, log_posterior
 from pymc_decide._results import Intervals, Variables, spread_out
 from pymc_decide._runtime.memory import require_memory
@@ -64,7 +63,7 @@ def decide(
     cases = cases_of(prediction)
     costs = costs_for(loss, cases.labels, cases)
     intervals = None if ci_prob is None else Intervals(ci_prob, ci_kind)
-    if not is_lazy(cases.table.values):
+    if not cases.rows.lazy:
         floats = len(cases) * (len(costs.actions) * (1 if intervals is None else 4) + 5)
         what = f"Deciding {len(cases):,} rows among {len(costs.actions):,} actions"
         require_memory(floats, what, "Decide fewer rows at a time, or pass Dask arrays.")
@@ -80,10 +79,10 @@ def decide(
 
 def _point_decisions(cases: Cases, costs: Costs) -> tuple[Variables, Any]:
     scorer, n_actions = cases.scorer, len(costs.actions)
-    lazy = is_lazy(cases.table.values)
+    lazy = cases.rows.lazy
     floats = max(scorer.floats_per_row, n_actions)
     job = RowJob(partial(_choose, scorer, costs), ((), (n_actions,), (), ()), floats, "Deciding")
-    chosen, risk, ess, typicality = job.on(cases.table)
+    chosen, risk, ess, typicality = job.on(cases.rows)
     chosen = chosen.astype(int)
     if lazy:
         decision = chosen.map_blocks(partial(_name, costs.actions), meta=costs.actions[:0])

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 import scipy
 
+from pymc_decide._data.arguments import number
+from pymc_decide._data.labels import read_labels
+from pymc_decide._data.names import counted, locate, name_array, quote
 from pymc_decide._decision.costs import Costs
 from pymc_decide._decision.loss_table import LossTable, read_loss
-from pymc_decide._inputs.labels import read_labels
-from pymc_decide._inputs.names import counted, locate, name_array, quote
-from pymc_decide._inputs.settings import number
 from pymc_decide._prediction.prediction import Cases
 from pymc_decide._types import Array, FloatArray
 from pymc_decide._warnings import DataWarning, warn
@@ -130,7 +130,7 @@ def _rows_of(table: LossTable, cases: Cases | None) -> Any:
         raise ValueError(
             "This has no cases, so it needs one table of costs, not one for each case."
         )
-    index = cases.table.index
+    index = cases.rows.index
     if table.index is not None and index is not None and not table.index.equals(index):
         return locate(index, table.index, "The loss", "obs", extra=True)
     if len(table.values) != len(cases):

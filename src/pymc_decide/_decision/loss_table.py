@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_decide._inputs.features import row_index
-from pymc_decide._inputs.names import (
+from pymc_decide._data.arguments import number
+from pymc_decide._data.names import (
     as_mapping,
     by_label,
     name_array,
@@ -17,8 +17,7 @@ from pymc_decide._inputs.names import (
     quote,
     require_distinct,
 )
-from pymc_decide._inputs.settings import number
-from pymc_decide._prediction.foreign import draw_dimensions
+from pymc_decide._data.tables import draw_dimensions, row_index
 from pymc_decide._types import Array, FloatArray
 
 

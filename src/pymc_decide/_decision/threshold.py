@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pymc_decide._data.labels import require_positive, sort_labels
+from pymc_decide._data.names import quote
+from pymc_decide._data.prevalence import read_prevalence
 from pymc_decide._decision.costs import Costs
 from pymc_decide._decision.loss import Loss, costs_for, table_of
-from pymc_decide._inputs.labels import require_positive, sort_labels
-from pymc_decide._inputs.names import quote
-from pymc_decide._inputs.prevalence import read_prevalence
 from pymc_decide._results import ratio
 from pymc_decide._types import Array
 

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from pymc_decide import _kernels
-from pymc_decide._inputs.settings import fraction, one_of
+from pymc_decide._data.arguments import fraction, one_of
 from pymc_decide._results import Intervals, Variables, with_bounds
 from pymc_decide._types import Array, FloatArray
 

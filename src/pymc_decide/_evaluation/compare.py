@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pymc_decide._data.labels import find_positive
 from pymc_decide._decision.loss import Loss, costs_for
 from pymc_decide._evaluation.areas import paired_areas
 from pymc_decide._evaluation.means import Estimate, MeanSampler
 from pymc_decide._evaluation.sample import TEST_SAMPLE, read_models, sample_for
 from pymc_decide._evaluation.scores import Scores
-from pymc_decide._inputs.labels import find_positive
 from pymc_decide._prediction.prediction import Prediction
 from pymc_decide._results import DRAWS, Intervals, Sampling, Variables
 from pymc_decide._types import FloatArray, IntArray, Seed
@@ -52,7 +52,7 @@ def compare(
     (models, names), intervals = read_models(predictions), Intervals(ci_prob, ci_kind)
     sampling, sample = Sampling.read(draws, random_state), sample_for(models, y, prevalence)
     every = list(models.values())
-    indexed = next((cases for cases in every if cases.table.index is not None), every[0])
+    indexed = next((cases for cases in every if cases.rows.index is not None), every[0])
     costs, place = costs_for(loss, sample.labels, indexed), find_positive(positive, sample.labels)
     logs = [cases.log_probability for cases in every]
     probability = np.exp(logs)

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pymc_decide._data.arguments import finite_array
+from pymc_decide._data.labels import require_positive
 from pymc_decide._evaluation.rates import Rates, RateSampler
 from pymc_decide._evaluation.sample import TEST_SAMPLE, read_models, sample_for
-from pymc_decide._inputs.labels import require_positive
-from pymc_decide._inputs.settings import finite_array
 from pymc_decide._prediction.scorer import log_odds
 from pymc_decide._results import DRAWS, Intervals, Sampling, Variables, with_bounds
 from pymc_decide._types import FloatArray, Seed

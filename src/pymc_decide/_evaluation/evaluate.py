@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pymc_decide._data.labels import find_positive
 from pymc_decide._decision.costs import Costs
 from pymc_decide._decision.loss import Loss, costs_for
 from pymc_decide._evaluation.means import MeanSampler
 from pymc_decide._evaluation.rates import BIN_EDGES, RateSampler
 from pymc_decide._evaluation.sample import TEST_SAMPLE, Sample, sample_for
-from pymc_decide._inputs.labels import find_positive
 from pymc_decide._prediction.prediction import Prediction, cases_of
 from pymc_decide._results import DRAWS, Intervals, Sampling, Variables, with_bounds
 from pymc_decide._types import FloatArray, IntArray, Seed

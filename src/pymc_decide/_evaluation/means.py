@@ -8,7 +8,7 @@ import numpy as np
 
 from pymc_decide._decision.costs import Costs
 from pymc_decide._evaluation.sample import Sample
-from pymc_decide._prediction.rows import same_rows
+from pymc_decide._prediction.jobs import same_rows
 from pymc_decide._types import BoolArray, FloatArray, IntArray
 
 _OWN_WEIGHTS = 256

@@ -6,14 +6,14 @@ import numpy as np
 import xarray as xr
 from scipy.special import expit
 
+from pymc_decide._data.arguments import fraction
+from pymc_decide._data.labels import require_positive
 from pymc_decide._decision.loss import Loss, costs_for
 from pymc_decide._decision.threshold import error_costs, require_two_by_two
 from pymc_decide._evaluation.ranking import Ranking
 from pymc_decide._evaluation.rates import RateSampler
 from pymc_decide._evaluation.sample import Sample
 from pymc_decide._evaluation.scores import read_scores
-from pymc_decide._inputs.labels import require_positive
-from pymc_decide._inputs.settings import fraction
 from pymc_decide._results import DRAWS, Intervals, Sampling, Variables, with_bounds
 from pymc_decide._types import FloatArray, Seed
 

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pymc_decide._data.arguments import one_of
 from pymc_decide._evaluation.areas import Order, Weights, averaged_areas
 from pymc_decide._evaluation.bands import FPR, Band, Curves, along_labels
 from pymc_decide._evaluation.ranking import Ranking, resample
 from pymc_decide._evaluation.sample import TEST_SAMPLE, Sample
 from pymc_decide._evaluation.scores import read_scores
-from pymc_decide._inputs.settings import one_of
 from pymc_decide._prediction.prediction import Cases
 from pymc_decide._prediction.scorer import log_odds
 from pymc_decide._results import DRAWS, Intervals, Sampling, spread_out
@@ -121,11 +121,6 @@ def _with_whole_draws(cases: Cases | None) -> Cases:
     if cases is None or cases.scorer.n_parameter_draws == 1:
         raise ValueError(
             "These scores come with no draws of a model's parameters, so they have only "
-            "uncertainty='sample'."
-        )
-    if cases.left_out:
-        raise ValueError(
-            "Each left-out row has a posterior of its own, so a leave-one-out prediction has only "
             "uncertainty='sample'."
         )
     cases.log_joint(np.arange(1))  # the posterior is drawn, or refused, before any other work

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from pymc_decide._inputs.labels import Target, read_labels, require_same_order
-from pymc_decide._inputs.names import counted, name_array, quote
-from pymc_decide._inputs.prevalence import Prevalence, stated_prevalence
+from pymc_decide._data.labels import Target, read_labels, require_same_order
+from pymc_decide._data.names import counted, name_array, quote
+from pymc_decide._data.prevalence import Prevalence, stated_prevalence
+from pymc_decide._prediction.jobs import group_positions
 from pymc_decide._prediction.prediction import Cases, Prediction, cases_of
-from pymc_decide._prediction.rows import group_positions
 from pymc_decide._types import Array, FloatArray, IntArray
 
 TEST_SAMPLE = "the population behind the test rows; the classifier is fixed"
@@ -84,7 +84,7 @@ def read_truth(y: Any, n_rows: int, index: Any, owner: str, labels: Array | None
 def sample_for(models: Mapping[Any, Cases], y: Any, prevalence: Any) -> Sample:
     """The test rows of predictions that must agree on their rows, labels and prevalence."""
     (first_name, first), *others = models.items()
-    index = first.table.index
+    index = first.rows.index
     for name, cases in others:
         pair = f"The predictions {first_name!r} and {name!r}"
         if cases.labels.tolist() != first.labels.tolist():
@@ -92,7 +92,7 @@ def sample_for(models: Mapping[Any, Cases], y: Any, prevalence: Any) -> Sample:
             raise ValueError(f"{pair} have different labels: {both}.")
         if len(cases) != len(first):
             raise ValueError(f"{pair} have {counted(len(first), 'row')} and {len(cases):,}.")
-        own = cases.table.index
+        own = cases.rows.index
         require_same_order(index, own, f"the prediction {name!r}")
         if index is not None and own is not None and not index.equals(own):
             raise ValueError(f"{pair} differ in their index, so they are not for the same rows.")

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pymc_decide._data.labels import find_positive, read_vector
+from pymc_decide._data.names import counted, quote
+from pymc_decide._data.prevalence import stated_prevalence
+from pymc_decide._data.tables import row_name
 from pymc_decide._evaluation.sample import Sample, read_truth, sample_for
-from pymc_decide._inputs.features import row_name
-from pymc_decide._inputs.labels import find_positive, read_vector
-from pymc_decide._inputs.names import counted, quote
-from pymc_decide._inputs.prevalence import stated_prevalence
 from pymc_decide._prediction.prediction import Cases, Prediction, cases_of
 from pymc_decide._prediction.scorer import log_odds
 from pymc_decide._types import FloatArray
@@ -54,7 +54,7 @@ def read_scores(scores: Any, y: Any, prevalence: Any = None, *, reweigh: bool = 
         cases = cases_of(scores)
         if reweigh:
             return Scores(sample_for({"": cases}, y, prevalence), cases)
-        sample = read_truth(y, len(cases), cases.table.index, "The prediction", cases.labels)
+        sample = read_truth(y, len(cases), cases.rows.index, "The prediction", cases.labels)
         cases.warn_of_weights()
         return Scores(sample, cases)
     vector, index = read_vector(scores, "scores")

@@ -8,10 +8,18 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-__all__ = ["bartlett", "distances", "quantiles", "ranking", "weights"]
+__all__ = ["bartlett", "cholesky", "distances", "gibbs", "quantiles", "ranking", "weights"]
 
 if TYPE_CHECKING:
-    from pymc_decide._kernels import bartlett, distances, quantiles, ranking, weights
+    from pymc_decide._kernels import (
+        bartlett,
+        cholesky,
+        distances,
+        gibbs,
+        quantiles,
+        ranking,
+        weights,
+    )
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -1,64 +1,75 @@
-"""Exact draws of one row's log joint densities under a conjugate posterior, given that row.
+"""Exact draws of one row's log densities under conjugate posteriors, given that row.
 
-Draws ``edges[i, c]`` up to ``edges[i, c + 1]`` suppose that row i is of class c, and use the
-posterior in which it has joined that class. A leading axis of 2 holds a quantity without and with
-that update. docs/mathematics.md derives both forms.
+Each kernel adds to `out` (obs, label, draw), whose row is ``places[i]``. The draws from
+``spans[i, m, c, 0]`` up to ``spans[i, m, c, 1]`` suppose that member m of the mixture holds and
+that row i is of class c, and use the posterior in which it has joined that class. Members with the
+same degrees of freedom share the variates at `variant[m]`. An axis of 2 holds a quantity without
+and with the row. docs/mathematics.md derives both forms.
 """
+
+from typing import Any
 
 import numpy as np
 
 from pymc_decide._kernels.jit import kernel
-from pymc_decide._types import FloatArray, IntArray
+from pymc_decide._types import BoolArray, FloatArray, IntArray
 
 
 @kernel
-def _start(out: FloatArray, base: FloatArray, offset: float) -> None:
+def _subtract_half_square(
+    out: FloatArray, length: float, a: FloatArray, spread: float, z: FloatArray
+) -> None:
     for s in range(out.size):
-        out[s] = base[s] + offset
-
-
-@kernel
-def _subtract_half_square(out: FloatArray, length: float, a: FloatArray, z: FloatArray) -> None:
-    for s in range(out.size):
-        gap = length * a[s] - z[s]
+        gap = length * a[s] - spread * z[s]
         out[s] -= 0.5 * gap * gap
+
+
+@kernel
+def _add_terms(
+    out: FloatArray, offset: float, own: FloatArray, weight: float, rest: FloatArray
+) -> None:
+    for s in range(out.size):
+        out[s] += offset + own[s] - weight * rest[s]
 
 
 @kernel
 def separate(
     distance: FloatArray,
     kappa: FloatArray,
-    edges: IntArray,
-    base: FloatArray,
-    root: FloatArray,
-    noise: FloatArray,
-) -> FloatArray:
-    """Classes with their own covariance -> (obs, label, draw).
+    log_det: FloatArray,
+    tied: BoolArray,
+    variates: tuple[Any, ...],
+    spans: IntArray,
+    places: IntArray,
+    out: FloatArray,
+) -> None:
+    """Classes with their own covariance, or with `tied` variances of independent features.
 
-    distance (obs, label, block) is q, and kappa is (label, block). base (2, label, draw) holds all
-    that does not depend on the row; root and noise (2, label, block, draw) are √a and z / √κ.
+    distance (obs, M, K, B) is q, kappa is (M, K, B), and log_det (M, K) is summed over blocks.
+    The variates are variant (M,); log_chi (V, 2, K, draw), half the log determinant of a standard
+    Wishart; root and noise (V, 2, K, B, draw), √a and z; and rest (V, 2, K, draw), χ²(p - 1) / 2.
     """
-    n, n_labels, n_blocks = distance.shape
-    n_draws = base.shape[2]
-    result = np.empty((n, n_labels, n_draws))
+    variant, log_chi, root, noise, rest = variates
+    n, n_members, n_labels, n_blocks = distance.shape
     for i in range(n):
-        for k in range(n_labels):
-            cuts = (0, edges[i, k], edges[i, k + 1], n_draws)
-            for part in range(3):
-                low, high, joined = cuts[part], cuts[part + 1], part % 2
-                out, widening = result[i, k, low:high], 0.0
-                _start(out, base[joined, k, low:high], 0.0)
-                for b in range(n_blocks if high > low else 0):
-                    q = distance[i, k, b]
-                    if joined:
-                        rho = kappa[k, b] / (kappa[k, b] + 1)
-                        widening += np.log1p(rho * q)
-                        q = rho * rho * q / (1 + rho * q)
-                    a, z = root[joined, k, b, low:high], noise[joined, k, b, low:high]
-                    _subtract_half_square(out, np.sqrt(min(q, 1e290)), a, z)
-                if joined:
-                    _start(out, out, -0.5 * widening)
-    return result
+        for m in range(n_members):
+            for c in range(n_labels):
+                low, high, v = spans[i, m, c, 0], spans[i, m, c, 1], variant[m]
+                for k in range(n_labels if high > low else 0):
+                    own, source = int(k == c), 0 if tied[m] else k
+                    joined, line = max(own, int(tied[m])), out[places[i], k, low:high]
+                    offset = -0.5 * log_det[m, k]
+                    for b in range(n_blocks):
+                        q, rho = distance[i, m, k, b], kappa[m, c, b] / (kappa[m, c, b] + 1)
+                        if joined:
+                            widening = 1 + rho * distance[i, m, c, b]
+                            offset -= 0.5 * np.log(widening)
+                            q = (rho * rho if own else 1.0) * q / widening
+                        a, z = root[v, joined, source, b, low:high], noise[v, own, k, b, low:high]
+                        spread = (kappa[m, k, b] + own) ** -0.5
+                        _subtract_half_square(line, np.sqrt(min(q, 1e290)), a, spread, z)
+                    chi, weight = log_chi[v, joined, source, low:high], 1 / (kappa[m, k, 0] + own)
+                    _add_terms(line, offset, chi, weight, rest[v, own, k, low:high])
 
 
 @kernel
@@ -89,34 +100,73 @@ def pooled(
     rows: FloatArray,
     means: FloatArray,
     kappa: FloatArray,
-    edges: IntArray,
-    base: FloatArray,
-    factor: FloatArray,
-    noise: FloatArray,
-) -> FloatArray:
-    """Classes with one covariance -> (obs, label, draw), up to a term that labels share.
+    variates: tuple[Any, ...],
+    spans: IntArray,
+    places: IntArray,
+    out: FloatArray,
+) -> None:
+    """Classes with one covariance, up to a term that labels share.
 
-    rows (obs, r) and means (label, r) are whitened coordinates in the space that they span.
-    factor (r, r, draw) is lower triangular, base is (2, label, draw), noise (2, label, r, draw).
+    rows (M, obs, r) and means (M, K, r) are whitened coordinates in the space that they span, and
+    kappa is (M, K). The variates are variant (M,); factor (V, r, r, draw), lower triangular;
+    noise (V, 2, K, r, draw); and rest (V, 2, K, draw), χ²(p - r) / 2.
     """
-    n, (n_labels, rank) = rows.shape[0], means.shape
-    result = np.empty((n, n_labels, base.shape[2]))
-    offsets, rest = np.empty((n_labels, rank)), np.empty(base.shape[2])
+    variant, factor, noise, rest = variates
+    (n_members, n, rank), n_labels = rows.shape, means.shape[1]
+    offsets, scratch = np.empty((n_labels, rank)), np.empty(out.shape[2])
     for i in range(n):
-        for c in range(n_labels):
-            low, high = edges[i, c], edges[i, c + 1]
-            if high == low:
-                continue
-            _offsets_after_joining(rows[i], means, c, kappa[c], offsets)
-            line = rest[low:high]
-            for k in range(n_labels):
-                joined, out = int(k == c), result[i, k, low:high]
-                _start(out, base[joined, k, low:high], 0.0)
-                for j in range(rank):
-                    _start(line, noise[joined, k, j, low:high], 0.0)
-                    for m in range(j + 1, rank):
-                        column, offset = factor[m, j, low:high], offsets[k, m]
+        for m in range(n_members):
+            for c in range(n_labels):
+                low, high, v = spans[i, m, c, 0], spans[i, m, c, 1], variant[m]
+                if high == low:
+                    continue
+                _offsets_after_joining(rows[m, i], means[m], c, kappa[m, c], offsets)
+                line = scratch[low:high]
+                for k in range(n_labels):
+                    own, total = int(k == c), out[places[i], k, low:high]
+                    weight = 1 / (kappa[m, k] + own)
+                    others, spread = rest[v, own, k, low:high], np.sqrt(weight)
+                    for s in range(line.size):
+                        total[s] -= weight * others[s]
+                    for j in range(rank):
+                        z = noise[v, own, k, j, low:high]
                         for s in range(line.size):
-                            line[s] -= offset * column[s]
-                    _subtract_half_square(out, offsets[k, j], factor[j, j, low:high], line)
+                            line[s] = spread * z[s]
+                        for below in range(j + 1, rank):
+                            column, offset = factor[v, below, j, low:high], offsets[k, below]
+                            for s in range(line.size):
+                                line[s] -= offset * column[s]
+                        diagonal = factor[v, j, j, low:high]
+                        _subtract_half_square(total, offsets[k, j], diagonal, 1.0, line)
+
+
+@kernel
+def start(table: FloatArray, edges: IntArray) -> FloatArray:
+    """(2, label, draw) -> (obs, label, draw): the second layer where a label is supposed true.
+
+    Label c is supposed true in the draws from ``edges[i, c]`` up to ``edges[i, c + 1]``.
+    """
+    n_labels, n_draws = table.shape[1:]
+    result = np.empty((len(edges), n_labels, n_draws))
+    for i in range(len(edges)):
+        for k in range(n_labels):
+            cuts = (0, edges[i, k], edges[i, k + 1], n_draws)
+            for part in range(3):
+                line = result[i, k, cuts[part] : cuts[part + 1]]
+                source = table[part % 2, k, cuts[part] : cuts[part + 1]]
+                for s in range(line.size):
+                    line[s] = source[s]
     return result
+
+
+@kernel
+def add_where_supposed(
+    table: FloatArray, label: int, edges: IntArray, places: IntArray, out: FloatArray
+) -> None:
+    """Add (label, draw) to some rows of `out`, in the draws that suppose `label` true."""
+    for i in places:
+        low, high = edges[i, label], edges[i, label + 1]
+        for k in range(len(table)):
+            line, source = out[i, k, low:high], table[k, low:high]
+            for s in range(line.size):
+                line[s] += source[s]

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_decide._inputs.features import Table, row_index, row_name
-from pymc_decide._inputs.labels import require_positive, sort_labels
-from pymc_decide._inputs.names import counted, locate, quote, require_distinct
-from pymc_decide._inputs.prevalence import Prevalence, log, read_prevalence, stated_prevalence
+from pymc_decide._data.labels import require_positive, sort_labels
+from pymc_decide._data.names import counted, locate, quote, require_distinct
+from pymc_decide._data.prevalence import Prevalence, log, read_prevalence, stated_prevalence
+from pymc_decide._data.rows import Rows
+from pymc_decide._data.tables import draw_dimensions, row_index, row_name
 from pymc_decide._prediction.scorer import Scorer, WeightedDraws
 from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
 
@@ -82,7 +83,7 @@ class ForeignDraws:
         self.refuse(abs(totals - 1) > 1e-5, "p does not sum to 1 over the labels")
         return ForeignDraws(log(self.values / totals), self.labels, self.index)
 
-    def scorer(self, training: Any, prevalence: Any) -> tuple[Scorer, Table, Prevalence | None]:
+    def scorer(self, training: Any, prevalence: Any) -> tuple[Scorer, Rows, Prevalence | None]:
         """Split log joint densities into the prevalence that they hold, and the rest."""
         self.refuse(np.isnan(self.values) | np.isposinf(self.values), "log_joint is NaN or +inf")
         stated = stated_prevalence(prevalence, self.labels)
@@ -98,7 +99,7 @@ class ForeignDraws:
         )
         impossible: Any = np.isneginf(values[:, prior.mean > 0]).all(axis=(1, 2))
         self.refuse(impossible, "Every label has probability 0")
-        rows = Table(np.arange(len(values), dtype=float)[:, None], None, self.index, True)
+        rows = Rows.numbered(len(values), self.index)
         return WeightedDraws(StoredDensities(values), prior), rows, stated
 
     def _training(self, training: Any) -> Prevalence:
@@ -115,10 +116,6 @@ class ForeignDraws:
         if ((own.mean if own.samples is None else own.samples) == 0).any():
             raise ValueError(f"{name} must be above 0 for every label.")
         return own
-
-
-def draw_dimensions(array: xr.DataArray | xr.Dataset) -> list[str]:
-    return [dim for dim in ("chain", "draw", "sample") if dim in array.dims]
 
 
 def _name_dimensions(data: Any, name: str, has_labels: bool) -> xr.DataArray:

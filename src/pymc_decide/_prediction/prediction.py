@@ -9,11 +9,11 @@ import pandas as pd
 import xarray as xr
 from scipy.special import logsumexp
 
-from pymc_decide._inputs.features import Table, is_lazy
-from pymc_decide._inputs.names import counted, quote
-from pymc_decide._inputs.prevalence import Prevalence
+from pymc_decide._data.names import counted, quote
+from pymc_decide._data.prevalence import Prevalence
+from pymc_decide._data.rows import Rows
 from pymc_decide._prediction.foreign import ForeignDraws
-from pymc_decide._prediction.rows import RowJob, same_rows
+from pymc_decide._prediction.jobs import RowJob, same_rows
 from pymc_decide._prediction.scorer import Scorer, log_posterior
 from pymc_decide._results import BOUNDS, Intervals
 from pymc_decide._runtime.memory import require_memory
@@ -29,7 +29,7 @@ class Cases:
     """What stands behind a Prediction, for the rest of the package."""
 
     scorer: Scorer
-    table: Table
+    rows: Rows
     stated: Prevalence | None
     labels: Array
     knows_prior: bool = True
@@ -38,54 +38,54 @@ class Cases:
     left_out: bool = False  #: each row has a posterior of its own, so no draws are shared
 
     def __len__(self) -> int:
-        return self.table.values.shape[0]
+        return len(self.rows)
 
     @property
     def obs(self) -> pd.Index:
-        index = self.table.index
+        index = self.rows.index
         return pd.RangeIndex(len(self), name="obs") if index is None else index
 
     @cached_property
     def _integrated(self) -> list[Any]:
         n_labels = len(self.labels)
-        if not is_lazy(self.table.values):
+        if not self.rows.lazy:
             what = f"The probabilities of {n_labels:,} labels for {len(self):,} rows"
             require_memory(2 * len(self) * n_labels, what, "Classify fewer rows at a time.")
         work = partial(_integrate, self.scorer)
         job = RowJob(work, ((n_labels,), ()), self.scorer.floats_per_row, "Integrating")
-        return job.on(self.table)
+        return job.on(self.rows)
 
     @property
     def lazy_log_probability(self) -> Any:
         """(obs, label); a Dask array if the rows are one."""
-        return self._integrated[0] if is_lazy(self.table.values) else self.log_probability
+        return self._integrated[0] if self.rows.lazy else self.log_probability
 
     @cached_property
     def log_probability(self) -> FloatArray:
         """(obs, label), in memory."""
         values = np.asarray(self._integrated[0])
-        if self.scorer.weighted and not is_lazy(self.table.values):
+        if self.scorer.weighted and not self.rows.lazy:
             # Sums over draws go through BLAS, which may round equal rows differently.
-            codes = same_rows(self.table.values)
+            codes = same_rows(self.rows.values)
             values = values[np.unique(codes, return_index=True)[1][codes]]
         values.flags.writeable = False
         return values
 
     def warn_of_weights(self) -> None:
-        if self.scorer.weighted and not is_lazy(self.table.values):
+        if self.scorer.weighted and not self.rows.lazy:
             warn_of_weights(self._integrated[1], self.scorer.n_draws)
 
     def draws_job(self, work: Any, shapes: tuple[tuple[int, ...], ...], floats: int) -> list[Any]:
         """Run a job that holds `floats` numbers for each row and draw."""
         per_row = max(floats * self.scorer.n_draws, self.scorer.floats_per_row)
-        return RowJob(work, shapes, per_row // 2, "Drawing").on(self.table)
+        return RowJob(work, shapes, per_row // 2, "Drawing").on(self.rows)
 
     def log_joint(self, draws: IntArray) -> FloatArray:
         """(obs, label, draw) under a few whole parameter draws."""
         shape = (len(self.labels), len(draws))
         work = partial(_log_joint, self.scorer, draws)
-        floats = max(shape[0] * shape[1], self.table.values.shape[1])
-        return np.asarray(RowJob(work, (shape,), floats, "Scoring").on(self.table)[0])
+        floats = max(shape[0] * shape[1], self.rows.values.shape[1])
+        return np.asarray(RowJob(work, (shape,), floats, "Scoring").on(self.rows)[0])
 
 
 class Prediction:
@@ -155,8 +155,8 @@ class Prediction:
 
     @classmethod
     def _from_foreign(cls, draws: ForeignDraws, training: Any, prevalence: Any) -> "Prediction":
-        scorer, table, stated = draws.scorer(training, prevalence)
-        return cls(Cases(scorer, table, stated, draws.labels, training is not None, False))
+        scorer, rows, stated = draws.scorer(training, prevalence)
+        return cls(Cases(scorer, rows, stated, draws.labels, training is not None, False))
 
     @property
     def probability(self) -> xr.DataArray:
@@ -182,7 +182,7 @@ class Prediction:
         cases.warn_of_weights()
         shapes = ((len(cases.labels),),)
         job = RowJob(partial(_gain, cases.scorer), shapes, cases.scorer.floats_per_row, "Gain")
-        return self._labelled(job.on(cases.table)[0], "gain")
+        return self._labelled(job.on(cases.rows)[0], "gain")
 
     @property
     def pareto_k(self) -> xr.DataArray | None:

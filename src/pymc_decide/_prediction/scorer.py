@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from pymc_decide import _kernels
-from pymc_decide._inputs.prevalence import Prevalence, log
+from pymc_decide._data.prevalence import Prevalence, log
 from pymc_decide._results import DRAWS
 from pymc_decide._types import FloatArray, IntArray
 
@@ -47,9 +47,12 @@ class Scorer(ABC):
     def case_draws(self, rows: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Class probabilities given each row (obs, label, draw), and weights (obs or 1, draw)."""
 
-    @abstractmethod
     def log_joint(self, rows: FloatArray, draws: IntArray) -> FloatArray:
         """(obs, label, draw) under whole parameter draws, up to a term that labels share."""
+        raise ValueError(
+            "Each of these rows was scored by a fit that left it out, so the rows share no draws "
+            "of the parameters. This prediction has only uncertainty='sample'."
+        )
 
     def typicality(self, rows: FloatArray) -> FloatArray | None:
         """(obs,), where the model knows the distribution of x."""

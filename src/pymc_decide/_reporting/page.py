@@ -13,7 +13,7 @@ from matplotlib import style
 from matplotlib.figure import Figure
 
 from pymc_decide import plots
-from pymc_decide._inputs.names import plain
+from pymc_decide._data.names import plain
 from pymc_decide._reporting import methods, prose
 from pymc_decide._reporting.results import Results
 from pymc_decide._reporting.tables import AUC_KINDS

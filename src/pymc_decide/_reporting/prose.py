@@ -3,7 +3,7 @@
 import numpy as np
 import xarray as xr
 
-from pymc_decide._inputs.names import counted
+from pymc_decide._data.names import counted
 from pymc_decide._prediction.prediction import rough_rows
 from pymc_decide._reporting.results import Results
 from pymc_decide._reporting.tables import ATYPICAL
@@ -56,8 +56,9 @@ def cautions(results: Results) -> list[str]:
     found, fit, decisions = [], results.fit, results.decisions
     if results.on_training_rows:
         found.append("These are the training rows, so every figure is optimistic. Use new rows.")
-    if fit is not None and fit.diagnostics is not None and fit.diagnostics.faults:
-        found.append(f"NUTS gave {' and '.join(fit.diagnostics.faults)}: the results may be wrong.")
+    if fit is not None and (checks := fit.diagnostics) and checks.faults:
+        faults = " and ".join(checks.faults)
+        found.append(f"{checks.sampler} sampling gave {faults}: the results may be wrong.")
     if rough := rough_rows(decisions["weight_ess"].values, results.cases.scorer.n_draws):
         found.append(
             f"In {counted(rough, 'case')} few draws carry the weight, so the risks are rough."

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from pymc_decide._decision.loss import Loss
-from pymc_decide._models.posterior import posterior_of
+from pymc_decide._estimators.gaussian_classes import generative_posterior
 from pymc_decide._prediction.prediction import Prediction
 from pymc_decide._reporting import methods, prose
 from pymc_decide._reporting.results import Results
@@ -79,7 +79,7 @@ def report(
             raise ValueError("A Prediction has its own rows and prevalence: pass None for both.")
         model, prediction = None, model
     else:
-        posterior_of(model)
+        generative_posterior(model)
         prediction = model.classify(X, prevalence=prevalence)
     intervals, sampling = (
         {"ci_prob": ci_prob, "ci_kind": ci_kind},

@@ -9,24 +9,23 @@ import numpy as np
 import xarray as xr
 
 from pymc_decide._analysis.checks import FEWEST_ROWS, check_rows
+from pymc_decide._analysis.implied.nodes import DRAWS
 from pymc_decide._analysis.implied.roc import implied_roc
-from pymc_decide._analysis.implied.truth import DRAWS
+from pymc_decide._data.labels import find_positive
+from pymc_decide._data.prevalence import Prevalence
 from pymc_decide._decision.costs import Costs
 from pymc_decide._decision.decide import decide
 from pymc_decide._decision.loss import Loss, costs_for
+from pymc_decide._estimators.discriminant import BayesianDiscriminant
+from pymc_decide._estimators.gaussian_classes import from_product, generative_posterior
 from pymc_decide._evaluation.compare import compare
 from pymc_decide._evaluation.cost_curves import cost_curve
 from pymc_decide._evaluation.evaluate import evaluate
 from pymc_decide._evaluation.roc import roc
 from pymc_decide._evaluation.sample import Sample, sample_for
-from pymc_decide._inputs.labels import find_positive
-from pymc_decide._inputs.prevalence import Prevalence
-from pymc_decide._models.data.screening import Degenerate
-from pymc_decide._models.estimator import BayesianDiscriminant, fit_of
-from pymc_decide._models.fit import Fit
-from pymc_decide._models.gaussian_classes import from_parts
-from pymc_decide._models.left_out.cases import are_training_rows
-from pymc_decide._models.posterior import Posterior, posterior_of
+from pymc_decide._families.discriminant import Discriminant
+from pymc_decide._families.product import Product
+from pymc_decide._families.protocols import Degenerate
 from pymc_decide._prediction.prediction import Cases, Prediction, cases_of
 from pymc_decide._results import Sampling
 from pymc_decide._runtime.memory import TooLarge
@@ -53,12 +52,12 @@ class Results:
         return cases_of(self.prediction)
 
     @property
-    def posterior(self) -> Posterior | None:
-        return None if self.model is None else posterior_of(self.model)
+    def posterior(self) -> Product | None:
+        return None if self.model is None else generative_posterior(self.model)
 
     @property
-    def fit(self) -> Fit | None:
-        return fit_of(self.model) if isinstance(self.model, BayesianDiscriminant) else None
+    def fit(self) -> Discriminant | None:
+        return self.model._fit if isinstance(self.model, BayesianDiscriminant) else None
 
     @property
     def options(self) -> dict[str, Any]:
@@ -96,7 +95,7 @@ class Results:
         try:
             shortcut, name = self.model.plug_in(), "plug-in"
         except Degenerate as error:
-            self.notes["plug_in"] = str(error).split(" Use plug_in")[0]
+            self.notes["plug_in"] = error.cause
             shortcut, name = self.model.plug_in("posterior_mean"), "posterior-mean plug-in"
         return {
             name: shortcut.classify(self.X, prevalence=self.prevalence),
@@ -128,7 +127,7 @@ class Results:
             if (posterior := self.posterior) is not None:
                 # On the test rows "the rest" has their own mix, so it must have that here too.
                 mixes = Prevalence(self.sample.counts / len(self.cases)), self.cases.scorer.prior
-                judge, rule = (from_parts(replace(posterior, prevalence=mix)) for mix in mixes)
+                judge, rule = (from_product(replace(posterior, prevalence=mix)) for mix in mixes)
                 kinds["implied"] = self._by_label(partial(implied_roc, judge, rule=rule, **fewer))
         except TooLarge as error:
             self.notes["draws"] = str(error)
@@ -138,15 +137,15 @@ class Results:
     def check(self) -> xr.Dataset | None:
         if self.posterior is None or "implied" not in self.curves:
             return None
-        if self.sample.counts.max() < FEWEST_ROWS:
+        if self.sample.counts.max() < FEWEST_ROWS or not self.posterior.schema.numeric.any():
             return None
         return check_rows(self.posterior, self.X, self.y, Sampling(DRAWS, self.sampling.seed))
 
     @cached_property
     def on_training_rows(self) -> bool:
-        fit, values = self.fit, self.cases.table.values
-        same = fit is not None and np.array_equal(fit.rows, self.sample.counts)
-        return bool(fit and same and are_training_rows(fit, np.asarray(values), self.sample.codes))
+        if self.fit is None or not np.array_equal(self.fit.class_rows, self.sample.counts):
+            return False
+        return self.fit.was_fitted_to(self.cases.rows.in_memory().values, self.sample.codes)
 
     def _by_label(self, curve: Callable[..., xr.Dataset]) -> Curves:
         """The positive label's curve; without one, that of each label that has any."""

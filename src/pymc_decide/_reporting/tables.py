@@ -10,6 +10,7 @@ import xarray as xr
 
 from pymc_decide._decision.costs import Costs
 from pymc_decide._evaluation.evaluate import CLASS_RATES, POSITIVE_RATES
+from pymc_decide._families.gaussian.blocks import gaussian_block
 from pymc_decide._reporting.results import Results
 from pymc_decide._types import BoolArray, IntArray
 
@@ -100,17 +101,17 @@ def _least_certain(results: Results) -> pd.DataFrame:
 
 
 def _least_typical(results: Results) -> pd.DataFrame | None:
-    if (posterior := results.posterior) is None:
+    if results.posterior is None or (block := gaussian_block(results.posterior)) is None:
         return None
     typicality = results.decisions["typicality"].values
     rows = np.argsort(typicality)[: max(_CASES_LISTED, (typicality < _UNUSUAL).sum())]
-    values, (mean, spread) = np.asarray(results.cases.table.values[rows]), posterior.outline()
-    distance = np.nan_to_num(abs((values[:, None] - mean) / spread).min(axis=1))
-    furthest = distance.argmax(axis=1)
+    values, (mean, spread) = results.cases.rows.take(rows).in_memory().values, block.outline()
+    distance = abs((block.coordinates.standard(values)[:, None] - mean) / spread).min(axis=1)
+    furthest = block.coordinates.columns[np.nan_to_num(distance).argmax(axis=1)]
     columns = {
         "action": results.decisions["decision"].values[rows],
         "typicality": typicality[rows],
-        "furthest feature": posterior.columns.features[furthest],
+        "furthest feature": results.posterior.schema.features[furthest],
         "its value": values[np.arange(len(rows)), furthest],
     }
     return _cases(results, rows, columns)

@@ -28,7 +28,7 @@ def slices(total: int, floats_each: int, floats: int = BLOCK_FLOATS) -> list[sli
 def for_each(
     work: Callable[[Item], Result],
     items: Sequence[Item],
-    description: str,
+    description: str | None,
     collect: Callable[[Result], Any] = lambda result: None,
     *,
     threads: bool = True,

@@ -11,9 +11,12 @@ _busy = threading.Lock()
 
 
 @contextmanager
-def progress(description: str, total: int) -> Iterator[Callable[[], None]]:
-    """Yield a function to call after each of `total` steps. Only the outermost job shows a bar."""
-    if not _busy.acquire(blocking=False):
+def progress(description: str | None, total: int) -> Iterator[Callable[[], None]]:
+    """Yield a function to call after each of `total` steps.
+
+    Only the outermost job shows a bar, and only if it has a description.
+    """
+    if description is None or not _busy.acquire(blocking=False):
         yield lambda: None
         return
     with ExitStack() as stack:

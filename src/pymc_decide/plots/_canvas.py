@@ -10,7 +10,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.font_manager import get_font_names
 
-from pymc_decide._inputs.names import plain
+from pymc_decide._data.names import plain
 from pymc_decide._rounding import percent
 
 _COLOURS = [

@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from scipy.ndimage import distance_transform_edt
 
-from pymc_decide._inputs.names import plain
+from pymc_decide._data.names import plain
 from pymc_decide._rounding import percent, plain_number
 from pymc_decide._types import BoolArray, FloatArray
 from pymc_decide.plots._canvas import GREY, Canvas, Style, literal, require

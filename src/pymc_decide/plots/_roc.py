@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from pymc_decide._inputs.names import plain
+from pymc_decide._data.names import plain
 from pymc_decide._rounding import quantity
 from pymc_decide.plots._canvas import GREY, Canvas, Style, level, require
 

@@ -10,11 +10,11 @@ import numpy as np
 import scipy
 from scipy.special import expit
 
+from pymc_decide._data.prevalence import log
 from pymc_decide._decision.costs import Costs
 from pymc_decide._evaluation.bands import FPR, Band, Curves
-from pymc_decide._inputs.prevalence import log
-from pymc_decide._models.gaussians import Gaussians
-from pymc_decide._models.structure import flat
+from pymc_decide._families.gaussian.blocks import GaussianDraws
+from pymc_decide._families.gaussian.structure import flat
 from pymc_decide._results import ratio
 from pymc_decide._types import FloatArray
 
@@ -28,10 +28,15 @@ class LogOdds:
     shape: Any
 
     @classmethod
-    def of(cls, truth: Gaussians, plane: tuple[FloatArray, FloatArray] | None) -> "LogOdds | None":
+    def of(
+        cls, block: GaussianDraws | None, plane: tuple[FloatArray, FloatArray] | None
+    ) -> "LogOdds | None":
         """None where there is no plane, or the rule ignores x."""
-        if plane is None or not (plane[0].any(axis=1).all() and np.isfinite(plane[1]).all()):
+        if block is None or plane is None:
             return None
+        if not (plane[0].any(axis=1).all() and np.isfinite(plane[1]).all()):
+            return None
+        truth = block.classes
         slope = plane[0].reshape(-1, 1, *truth.mean.shape[2:])
         location = flat(slope * truth.mean).sum(axis=-1) + plane[1][:, None]
         variance = flat(slope * (truth.cov @ slope[..., None])[..., 0]).sum(axis=-1)
@@ -40,11 +45,11 @@ class LogOdds:
         return cls(location[..., None], scale[..., None], shape)
 
     @classmethod
-    def optimal(cls, truth: Gaussians, prevalence: FloatArray) -> "LogOdds | None":
-        if not truth.linear or truth.n_labels != 2:
+    def optimal(cls, block: GaussianDraws | None, prevalence: FloatArray) -> "LogOdds | None":
+        if block is None or not block.classes.linear or block.classes.n_labels != 2:
             return None
-        slope, intercept = (part[1] - part[0] for part in truth.planes)
-        return cls.of(truth, (slope, intercept + np.diff(log(prevalence))[:, 0]))
+        slope, intercept = (part[1] - part[0] for part in block.classes.planes)
+        return cls.of(block, (slope, intercept + np.diff(log(prevalence))[:, 0]))
 
     def action_rates(self, costs: Costs) -> FloatArray:
         """(draw, label, action)."""

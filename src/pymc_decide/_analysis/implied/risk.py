@@ -5,14 +5,21 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_decide._analysis.implied.nodes import Nodes, integrate
+from pymc_decide._analysis.implied.nodes import (
+    DRAWS,
+    MOST_RULE_DRAWS,
+    Nodes,
+    Truth,
+    all_gaussian,
+    integrate,
+    on_a_line,
+)
 from pymc_decide._analysis.implied.planes import LogOdds
-from pymc_decide._analysis.implied.truth import DRAWS, MOST_RULE_DRAWS, Truth
 from pymc_decide._analysis.rule import Rule
+from pymc_decide._data.prevalence import stated_prevalence
 from pymc_decide._decision.costs import Costs
 from pymc_decide._decision.loss import Loss, costs_for
-from pymc_decide._inputs.prevalence import stated_prevalence
-from pymc_decide._models.posterior import posterior_of
+from pymc_decide._estimators.gaussian_classes import generative_posterior
 from pymc_decide._results import Intervals, Sampling, Variables
 from pymc_decide._types import FloatArray, Seed
 
@@ -62,10 +69,10 @@ def implied_risk(
     >>> round(implied_risk(model)["optimal_risk"].item(), 6)
     0.158655
     """
-    posterior, intervals = posterior_of(model), Intervals(ci_prob, ci_kind)
+    posterior, intervals = generative_posterior(model), Intervals(ci_prob, ci_kind)
     labels, sampling = posterior.labels, Sampling.read(draws, random_state)
     stated, costs = stated_prevalence(prevalence, labels), costs_for(loss, labels)
-    judged = posterior if rule is None else posterior_of(rule, "rule")
+    judged = posterior if rule is None else generative_posterior(rule, "rule")
     fixed = Rule.of(judged, posterior, stated, MOST_RULE_DRAWS)
     truth = Truth.of(posterior, stated, sampling.size)
     own_cuts = [Rule.of(posterior, posterior, stated)] if len(truth.classes) == 1 else []
@@ -107,10 +114,8 @@ def _action_rates(
 ) -> tuple[FloatArray, FloatArray, float]:
     """(draw, label, action) for the rule and for each draw's best one, and the error."""
     classes, taken = truth.classes, np.eye(len(costs.actions))
-    planes = (
-        LogOdds.of(classes, rule.plane(classes.width)),
-        LogOdds.optimal(classes, truth.prevalence),
-    )
+    block = all_gaussian(classes)
+    planes = LogOdds.of(block, rule.plane(block)), LogOdds.optimal(block, truth.prevalence)
     exact, exact_best = (None if one is None else one.action_rates(costs) for one in planes)
     if exact is not None and exact_best is not None:
         return exact, exact_best, 0.0
@@ -121,13 +126,15 @@ def _action_rates(
         # Where one side is known exactly, only the difference between them is integrated.
         if exact_best is not None:
             rates += exact_best[s] - rates[1]
-        elif exact is not None and classes.width > 1:
+        elif exact is not None and not on_a_line(classes):
             rates += exact[s] - rates[0]
         rates = np.maximum(rates, 0)
         rates /= rates.sum(axis=2, keepdims=True)
         return (rates * costs.expected[0].T).sum(axis=2) @ truth.prevalence[s], rates
 
-    cuts = [one.cuts(costs)[0] for one in (rule, *others) if classes.width == 1]
-    results, error = integrate(classes, measure, sampling, np.r_[0.0, *cuts], costs.regret.max())
+    cuts = [one.cuts(costs)[0] for one in (rule, *others) if on_a_line(classes)]
+    results, error = integrate(
+        classes, measure, sampling, np.concatenate([np.empty(0), *cuts]), costs.regret.max()
+    )
     both = np.array(results) if len(classes) > 1 else np.mean(results, axis=0, keepdims=True)
     return both[:, 0] if exact is None else exact, both[:, 1], error

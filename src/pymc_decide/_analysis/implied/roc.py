@@ -5,15 +5,21 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_decide._analysis.implied.nodes import Nodes, integrate
+from pymc_decide._analysis.implied.nodes import (
+    DRAWS,
+    MOST_RULE_DRAWS,
+    Nodes,
+    Truth,
+    all_gaussian,
+    integrate,
+)
 from pymc_decide._analysis.implied.planes import LogOdds
-from pymc_decide._analysis.implied.truth import DRAWS, MOST_RULE_DRAWS, Truth
 from pymc_decide._analysis.rule import Rule
+from pymc_decide._data.labels import find_positive
+from pymc_decide._data.prevalence import log
+from pymc_decide._estimators.gaussian_classes import generative_posterior
 from pymc_decide._evaluation.bands import FPR, Band, Curves, along_labels
 from pymc_decide._evaluation.ranking import Ranking
-from pymc_decide._inputs.labels import find_positive
-from pymc_decide._inputs.prevalence import log
-from pymc_decide._models.posterior import posterior_of
 from pymc_decide._prediction.scorer import log_odds
 from pymc_decide._results import Intervals, Sampling
 from pymc_decide._types import FloatArray, Seed
@@ -60,21 +66,25 @@ def implied_roc(
     >>> round(implied_roc(model)["auc"].item(), 6)
     0.92135
     """
-    posterior, request = posterior_of(model), Band(band, fpr_range, Intervals(ci_prob, ci_kind))
+    posterior, request = (
+        generative_posterior(model),
+        Band(band, fpr_range, Intervals(ci_prob, ci_kind)),
+    )
     labels, sampling = posterior.labels, Sampling.read(draws, random_state)
     place = find_positive(positive, labels, required=len(labels) == 2)
     if optimal and rule is not None:
         raise ValueError("optimal=True judges the best classifier, so it takes no rule=.")
-    judged = posterior if rule is None else posterior_of(rule, "rule")
+    judged = posterior if rule is None else generative_posterior(rule, "rule")
     for shares in (posterior.prevalence.mean, judged.prevalence.mean):
         if np.isin(shares if place is None else shares[place : place + 1], [0, 1]).any():
             raise ValueError("A label has a curve only if its prevalence lies between 0 and 1.")
     truth, fixed = Truth.of(posterior, None, sampling.size), None
+    block = all_gaussian(truth.classes)
     if optimal:
-        plane = LogOdds.optimal(truth.classes, truth.prevalence)
+        plane = LogOdds.optimal(block, truth.prevalence)
     else:
         fixed = Rule.of(judged, posterior, None, MOST_RULE_DRAWS)
-        plane = LogOdds.of(truth.classes, fixed.plane(truth.classes.width))
+        plane = LogOdds.of(block, fixed.plane(block))
     pairwise: FloatArray
     if plane is not None and place is not None:
         traced, pairwise, error = [plane.curves(place, request)], np.empty(0), 0.0

@@ -1,0 +1,1 @@
+"""Where what users pass in is checked and turned into arrays. No layer above sees a DataFrame."""

@@ -1,0 +1,99 @@
+"""One column as floats: a measurement's values, or the codes of a categorical column's levels."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pymc_decide._data import symptoms
+from pymc_decide._data.names import name_array, plain, quote
+from pymc_decide._types import Array, FloatArray
+from pymc_decide._warnings import DataWarning, warn
+
+_TIMES = ("datetime64", "datetime", "date", "time", "timedelta64", "timedelta", "period")
+
+
+def is_categorical(column: pd.Series, name: Any) -> bool:
+    """Whether it holds levels. Text that is really numbers or dates is an error."""
+    if column.dtype.kind in "biuf":
+        return False
+    typed = isinstance(column.dtype, pd.CategoricalDtype) or "dictionary" in str(column.dtype)
+    counts = _value_counts(column)
+    if typed and all(symptoms.reads_as_number(value) for value in counts.index):
+        return True
+    if not any(isinstance(value, str) for value in counts.index):
+        return typed and pd.api.types.infer_dtype(counts.index) not in _TIMES
+    if (fault := symptoms.misread_text(name, counts)) is not None:
+        raise ValueError(
+            f"Column {name!r} holds text, such as {fault[0]!r}. {fault[1]} If these are levels, "
+            "name the column in categorical=."
+        )
+    return True
+
+
+def read_numbers(column: pd.Series, name: Any) -> FloatArray:
+    if column.dtype.kind in "biuf":
+        return column.to_numpy(dtype=float, na_value=np.nan)
+    present = column.dropna().astype(object)
+    kind = pd.api.types.infer_dtype(present)
+    if kind == "complex":
+        raise ValueError(f"Complex data not supported: column {name!r} holds {present.iloc[0]}.")
+    if len(present) and kind in _TIMES:
+        raise ValueError(
+            f"Column {name!r} holds {kind} values, such as {str(present.iloc[0])!r}. Features "
+            "must be measurements or levels: drop the column, or turn it into numbers."
+        )
+    if text := next((value for value in present if isinstance(value, str) and value.strip()), ""):
+        value, cause = symptoms.misread_text(name, _value_counts(present)) or (
+            text,
+            "It is read as numbers here: if it holds levels, fit with its name in categorical=.",
+        )
+        raise ValueError(f"Column {name!r} holds text, such as {value!r}. {cause}")
+    cells = column.astype(object).mask(column.isna() | column.map(_is_blank).astype(bool), np.nan)
+    try:
+        return cells.to_numpy(dtype=object).astype(float)
+    except (TypeError, ValueError) as error:
+        odd = next(value for value in present if not hasattr(value, "__float__"))
+        raise TypeError(f"Column {name!r} holds {odd!r}, which is no number: {error}") from error
+
+
+def read_levels(column: pd.Series, name: Any, known: Array | None) -> tuple[FloatArray, Array]:
+    """Each row's code, or NaN, and the levels: the `known` ones, or else the column's own."""
+    codes, distinct = pd.factorize(column)
+    found = [_level(value) for value in distinct]
+    present = [level for level in found if not _is_blank(level)]
+    levels = sort_levels(present) if known is None else known
+    place = {level: float(i) for i, level in enumerate(levels.tolist())}
+    if unknown := [level for level in present if level not in place]:
+        warn(
+            f"Column {name!r} has the level {quote(unknown)}, which training never had. It is "
+            f"treated as missing. The known levels are {quote(levels)}.",
+            DataWarning,
+        )
+    return np.array([*(place.get(level, np.nan) for level in found), np.nan])[codes], levels
+
+
+def sort_levels(levels: Iterable[Any]) -> Array:
+    """Distinct levels in an order that depends on neither the rows nor the kind of table."""
+    return name_array(sorted(set(levels), key=lambda level: (isinstance(level, str), level)))
+
+
+def _level(value: Any) -> Any:
+    """A code stays the same level when a gap has turned its column into floats."""
+    value = plain(value)
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value if isinstance(value, str | int | float) else str(value)
+
+
+def _is_blank(value: Any) -> bool:
+    return isinstance(value, str) and not value.strip()
+
+
+def _value_counts(column: pd.Series) -> pd.Series:
+    present = column.dropna().astype(object)
+    if not present.map(pd.api.types.is_hashable).all():
+        return pd.Series([], dtype=int)
+    counts = present.value_counts(sort=False)
+    return counts[np.array([not _is_blank(value) for value in counts.index], dtype=bool)]

@@ -1,0 +1,173 @@
+"""The true labels, as sorted classes and a code for each row."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from sklearn import exceptions
+
+from pymc_decide._data.names import counted, name_array, plain, quote, similar
+from pymc_decide._data.tables import row_index, row_name
+from pymc_decide._types import Array, BoolArray, IntArray
+from pymc_decide._warnings import DataWarning, warn
+
+MISSING = -1
+
+
+class DataConversionWarning(DataWarning, exceptions.DataConversionWarning):
+    """Ours, with the base and the name that scikit-learn's contract asks for."""
+
+
+@dataclass(frozen=True)
+class Target:
+    classes: Array
+    codes: IntArray  #: a place in `classes` for each row, or MISSING
+    index: Any  #: names the rows in errors
+
+    def require_labels(self, excused: BoolArray | np.bool_ | bool = False) -> None:
+        """Raise if a row has no label, unless it is `excused`."""
+        rows = np.flatnonzero((self.codes == MISSING) & ~np.asarray(excused))
+        if rows.size and not len(self.classes):
+            raise ValueError(
+                f"y has {counted(rows.size, 'missing label')} (NaN or blank), and no other. A "
+                "trailing separator in a file makes an empty last column: was that taken for y?"
+            )
+        if rows.size:
+            raise ValueError(
+                f"y has {counted(rows.size, 'missing label')} (NaN or blank); the first is in row "
+                f"{row_name(self.index, rows[0])}. Label those rows, or remove them."
+            )
+
+    def codes_among(self, labels: Array) -> IntArray:
+        """Each row's place among a model's labels."""
+        place = {label: i for i, label in enumerate(labels.tolist())}
+        if unknown := [label for label in self.classes.tolist() if label not in place]:
+            raise ValueError(
+                f"y has the label {quote(unknown)}, which the model never saw. "
+                f"Its labels are {quote(labels)}."
+            )
+        return np.array([*(place[label] for label in self.classes.tolist()), MISSING])[self.codes]
+
+
+def read_labels(y: Any, n_rows: int, index: Any, owner: str = "X") -> Target:
+    """Read y, which must line up with the `n_rows` rows of `owner`."""
+    values, own_index = read_vector(y, "y")
+    require_same_length(n_rows, len(values), owner)
+    require_same_order(index, own_index, "y")
+    codes, seen = pd.factorize(values)
+    blank = np.array([isinstance(label, str) and not label.strip() for label in seen], dtype=bool)
+    classes, order = sort_labels(seen[~blank], "y")
+    rank = np.full(len(seen) + 1, MISSING)
+    rank[np.flatnonzero(~blank)[order]] = np.arange(len(classes))
+    return Target(classes, rank[codes], own_index if index is None else index)
+
+
+def read_vector(vector: Any, name: str) -> tuple[Any, pd.Index | None]:
+    """One value for each row, as a NumPy or pandas array, and the index that came with them."""
+    if vector is None:
+        raise ValueError(f"This requires {name} to be passed, but the target {name} is None.")
+    if isinstance(vector, str | bytes | dict | set):
+        raise TypeError(f"{name} must hold one value for each row, not be {vector!r:.60}.")
+    labelled = isinstance(vector, pd.Series | pd.DataFrame | xr.DataArray)
+    if not labelled and hasattr(vector, "to_pandas"):
+        return read_vector(vector.to_pandas(), name)[0], None
+    if isinstance(vector, pd.Series):
+        return vector.array, row_index(vector)
+    if np.ma.isMaskedArray(vector):
+        vector = vector.tolist()
+    values = np.asarray(vector, dtype=object if isinstance(vector, list | tuple) else None)
+    if values.ndim == 2 and values.shape[1] == 1:
+        warn(
+            f"A column-vector {name} was passed when a 1d array was expected. It is read as one.",
+            DataConversionWarning,
+        )
+        values = values[:, 0]
+    if values.ndim != 1:
+        raise ValueError(f"{name} must hold one value for each row; its shape is {values.shape}.")
+    return values, row_index(vector) if labelled else None
+
+
+def sort_labels(labels: Any, owner: str) -> tuple[Array, IntArray]:
+    """Distinct labels in scikit-learn's order, and where each stood."""
+    items = [plain(label) for label in np.asarray(labels, dtype=object)]
+    for item in items:
+        if isinstance(item, float) and not item.is_integer():
+            raise ValueError(
+                f"Unknown label type: {owner} is continuous, with values such as {item!r}. "
+                "It must hold class labels."
+            )
+        if not isinstance(item, str | int | float):
+            raise TypeError(
+                f"Unknown label type: {owner} holds {item!r}. Labels must be text, integers or "
+                "bools: convert them, for instance with astype(str)."
+            )
+    if len({isinstance(item, str) for item in items}) > 1:
+        raise ValueError(f"{owner} mixes text and numbers: {quote(items)}. Use one type of label.")
+    order = np.array(sorted(range(len(items)), key=items.__getitem__), dtype=int)
+    dtype = getattr(labels, "dtype", None)
+    if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+        return np.asarray(labels)[order], order
+    return name_array(items[i] for i in order), order
+
+
+def require_same_length(n_rows: int, n_labels: int, owner: str) -> None:
+    if n_labels != n_rows:
+        raise ValueError(
+            f"{owner} has {counted(n_rows, 'row')}, but y has {n_labels:,}: their lengths must be "
+            "the same."
+        )
+
+
+def require_same_order(index: pd.Index | None, other: pd.Index | None, name: str) -> None:
+    """Rows are matched by position, so the same index in another order is a mistake."""
+    if index is None or other is None or index.equals(other):
+        return
+    if index.isin(other).all() and other.isin(index).all():
+        raise ValueError(
+            f"The index of {name} holds the rows' index in another order, and rows are matched by "
+            f"position. Reorder it, as in {name}.loc[X.index], or pass its values alone."
+        )
+
+
+def merge_labels(one: Array, other: Array) -> Array:
+    """All the labels of either, sorted."""
+    if not set(other.tolist()) - set(one.tolist()):
+        return one
+    union = list(dict.fromkeys([*one.tolist(), *other.tolist()]))
+    alike = one.dtype == other.dtype and one.dtype.kind in "biuf"
+    return sort_labels(np.array(union, dtype=one.dtype if alike else object), "y")[0]
+
+
+def warn_of_similar_labels(classes: Array) -> None:
+    if alike := similar(classes):
+        warn(
+            f"The labels {quote(alike)} differ only in case or stray spaces. They are kept as "
+            "separate classes: clean y if they mean the same.",
+            DataWarning,
+        )
+    elif padded := [name for name in classes.tolist() if str(name) != str(name).strip()]:
+        warn(
+            f"The labels {quote(padded)} in y have stray spaces, which are kept. Remove them with "
+            "y.str.strip().",
+            DataWarning,
+        )
+
+
+def find_positive(positive: Any, labels: Array, *, required: bool = False) -> int | None:
+    """The place of the positive label. Only {0, 1} and {False, True} imply one."""
+    items = labels.tolist()
+    if positive is not None:
+        if plain(positive) not in items:
+            raise ValueError(f"positive={positive!r} is not among the labels {quote(items)}.")
+        return items.index(plain(positive))
+    if items == [0, 1]:
+        return 1
+    if required:
+        raise ValueError(f"Say which label is positive: pass positive= one of {quote(items)}.")
+    return None
+
+
+def require_positive(positive: Any, labels: Array) -> int:
+    return int(find_positive(positive, labels, required=True) or 0)

@@ -1,0 +1,91 @@
+"""Labels, actions and columns as names: held with their types, matched, and quoted in messages."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pymc_decide._types import Array, IntArray
+
+
+def plain(value: Any) -> Any:
+    """A NumPy scalar as the Python value that it stands for."""
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def name_array(names: Iterable[Any]) -> Array:
+    """Names in an array that keeps each one's type, where NumPy would turn all into text."""
+    items = [plain(name) for name in names]
+    if {type(item) for item in items} in ({str}, {int}, {bool}, {float}):
+        return np.array(items)
+    return np.fromiter(items, dtype=object, count=len(items))
+
+
+def quote(names: Iterable[Any], most: int = 12) -> str:
+    """The names as they would be typed, cut short when there are many."""
+    items = [repr(plain(name)) for name in names]
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + more
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def loose(name: Any) -> str:
+    """What is left of a name when case, surrounding space and type are ignored."""
+    return str(name).strip().casefold()
+
+
+def similar(names: Array) -> list[Any]:
+    """The names that differ from another in nothing but case or surrounding space."""
+    groups = defaultdict(list)
+    for name in names.tolist():
+        groups[loose(name)].append(name)
+    return [name for group in groups.values() if len(group) > 1 for name in group]
+
+
+def require_distinct(names: Iterable[Any], owner: str, noun: str) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"{owner} names the {noun} {quote(repeated)} more than once.")
+
+
+def locate(
+    wanted: Iterable[Any], given: Iterable[Any], owner: str, noun: str, *, extra: bool = False
+) -> IntArray:
+    """Where each wanted name stands among the given ones. `extra` allows others beside them."""
+    wanted, given = [plain(name) for name in wanted], [plain(name) for name in given]
+    if wanted == given:
+        return np.arange(len(wanted))
+    known = set(wanted)
+    require_distinct((name for name in given if name in known), owner, noun)
+    place = {name: i for i, name in enumerate(given)}
+    missing = [name for name in wanted if name not in place]
+    unknown = [name for name in given if name not in known]
+    faults = [f"lacks the {noun} {quote(missing)}"] if missing else []
+    if unknown and not extra:
+        faults.append(f"names the unknown {noun} {quote(unknown)}")
+    if not faults:
+        return np.array([place[name] for name in wanted], dtype=int)
+    alike = [name for name in unknown if loose(name) in {loose(lost) for lost in missing}]
+    hint = f" Check the case, spaces and type of {quote(alike)}." if alike else ""
+    raise ValueError(f"{owner} {' and '.join(faults)}. It needs {quote(wanted)}.{hint}")
+
+
+def as_mapping(value: Any) -> Mapping[Any, Any] | None:
+    """A mapping, Series or one-dimensional labelled DataArray as a mapping; otherwise None."""
+    if isinstance(value, xr.DataArray) and value.ndim == 1 and value.indexes:
+        value = value.to_series()
+    if isinstance(value, pd.Series):
+        require_distinct(value.index, "A Series", "entry")
+        return value.to_dict()
+    return value if isinstance(value, Mapping) else None
+
+
+def by_label(mapping: Mapping[Any, Any], labels: Array, owner: str) -> list[Any]:
+    """The mapping's values in the order of the labels, which it must name exactly."""
+    values = list(mapping.values())
+    return [values[i] for i in locate(labels, mapping, owner, "label")]

@@ -1,0 +1,213 @@
+"""The one form that a table of features takes: floats with their gaps, and what they mean."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pymc_decide._data import symptoms
+from pymc_decide._data.columns import is_categorical, read_levels, read_numbers
+from pymc_decide._data.names import counted, locate, plain, quote, require_distinct
+from pymc_decide._data.tables import is_lazy, read_table, row_name, unmasked
+from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
+from pymc_decide._warnings import DataWarning, warn
+
+Levels = tuple[Array | None, ...]  #: for each column; None for a numeric one
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The columns that a model was given. Those that it uses are its features."""
+
+    names: Array  #: 0, 1, ... where they had none
+    named: bool
+    used: BoolArray
+    levels: Levels
+
+    @classmethod
+    def of(cls, names: Array, levels: Levels | None = None) -> "Schema":
+        """All in use, and numeric unless they have `levels`."""
+        named = names.tolist() != list(range(len(names)))
+        return cls(names, named, np.ones(len(names), bool), levels or (None,) * len(names))
+
+    @cached_property
+    def features(self) -> Array:
+        return self.names[self.used]
+
+    @cached_property
+    def feature_levels(self) -> Levels:
+        return tuple(one for one, used in zip(self.levels, self.used, strict=True) if used)
+
+    @cached_property
+    def numeric(self) -> BoolArray:
+        """For each feature."""
+        return np.array([levels is None for levels in self.feature_levels], dtype=bool)
+
+    def numeric_part(self) -> "Schema":
+        """As if there were no categorical columns."""
+        kept = np.array([levels is None for levels in self.levels], dtype=bool)
+        return Schema(self.names[kept], self.named, self.used[kept], (None,) * int(kept.sum()))
+
+    def find(self, given: Array | None, width: int, owner: str, model: str) -> IntArray:
+        """Where the features stand among `width` given columns: by name, if both have names."""
+        if given is not None and (self.named or set(given) == set(self.names)):
+            return locate(self.features, given, owner, "column", extra=True)
+        if width != len(self.names):
+            raise ValueError(
+                f"{owner} has {width} features, but {model} is expecting {len(self.names)} "
+                "features as input."
+            )
+        return np.flatnonzero(self.used)
+
+    def encode(self, cells: Any, index: Any, *, own_levels: bool = False) -> "Rows":
+        """A frame or matrix of the features, in order. `index` names its rows in errors."""
+        cells, levels = unmasked(cells), list(self.levels)
+        if self.numeric.all() and _is_numeric(cells):
+            values = _as_floats(cells)
+        else:
+            frame, values = pd.DataFrame(cells), np.empty(cells.shape)
+            for j, at in enumerate(np.flatnonzero(self.used)):
+                column, name = frame.iloc[:, j], plain(self.names[at])
+                if levels[at] is None:
+                    values[:, j] = read_numbers(column, name)
+                else:
+                    known = None if own_levels else levels[at]
+                    values[:, j], levels[at] = read_levels(column, name, known)
+        schema = replace(self, levels=tuple(levels)) if own_levels else self
+        return Rows(values, schema, index, _is_complete(values, self.features, index))
+
+    def decode(self, feature: int, value: float) -> Any:
+        """One cell as the user wrote it."""
+        levels = self.feature_levels[feature]
+        return value if levels is None or np.isnan(value) else plain(levels[int(value)])
+
+
+@dataclass(frozen=True)
+class Rows:
+    """`values` may be a view of the user's data, so it is never written to."""
+
+    values: Any  #: (obs, feature) floats; or a Dask array, whose chunks are yet to be encoded
+    schema: Schema
+    index: Any = None
+    complete: bool = False  #: known to hold no NaN
+
+    @classmethod
+    def numbered(cls, size: int, index: pd.Index | None) -> "Rows":
+        """Rows whose one feature is their own position, for a scorer that has stored answers."""
+        return cls(np.arange(size, dtype=float)[:, None], Schema.of(np.arange(1)), index, True)
+
+    def __len__(self) -> int:
+        return self.values.shape[0]
+
+    @property
+    def lazy(self) -> bool:
+        return is_lazy(self.values)
+
+    def take(self, positions: IntArray) -> "Rows":
+        index = None if self.index is None else self.index[positions]
+        return Rows(self.values[positions], self.schema, index, self.complete)
+
+    def copy(self) -> "Rows":
+        """So that later changes to the user's table do not reach these rows."""
+        return self if self.lazy else replace(self, values=np.array(self.values, order="C"))
+
+    def in_memory(self) -> "Rows":
+        return self.schema.encode(self.values.compute(), self.index) if self.lazy else self
+
+    def used_by(self, schema: Schema) -> "Rows":
+        """For a model that was fitted to rows of this table, and may use fewer of its columns."""
+        kept = schema.used[self.schema.used]
+        return replace(
+            self, values=self.values if kept.all() else self.values[:, kept], schema=schema
+        )
+
+
+def read_rows(X: Any, categorical: Any = None) -> Rows:
+    """All of a training table. Text columns are categorical, and so are those named."""
+    table = read_table(X)
+    cells, width = table.cells, table.cells.shape[1]
+    _require_columns(cells)
+    names = np.arange(width) if table.names is None else table.names
+    require_distinct(names, "X", "column")
+    chosen = _named_columns(categorical, names)
+    if not is_lazy(cells) and not _is_numeric(cells):
+        frame = pd.DataFrame(cells)
+        for j in np.flatnonzero(~chosen):
+            chosen[j] = is_categorical(frame.iloc[:, j], plain(names[j]))
+    levels = tuple(np.empty(0) if one else None for one in chosen)
+    schema = Schema(names, table.names is not None, np.ones(width, bool), levels)
+    return _rows_of(cells, schema, table.index, own_levels=True)
+
+
+def read_rows_for(
+    X: Any, schema: Schema, model: str = "the model", *, own_levels: bool = False
+) -> Rows:
+    """The features that a model uses, in its order, and by its levels unless `own_levels`."""
+    table = read_table(X, one_feature=len(schema.names) == 1)
+    cells, width = table.cells, table.cells.shape[1]
+    if cells.shape == (0, 0):
+        return Rows(np.empty((0, len(schema.features))), schema, table.index, True)
+    _require_columns(cells)
+    place = schema.find(table.names, width, "X", model)
+    if schema.named and table.names is None and width > 1:
+        order = quote(schema.names)
+        warn(f"X has no column names, so they are taken to be, in order, {order}.", DataWarning)
+    if not np.array_equal(place, np.arange(width)):
+        cells = cells.iloc[:, place] if isinstance(cells, pd.DataFrame) else cells[:, place]
+    return _rows_of(cells, schema, table.index, own_levels)
+
+
+def _rows_of(cells: Any, schema: Schema, index: pd.Index | None, own_levels: bool) -> Rows:
+    if is_lazy(cells):
+        return Rows(cells.rechunk({1: -1}), schema, index)
+    return schema.encode(cells, index, own_levels=own_levels)
+
+
+def _require_columns(cells: Any) -> None:
+    if cells.shape[1] == 0:
+        raise ValueError(
+            f"X has no columns: 0 feature(s) (shape={cells.shape}) while a minimum of 1 is "
+            f"required. {symptoms.NO_COLUMNS}"
+        )
+
+
+def _named_columns(categorical: Any, names: Array) -> BoolArray:
+    chosen = np.zeros(len(names), dtype=bool)
+    if categorical is None:
+        return chosen
+    given = [categorical] if np.isscalar(categorical) else list(categorical)
+    if any(isinstance(plain(name), bool) for name in given):
+        raise TypeError("categorical= takes the names of columns, not True or False.")
+    if unknown := [name for name in given if name not in names.tolist()]:
+        raise ValueError(
+            f"categorical= names the column {quote(unknown)}, which X lacks. Its columns are "
+            f"{quote(names)}."
+        )
+    chosen[[names.tolist().index(name) for name in given]] = True
+    return chosen
+
+
+def _is_numeric(cells: Any) -> bool:
+    dtypes = cells.dtypes if isinstance(cells, pd.DataFrame) else [cells.dtype]
+    return all(dtype.kind in "biuf" for dtype in dtypes)
+
+
+def _as_floats(cells: Any) -> FloatArray:
+    if isinstance(cells, pd.DataFrame):
+        return cells.to_numpy(dtype=float, na_value=np.nan)
+    return np.asarray(cells, dtype=float)
+
+
+def _is_complete(values: FloatArray, names: Array, index: Any) -> bool:
+    if np.isfinite(values).all():
+        return True
+    rows, columns = np.nonzero(np.isinf(values))
+    if rows.size:
+        raise ValueError(
+            f"X has {counted(rows.size, 'infinite value')} (inf); the first is in row "
+            f"{row_name(index, rows[0])}, column {plain(names[columns[0]])!r}. "
+            "Correct them, or set them to NaN if they are unknown."
+        )
+    return False

@@ -1,0 +1,107 @@
+"""What a table's odd values and names say about how its file was read."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+_COMMA_NUMBER = r"[-+]?[\d.,' ]*\d,\d+(\.\d+)?([eE][-+]?\d+)?|[-+]?,\d+"
+_CENSORED = rf"[<>≤≥]=?\s*{_NUMBER}"
+_QUANTITY = rf"[$€£¥]?\s*[-+\u2212]?\d[\d.,' \u00a0\u202f]*\s*[^\d\s]{{0,6}}|{_CENSORED}"
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = "|".join(
+    [
+        r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([ T].*)?",
+        r"(19|20)\d\d[-/](0\d|1[0-2])",
+        r"\d{1,2}:\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?",
+        rf"(\d{{1,2}}[-. ]*)?{_MONTH}[- ]*(\d{{1,2}},? )?\d{{2,4}}( .*)?",
+    ]
+)
+MISSING_MARKS = {"-", "--", ".", "?", "na", "n/a", "n.a.", "nan", "null", "#n/a"}
+_MISSING_WORDS = {"", "none", "missing", "unknown", "nd", "n.d."}
+_FEW_LEVELS = 8
+NO_COLUMNS = (
+    "If it comes from read_csv, the file may have another separator (pass sep=';' or sep='\\t') "
+    "or a title above its header (pass skiprows=)."
+)
+
+
+def reads_as_number(text: Any) -> bool:
+    return isinstance(text, str) and _is(_NUMBER, text)
+
+
+def misread_text(name: Any, counts: pd.Series) -> tuple[Any, str] | None:
+    """For text that is no set of levels: the value that best shows it, and the likely cause.
+
+    `counts` says how often each value occurs, in order of first appearance.
+    """
+    numbers = [v for v in counts.index if not isinstance(v, str) or reads_as_number(v)]
+    words = counts.drop(numbers)
+    if words.empty:
+        text = next(value for value in numbers if isinstance(value, str))
+        return text, "These are numbers stored as text: convert them with pandas.to_numeric."
+
+    def mostly(pattern: str) -> str | None:
+        found = [word for word in words.index if _is(pattern, word)]
+        return found[0] if 2 * words[found].sum() >= words.sum() else None
+
+    for mark in ";\t|,":
+        fields = str(name).count(mark) or (0 if isinstance(name, str) or mark == "," else 2)
+        if fields and (value := mostly(rf"(.*{re.escape(mark)}){{{fields}}}.*")):
+            return value, f"The file seems to have another separator: pass sep={mark!r}."
+    if value := mostly(_COMMA_NUMBER):
+        return value, (
+            "This looks like a decimal comma or a thousands separator: read the file with "
+            "decimal=',' or thousands=','."
+        )
+    if value := mostly(_DATE):
+        return value, "Dates and times are no features: drop them, or turn them into numbers."
+    if len(words) > _FEW_LEVELS and (value := mostly(_QUANTITY)):
+        return value, "These look like numbers with a unit or a sign: keep the numbers alone."
+    if numbers and not _are_grades(numbers, words, counts.sum()):
+        return words.index[0], _why_not_a_number(words, counts)
+    return None
+
+
+def _are_grades(numbers: list[Any], words: pd.Series, total: int) -> bool:
+    """Whether a few whole numbers and some words, as in 0, 1, 2, 3+, are all levels."""
+    if len(numbers) > _FEW_LEVELS or not all(float(number).is_integer() for number in numbers):
+        return False
+    if any(_marks_a_gap(word) or _is(_CENSORED, word) for word in words.index):
+        return False
+    return words.sum() > max(3, 0.1 * total) or all(_is(r"\d+\+", word) for word in words.index)
+
+
+def _why_not_a_number(words: pd.Series, counts: pd.Series) -> str:
+    value = words.index[0]
+    if _marks_a_gap(value):
+        return f"If it marks a missing value, read the file with na_values=[{value!r}]."
+    if words.sum() <= 2 and value in counts.index[:3] and not re.search(r"[\d#]", value):
+        return (
+            "A header or a line of units seems to be among the rows: if the file has a title "
+            "above its header, read it with skiprows=."
+        )
+    return "Correct the value, or make it NaN if it is unknown."
+
+
+def _marks_a_gap(text: str) -> bool:
+    return text.strip().casefold() in MISSING_MARKS | _MISSING_WORDS
+
+
+def _is(pattern: str, text: str) -> bool:
+    return re.fullmatch(pattern, text.strip(), re.IGNORECASE) is not None
+
+
+def looks_like_an_index(name: Any) -> bool:
+    pattern = r"unnamed: \d+|index|level_0|id|row(_?(id|names?|number))?|"
+    return isinstance(name, str) and _is(pattern, name)
+
+
+def looks_like_a_data_row(names: Sequence[Any]) -> bool:
+    """Whether column names are measurements. Ordered numbers (wavelengths, years) are not."""
+    if len(names) < 3 or not all(reads_as_number(name) for name in names):
+        return False
+    values = pd.Index([float(name) for name in names])
+    return not (values.is_monotonic_increasing or values.is_monotonic_decreasing)

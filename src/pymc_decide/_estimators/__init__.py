@@ -1,0 +1,1 @@
+"""The scikit-learn faces of the families, their refits and their files."""

@@ -1,0 +1,165 @@
+"""What all of the package's scikit-learn classifiers share."""
+
+from dataclasses import replace
+from os import PathLike
+from typing import Any, Protocol, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from pymc_decide._data.prevalence import stated_prevalence
+from pymc_decide._data.rows import Rows, Schema, read_rows, read_rows_for
+from pymc_decide._data.training import LazyTraining, Training, read_training, warn_of_misreading
+from pymc_decide._decision.costs import most_probable
+from pymc_decide._estimators.storage.container import write_file
+from pymc_decide._families.protocols import Posterior
+from pymc_decide._families.record import Record
+from pymc_decide._prediction.prediction import Cases, Prediction
+from pymc_decide._types import Array, FloatArray
+
+
+class Fit(Protocol):
+    """What a family's fit offers to its estimator."""
+
+    @property
+    def posterior(self) -> Posterior: ...
+
+    def plug_in(self, estimate: str) -> Posterior: ...
+
+    def record(self) -> Record: ...
+
+
+class Model:
+    """Anything with a posterior behind it."""
+
+    @property
+    def _posterior(self) -> Posterior:
+        raise NotImplementedError
+
+    def classify(self, X: Any, *, prevalence: Any = None) -> Prediction:
+        """The class probabilities of these rows, with the posterior behind them.
+
+        `prevalence` replaces the model's own class probabilities: a mapping by label, or a
+        ``priors.Dirichlet`` where it is itself uncertain.
+        """
+        cases = self._cases(X, prevalence)
+        return Prediction(replace(cases, rows=cases.rows.copy()))
+
+    def _cases(self, X: Any, prevalence: Any) -> Cases:
+        rows = read_rows_for(X, self._posterior.schema, type(self).__name__)
+        return cases_for(self._posterior, rows, prevalence)
+
+
+class Classifier(Model, ClassifierMixin, BaseEstimator):
+    """A subclass gives `_solve`, and `_read_fit` for the record that its fit makes."""
+
+    _SAVED_AS: str
+    categorical: Any
+    classes_: Array
+    _solved: Any
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Find the posterior. No training row is kept, and a failed fit changes nothing."""
+        return self._keep(self._solve(self._read_training(X, y)))
+
+    def predict_log_proba(self, X: Any) -> FloatArray:
+        """``(obs, label)``, with the parameters integrated out."""
+        return np.array(self._log_probability(X), order="C")
+
+    def predict_proba(self, X: Any) -> FloatArray:
+        """``(obs, label)``, with the parameters integrated out."""
+        return np.exp(self._log_probability(X))
+
+    def predict(self, X: Any) -> Array:
+        """The most probable label, which is the decision of least error."""
+        chosen = most_probable(self.predict_proba(X))
+        return self.classes_[chosen]
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one netCDF file, atomically, that :func:`load` opens."""
+        write_file(path, self._record())
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "classes_" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _get_fitted_attr_html(self, doc_link: str = "") -> dict[str, Any]:
+        """scikit-learn's notebook display would read every attribute, and so make all draws."""
+        return {}
+
+    def _solve(self, training: Training | LazyTraining, brief: int = 0) -> Fit:
+        """One of many refits is `brief`: it makes that many draws a case, and checks nothing."""
+        raise NotImplementedError
+
+    @classmethod
+    def _read_fit(cls, record: Record) -> Fit:
+        raise NotImplementedError
+
+    @property
+    def _fit(self) -> Any:
+        check_is_fitted(self)
+        return self._solved
+
+    @property
+    def _posterior(self) -> Posterior:
+        return self._fit.posterior
+
+    def _read_training(self, X: Any, y: Any) -> Training | LazyTraining:
+        training = read_training(read_rows(X, self.categorical), y)
+        warn_of_misreading(training.rows)
+        return training
+
+    def _read_in_memory(self, X: Any, y: Any) -> Training:
+        """For refits: read once, with a label for every row."""
+        rows = read_rows(X, self.categorical)
+        if rows.lazy:
+            rows = rows.schema.encode(rows.values.compute(), rows.index, own_levels=True)
+        warn_of_misreading(rows)
+        training = Training.of(rows, y)
+        training.target.require_labels()
+        return training
+
+    def _keep(self, fit: Fit) -> Self:
+        self._solved = fit
+        return self._describe(fit.posterior.labels, fit.posterior.schema)
+
+    def _describe(self, labels: Array, schema: Schema) -> Self:
+        self.classes_, self.n_features_in_ = labels.copy(), len(schema.names)
+        if all(isinstance(name, str) for name in schema.names):
+            self.feature_names_in_ = schema.names.astype(object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
+        return self
+
+    def _log_probability(self, X: Any) -> FloatArray:
+        cases = self._cases(X, None)
+        cases.warn_of_weights()
+        return cases.log_probability
+
+    def _record(self) -> Record:
+        """The parameters are today's, which may have been set since the fit."""
+        record, params = self._fit.record(), self.get_params(deep=False)
+        if not isinstance(params["random_state"], int | np.integer | None):
+            params["random_state"] = record.values["fitted_with"]["random_state"]
+        record.values.update(model=self._SAVED_AS, params=params)
+        return record
+
+    @classmethod
+    def _from_record(cls, record: Record) -> Self:
+        return cls(**record.values["params"])._keep(cls._read_fit(record))
+
+
+def cases_for(posterior: Posterior, rows: Rows, prevalence: Any) -> Cases:
+    stated = stated_prevalence(prevalence, posterior.labels)
+    return Cases(posterior.scorer(stated), rows, stated, posterior.labels)
+
+
+def require_classifier(model: Any) -> Classifier:
+    if not isinstance(model, Classifier):
+        raise TypeError(f"model must be a BayesianDiscriminant, not {type(model).__name__}.")
+    return model

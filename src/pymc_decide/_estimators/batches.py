@@ -1,0 +1,89 @@
+"""Training data that arrive in batches."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pymc_decide._data.labels import read_labels
+from pymc_decide._data.names import locate, quote
+from pymc_decide._data.rows import read_rows, read_rows_for
+from pymc_decide._data.training import read_training, warn_of_misreading
+from pymc_decide._families.discriminant import Design, Discriminant
+from pymc_decide._families.gaussian.problem import refuse_gaps
+from pymc_decide._families.gaussian.saved import GAPS, MOMENTS
+from pymc_decide._families.gaussian.settings import Settings
+from pymc_decide._families.gaussian.statistics import Statistics
+from pymc_decide._families.record import Record
+from pymc_decide._families.tally import Tally
+from pymc_decide._types import Array
+
+
+@dataclass(frozen=True)
+class Batches:
+    """The tally so far. It is solved on first use, since early batches may not be enough."""
+
+    settings: Settings
+    tally: Tally
+    declared: bool = False  #: the labels were given beforehand, so others are mistakes
+
+    @classmethod
+    def first(cls, settings: Settings, X: Any, y: Any) -> "Batches":
+        training = read_training(read_rows(X, settings.categorical), y)
+        warn_of_misreading(training.rows)
+        return cls(settings, Tally.of(settings.structure, training))._without_gaps()
+
+    def extended(self, settings: Settings, X: Any, y: Any) -> "Batches":
+        if settings.structure != self.settings.structure:
+            raise ValueError("covariance= has changed since the last batch. Start again with fit.")
+        if not np.array_equal(settings.categorical, self.settings.categorical):
+            raise ValueError("categorical= has changed since the last batch. Start again with fit.")
+        rows = read_rows_for(X, self.tally.schema, "BayesianDiscriminant", own_levels=True)
+        tally = Tally.of(settings.structure, read_training(rows, y))
+        if self.declared:
+            self._require_known(tally.labels)
+        settings = replace(settings, run=replace(settings.run, seed=self.settings.run.seed))
+        return Batches(settings, self.tally.merge(tally), self.declared)._without_gaps()
+
+    def among(self, classes: Any) -> "Batches":
+        target = read_labels(classes, len(classes), None)
+        target.require_labels()
+        locate(self.tally.labels, target.classes, "classes", "label", extra=not self.declared)
+        return Batches(self.settings, self.tally.with_labels(target.classes), True)
+
+    @cached_property
+    def fit(self) -> Discriminant:
+        return Design.of_tally(replace(self.settings, sampler="exact"), self.tally).solve()
+
+    def add_to(self, record: Record) -> None:
+        numeric = self.tally.numeric
+        record.values["batches"] = {"declared": self.declared}
+        record.put("batches", numeric and numeric.moments, MOMENTS)
+        record.put("gaps", numeric and numeric.gaps, GAPS)
+        record.put_list("batch_level_counts", self.tally.levels)
+
+    @classmethod
+    def read(cls, record: Record, fit: Discriminant) -> "Batches | None":
+        if "batches" not in record.values:
+            return None
+        posterior, moments = fit.posterior, record.get("batches", MOMENTS)
+        numeric = moments and Statistics(fit.settings.structure, moments, record.get("gaps", GAPS))
+        schema = replace(posterior.schema, used=np.ones_like(posterior.schema.used))
+        levels = record.get_list("batch_level_counts")
+        tally = Tally(schema, posterior.labels, fit.class_rows, numeric, levels)
+        return cls(fit.settings, tally, record.values["batches"]["declared"])
+
+    def _require_known(self, labels: Array) -> None:
+        known = self.tally.labels.tolist()
+        if unknown := [label for label in labels.tolist() if label not in known]:
+            raise ValueError(f"y has the label {quote(unknown)}, but classes= was {quote(known)}.")
+
+    def _without_gaps(self) -> "Batches":
+        numeric = self.tally.numeric
+        if numeric is not None and numeric.gaps is not None:
+            used = numeric.by_feature.count.sum(axis=0) > 0
+            if (gaps := numeric.select(used).gaps) is not None:
+                names = self.tally.schema.numeric_part().names[used]
+                refuse_gaps(gaps, names, "partial_fit", "Use fit, or covariance='diagonal'.")
+        return self

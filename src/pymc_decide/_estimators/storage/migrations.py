@@ -1,0 +1,29 @@
+"""From the record of each earlier format to that of the next."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from pymc_decide._families.record import Record
+
+
+def _from_1(record: Record) -> None:
+    """Format 1 held one discriminant on numeric columns, whose prior had one member."""
+    values, arrays = record.values, record.arrays
+    values.update(model="BayesianDiscriminant", levels=(None,) * len(values["columns"]))
+    for name in ("params", "fitted_with"):
+        values[name] |= {"categorical": None, "gaussianize": False}
+    if values["diagnostics"]:
+        values["diagnostics"].append("NUTS")
+    declared = values.pop("declared")
+    if "batches.count" in arrays:
+        values["batches"] = {"declared": declared}
+    for name in ("prior", "posterior"):
+        if member := record.part(name).arrays:
+            arrays.update({f"{name}.{field}": array[None] for field, array in member.items()})
+            arrays[f"{name}.weights"] = np.ones(1)
+            arrays[f"{name}.tied"] = np.array([len(member["nu"]) == 1])
+
+
+#: By the version that each one leaves behind. Each changes its record in place.
+MIGRATIONS: dict[int, Callable[[Record], None]] = {1: _from_1}

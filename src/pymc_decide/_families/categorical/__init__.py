@@ -1,0 +1,1 @@
+"""Categorical columns, which are independent of all others given the class."""

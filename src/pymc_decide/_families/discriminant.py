@@ -1,0 +1,218 @@
+"""Discriminant analysis: Gaussian classes for the numeric columns, times the categorical ones."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pymc_decide._data.arguments import one_of
+from pymc_decide._data.maps import Maps
+from pymc_decide._data.parameters import positive_by_label
+from pymc_decide._data.prevalence import Prevalence
+from pymc_decide._data.training import LazyTraining, Training
+from pymc_decide._families.categorical.blocks import CategoricalBlock
+from pymc_decide._families.gaussian.blocks import GaussianDraws
+from pymc_decide._families.gaussian.fit import GaussianFit
+from pymc_decide._families.gaussian.problem import Problem, require_small_graph
+from pymc_decide._families.gaussian.saved import read_fit, record_fit
+from pymc_decide._families.gaussian.screening import warn_of_two_values
+from pymc_decide._families.gaussian.settings import Settings
+from pymc_decide._families.product import Product
+from pymc_decide._families.protocols import Block, Draws
+from pymc_decide._families.record import PREVALENCE, Record
+from pymc_decide._families.tally import Tally, count_levels
+from pymc_decide._sampling.compat import inference_data, let_summaries_take_labels
+from pymc_decide._sampling.diagnostics import Diagnostics
+from pymc_decide._types import FloatArray, IntArray
+
+
+@dataclass(frozen=True)
+class Design:
+    """A discriminant before its posterior is found: screened training data, and a prior."""
+
+    settings: Settings
+    given: Tally  #: of all columns
+    tally: Tally  #: of those in use
+    concentration: FloatArray
+    problem: Problem | None  #: of the numeric ones
+
+    @classmethod
+    def of(cls, settings: Settings, training: Training | LazyTraining) -> "Design":
+        numeric, maps, raw = training.rows.schema.numeric, None, training
+        if settings.sampler_for(gaps=False) == "nuts":  # refused before the rows are summed
+            require_small_graph(settings.structure, 2, int(numeric.sum()))
+        if settings.gaussianize and numeric.any():
+            maps, training = Maps.learn_and_apply(training.in_memory("gaussianize=True"))
+        given, rows = Tally.of(settings.structure, training), None
+        used, leaks = given.screen()
+        if isinstance(raw, Training) and not settings.structure.pooled and not settings.run.brief:
+            warn_of_two_values(raw.rows.values, given.schema.features, numeric & used & ~leaks)
+        if settings.student:
+            whole = training.in_memory("likelihood='student'")
+            rows = whole.rows.values[:, numeric & used], whole.codes
+        return cls._complete(settings, given, used, maps and maps.select(used[numeric]), rows)
+
+    @classmethod
+    def of_tally(cls, settings: Settings, given: Tally) -> "Design":
+        return cls._complete(settings, given, given.screen()[0], None, None)
+
+    @classmethod
+    def _complete(
+        cls, settings: Settings, given: Tally, used: Any, maps: Maps | None, rows: Any
+    ) -> "Design":
+        tally = given.select(used)
+        concentration = positive_by_label(settings.concentration, tally.labels, "concentration")
+        problem = None
+        if tally.numeric is not None:
+            problem = Problem.of(settings, tally, concentration, maps, rows)
+        return cls(settings, given, tally, concentration, problem)
+
+    def levels(self, size: int, seed: int) -> CategoricalBlock | None:
+        tally = self.tally
+        return CategoricalBlock.of(tally.schema, tally.levels, size, seed) if tally.levels else None
+
+    def solve(self) -> "Discriminant":
+        tally, run = self.tally, self.settings.run
+        gaussian, shares = (None, None) if self.problem is None else GaussianFit.of(self.problem)
+        prevalence = Prevalence.from_counts(self.concentration + tally.rows)
+        if shares is not None:
+            prevalence = Prevalence.from_samples(shares)
+        sampled = gaussian is not None and gaussian.block.closed_form is None
+        size = len(gaussian.block.draws) if gaussian and sampled else run.case_draws
+        levels = self.levels(size, run.seed)
+        posterior = Product(
+            tally.labels, tally.schema, _blocks(gaussian, levels), prevalence, run.seed
+        )
+        return Discriminant(self.settings, posterior, tally.rows, gaussian, levels)
+
+    def graph(self) -> Any:
+        """The ``pm.Model``, with what the prior learned held at its average."""
+        from pymc_decide._families.categorical.graph import add_levels
+        from pymc_decide._families.gaussian.graph.model import Graph, labels_only
+
+        if (problem := self.problem) is None:
+            model = labels_only(self.tally.labels, self.concentration, self.tally.rows)
+        else:
+            model = Graph.of(
+                problem, None if problem.prior is None else problem.prior.average
+            ).for_user()
+        if (levels := self.levels(1, 0)) is not None:
+            add_levels(model, levels, self.tally.schema)
+        let_summaries_take_labels()
+        return model
+
+    def prior_predictive(self, size: int, seed: int) -> xr.Dataset:
+        """Draws of the parameters from the prior, and under each one a row of each class."""
+        tally, rng = self.tally, np.random.default_rng(seed)
+        parts: list[Draws] = []
+        if self.problem is not None:
+            parts.append(
+                GaussianDraws(self.problem.coordinates, self.problem.prior_draws(size, rng))
+            )
+        if (levels := self.levels(size, seed)) is not None:
+            parts.append(levels.prior_draws())
+        prevalence = Prevalence.from_counts(self.concentration)
+        believed = Product(tally.labels, tally.schema, tuple(parts), prevalence, seed)
+        classes, numeric = believed.draws, tally.schema.numeric
+        uniform = rng.random((len(tally.labels), size, 1, classes.n_uniforms))
+        rows = np.hstack([classes.from_uniform(k, one) for k, one in enumerate(uniform)])[None]
+        result, dims = believed.dataset(chains=1), ("chain", "draw", "label")
+        if numeric.any():
+            result["x"] = (*dims, "feature"), rows[..., numeric]
+        if not numeric.all():
+            known = [one.astype(object) for one in tally.schema.feature_levels if one is not None]
+            codes = np.moveaxis(rows[..., ~numeric].astype(int), -1, 0)
+            cells = np.stack([one[own] for one, own in zip(known, codes, strict=True)], axis=-1)
+            result["x_level"] = (*dims, "categorical"), cells
+            result.coords["categorical"] = tally.schema.features[~numeric]
+        return result
+
+
+@dataclass(frozen=True)
+class Discriminant:
+    """All that a fitted discriminant knows."""
+
+    settings: Settings
+    posterior: Product
+    class_rows: FloatArray
+    gaussian: GaussianFit | None
+    levels: CategoricalBlock | None
+
+    @cached_property
+    def idata(self) -> Any:
+        return inference_data(self.groups())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "idata"}
+
+    def groups(self) -> dict[str, xr.Dataset]:
+        posterior, gaussian = self.posterior.dataset(self.settings.run.chains), self.gaussian
+        groups = {"posterior": posterior}
+        if gaussian is not None and gaussian.sample_stats is not None:
+            coords = {dim: posterior[dim].values for dim in ("chain", "draw")}
+            groups["sample_stats"] = gaussian.sample_stats.copy(deep=True).assign_coords(coords)
+        if gaussian is not None and (maps := gaussian.block.coordinates.maps) is not None:
+            groups["constant_data"] = maps.dataset(posterior["feature"].values)
+        return groups
+
+    @property
+    def diagnostics(self) -> Diagnostics | None:
+        return None if self.gaussian is None else self.gaussian.diagnostics
+
+    def was_fitted_to(self, rows: FloatArray, codes: IntArray) -> bool:
+        if self.gaussian is not None and not self.gaussian.was_fitted_to(rows, codes):
+            return False
+        pairs = (
+            ()
+            if self.levels is None
+            else zip(self.levels.columns, self.levels.posteriors, strict=True)
+        )
+        return all(
+            np.array_equal(count_levels(rows[:, j], codes, *one.counts.shape), one.counts)
+            for j, one in pairs
+        )
+
+    def plug_in(self, estimate: str) -> Product:
+        posterior, gaussian, levels = self.posterior, self.gaussian, self.levels
+        kind = one_of(estimate, ("mle", "unbiased", "posterior_mean"), "estimate")
+        names, shrunk = posterior.schema.numeric_part().features, kind == "posterior_mean"
+        blocks: list[Block] = []
+        if gaussian is not None and shrunk:
+            blocks.append(gaussian.posterior_mean())
+        elif gaussian is not None:
+            blocks.append(gaussian.sample_estimate(kind == "unbiased", posterior.labels, names))
+        if levels is not None:
+            blocks.append(
+                levels.posterior_mean if shrunk else levels.sample_estimate(posterior.schema)
+            )
+        shares = posterior.prevalence.mean if shrunk else self.class_rows / self.class_rows.sum()
+        return replace(posterior, blocks=tuple(blocks), prevalence=Prevalence(shares))
+
+    def record(self) -> Record:
+        posterior = self.posterior
+        record = Record() if self.gaussian is None else record_fit(self.gaussian)
+        record.values.update(fitted_with=self.settings.arguments(), labels=posterior.labels)
+        record.arrays["rows"] = self.class_rows
+        record.put_schema(posterior.schema)
+        record.put("prevalence", posterior.prevalence, PREVALENCE)
+        if self.levels is not None:
+            record.put_list("level_counts", tuple(one.counts for one in self.levels.posteriors))
+        return record
+
+    @classmethod
+    def read(cls, record: Record) -> "Discriminant":
+        settings, schema = Settings.read(record.values["fitted_with"]), record.get_schema()
+        run, counts = settings.run, record.get_list("level_counts")
+        gaussian = read_fit(record, schema, run) if schema.numeric.any() else None
+        levels = CategoricalBlock.of(schema, counts, run.size, run.seed) if counts else None
+        labels, prevalence = record.values["labels"], record.get("prevalence", PREVALENCE)
+        posterior = Product(labels, schema, _blocks(gaussian, levels), prevalence, run.seed)
+        return cls(settings, posterior, record.arrays["rows"], gaussian, levels)
+
+
+def _blocks(gaussian: GaussianFit | None, levels: CategoricalBlock | None) -> tuple[Block, ...]:
+    return tuple(
+        block for block in (gaussian.block if gaussian else None, levels) if block is not None
+    )

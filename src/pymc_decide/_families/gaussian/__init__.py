@@ -1,0 +1,1 @@
+"""Normal and Student-t classes, for numeric columns."""

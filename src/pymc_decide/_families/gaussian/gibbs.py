@@ -1,0 +1,181 @@
+"""Gibbs sampling under conjugate priors, for gaps and for Student-t classes."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import xarray as xr
+
+from pymc_decide import _kernels
+from pymc_decide._data.arguments import whole_number
+from pymc_decide._families.gaussian.chains import Chains
+from pymc_decide._families.gaussian.completion import Completion
+from pymc_decide._families.gaussian.conjugate import NormalInverseWishart
+from pymc_decide._families.gaussian.gaussians import Gaussians
+from pymc_decide._families.gaussian.members import Conjugates
+from pymc_decide._families.gaussian.problem import Problem
+from pymc_decide._families.mixture import allot
+from pymc_decide._runtime.blocks import for_each
+from pymc_decide._runtime.memory import require_memory
+from pymc_decide._types import FloatArray, IntArray
+
+_WARM_UP = 100
+_SETTLING = 15  #: sweeps after a change of prior
+_TABLES = 128
+_BRIEF_TABLES, _BRIEF_WARM_UP = 24, 20
+_TABLE_FLOATS = 2**21
+_OPERATIONS_A_CALL = 2**27
+_RETRY_THINNING = 5
+
+
+def sample(problem: Problem) -> tuple[Chains, Conjugates | None]:
+    """The chains, and for normal classes the posteriors of some of their completed tables.
+
+    Chains that mix slowly run once more, and keep every fifth sweep.
+    """
+    chains, tables = _sample(problem, thin=1)
+    if problem.settings.run.size >= 2000 and chains.diagnostics.faults:
+        return _sample(problem, _RETRY_THINNING)
+    return chains, tables
+
+
+def sample_briefly(problem: Problem) -> tuple[Gaussians, Conjugates | None]:
+    """One short chain, which is enough for the predictions of a refit."""
+    run, student = problem.settings.run, problem.settings.student
+    draws = run.case_draws if student else 2 * _BRIEF_TABLES
+    chain = _Chain.start(problem, _completion(problem), 0)
+    lengths, priors = allot(_priors(problem).weights, draws), _priors(problem)
+    for step in _steps(problem, lengths, _BRIEF_TABLES, _BRIEF_WARM_UP, settling=2):
+        chain.advance(step, 1)
+    return chain.joined(priors), _tables([chain], priors, lengths, student)
+
+
+@dataclass(frozen=True)
+class _Step:
+    member: int
+    sweeps: int
+    kept: bool
+    table: bool = False  #: its last completed table is kept too
+
+
+@dataclass
+class _Chain:
+    priors: Conjugates
+    completion: Completion
+    mean: FloatArray
+    precision: FloatArray
+    dof: FloatArray
+    rng: np.random.Generator
+    draws: list[Gaussians]
+    tables: list[tuple[int, NormalInverseWishart]]
+
+    @classmethod
+    def start(cls, problem: Problem, completion: Completion, number: int) -> "_Chain":
+        """From a draw of its own, near the posterior."""
+        rng, priors = (
+            np.random.default_rng([problem.settings.run.seed, 3, number]),
+            _priors(problem),
+        )
+        first = priors.updated(problem.expected)[0].draw(1, rng)
+        dof = np.array([2 + rng.gamma(2, 10) if problem.settings.student else np.inf])
+        precision = first.whiten[0].mT @ first.whiten[0]
+        return cls(
+            priors, completion, first.mean[0] - completion.anchor, precision, dof, rng, [], []
+        )
+
+    def advance(self, step: _Step, thin: int) -> None:
+        prior, anchor = self.priors[step.member], self.completion.anchor
+        if len(self.precision) != len(prior.psi):
+            self.precision = np.broadcast_to(self.precision.mean(axis=0), prior.psi.shape).copy()
+        parts = prior.mean - anchor, prior.kappa, prior.nu, prior.psi
+        arrays = tuple(np.array(part, order="C") for part in parts)
+        last = tuple(np.empty_like(part) for part in arrays)
+        mean, cov = (
+            np.empty((step.sweeps, *anchor.shape)),
+            np.empty((step.sweeps, *prior.psi.shape)),
+        )
+        dof, whole = np.empty(step.sweeps), self.completion.sums_for(len(prior.psi))
+        state = self.mean, self.precision, self.dof
+        _kernels.gibbs.sweep(
+            self.completion.pieces, whole, arrays, state, last, (mean, cov, dof), thin, self.rng
+        )
+        if not np.isfinite(cov[-1]).all():
+            raise ValueError(
+                "Gibbs sampling reached a singular covariance: the observed values cannot support "
+                "this prior. Use the default prior, or drop collinear columns."
+            )
+        if step.kept:
+            self.draws.append(Gaussians(mean + anchor, cov, dof if np.isfinite(dof[0]) else None))
+        if step.table:
+            self.tables.append((step.member, NormalInverseWishart(last[0] + anchor, *last[1:])))
+
+    def joined(self, priors: Conjugates) -> Gaussians:
+        return Gaussians.join(self.draws, priors.n_covariances)
+
+
+def _sample(problem: Problem, thin: int) -> tuple[Chains, Conjugates | None]:
+    run, priors, completion = problem.settings.run, _priors(problem), _completion(problem)
+    floats = priors.stack.psi[0].size
+    what = f"Gibbs sampling with {run.size:,} draws of {priors.stack.mean[0, 0].size:,} features"
+    require_memory(
+        6 * run.size * floats, what, "Use fewer draws= or features, or covariance='diagonal'."
+    )
+    warm_up = whole_number(run.sample_kwargs.get("tune", _WARM_UP), "tune", least=0)
+    lengths, n_tables = (
+        allot(priors.weights, run.draws),
+        np.clip(_TABLE_FLOATS // floats, 16, _TABLES),
+    )
+    steps = _steps(problem, lengths, -(-n_tables // run.chains), warm_up, _SETTLING)
+    chains = [_Chain.start(problem, completion, number) for number in range(run.chains)]
+
+    def advance_all(step: _Step) -> None:
+        for chain in chains:
+            chain.advance(step, thin)
+
+    for_each(advance_all, steps, "Gibbs sampling" if run.progressbar else None, threads=False)
+    draws = Gaussians.join([chain.joined(priors) for chain in chains], priors.n_covariances)
+    stats = xr.Dataset({"diverging": (("chain", "draw"), np.zeros((run.chains, run.draws), bool))})
+    result = Chains.of(draws, None, stats, lengths, run.seed, "Gibbs")
+    return result, _tables(chains, priors, lengths, problem.settings.student)
+
+
+def _steps(
+    problem: Problem, lengths: IntArray, n_tables: int, warm_up: int, settling: int
+) -> list[_Step]:
+    """Each member of the prior has a run of its own. A step is short enough to be interrupted."""
+    moments = problem.expected
+    n_rows = len(problem.gaps or ()) if problem.rows is None else len(problem.rows[1])
+    operations = moments.scatter[0].size * (n_rows + moments.mean.shape[2] * len(moments.scatter))
+    most = max(_OPERATIONS_A_CALL // (10 * operations), 1)
+    steps: list[_Step] = []
+
+    def add(member: int, sweeps: int, kept: bool) -> None:
+        steps.extend(_Step(member, min(most, sweeps - at), kept) for at in range(0, sweeps, most))
+
+    for member in np.flatnonzero(lengths).tolist():
+        add(member, settling if steps else warm_up, False)
+        count = np.clip(round(n_tables * lengths[member] / lengths.sum()), 1, lengths[member])
+        for sweeps in allot(np.full(count, 1 / count), lengths[member]).tolist():
+            add(member, sweeps, True)
+            steps[-1] = replace(steps[-1], table=True)
+    return steps
+
+
+def _tables(
+    chains: list[_Chain], priors: Conjugates, lengths: IntArray, student: bool
+) -> Conjugates | None:
+    if student:
+        return None
+    members, tables = zip(*(pair for chain in chains for pair in chain.tables), strict=True)
+    weights = (lengths / np.maximum(np.bincount(members, minlength=len(lengths)), 1))[list(members)]
+    return Conjugates.of(tables, weights / weights.sum(), priors.n_covariances)
+
+
+def _priors(problem: Problem) -> Conjugates:
+    return problem.prior or Conjugates.single(NormalInverseWishart.reference(problem.moments))
+
+
+def _completion(problem: Problem) -> Completion:
+    anchor = problem.expected.mean
+    if problem.rows is None:
+        return Completion.of_gaps(problem.moments, problem.gaps, anchor)
+    return Completion.of_rows(*problem.rows, problem.moments, anchor)

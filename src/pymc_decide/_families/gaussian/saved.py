@@ -1,0 +1,73 @@
+"""The saved form of a Gaussian fit."""
+
+import numpy as np
+import xarray as xr
+
+from pymc_decide._data.rows import Schema
+from pymc_decide._families.gaussian.blocks import ConjugateBlock, GaussianBlock, GaussianDraws
+from pymc_decide._families.gaussian.conjugate import NormalInverseWishart
+from pymc_decide._families.gaussian.fit import GaussianFit
+from pymc_decide._families.gaussian.gaps import Gaps
+from pymc_decide._families.gaussian.gaussians import Gaussians
+from pymc_decide._families.gaussian.members import Conjugates
+from pymc_decide._families.gaussian.moments import Moments
+from pymc_decide._families.gaussian.units import Coordinates, Units
+from pymc_decide._families.record import MAPS, Layout, Record
+from pymc_decide._sampling.diagnostics import Diagnostics
+from pymc_decide._sampling.run import Run
+
+MOMENTS: Layout = Moments, ("count", "mean", "scatter")
+GAPS: Layout = Gaps, ("label", "observed", "count", "mean", "scatter")
+_UNITS: Layout = Units, ("center", "scale")
+_DRAWS: Layout = Gaussians, ("mean", "cov", "dof")
+_STACK: Layout = NormalInverseWishart, ("mean", "kappa", "nu", "psi")
+
+
+def record_fit(fit: GaussianFit) -> Record:
+    block, checks = fit.block, fit.diagnostics
+    diagnostics = checks and [checks.divergences, checks.r_hat, checks.ess, checks.sampler]
+    record = Record({"learned": fit.learned, "diagnostics": diagnostics})
+    record.put("units", block.coordinates.units, _UNITS)
+    record.put("maps", block.coordinates.maps, MAPS)
+    if isinstance(block, ConjugateBlock):
+        _put_members(record, "posterior", block.members)
+        record.put("draws", block.sampled, _DRAWS)
+    else:
+        record.put("draws", block.classes, _DRAWS)
+    _put_members(record, "prior", fit.prior)
+    record.put("features", fit.by_feature, MOMENTS)
+    record.put("sample", fit.sample, MOMENTS)
+    stats = {str(name): one.values for name, one in (fit.sample_stats or {}).items()}
+    record.include("sample_stats", Record(arrays=stats))
+    return record
+
+
+def read_fit(record: Record, schema: Schema, run: Run) -> GaussianFit:
+    units, maps = record.get("units", _UNITS), record.get("maps", MAPS)
+    coordinates = Coordinates(np.flatnonzero(schema.numeric), units, maps)
+    members, draws = _get_members(record, "posterior"), record.get("draws", _DRAWS)
+    block: GaussianBlock = GaussianDraws(coordinates, draws)
+    if members is not None:
+        block = ConjugateBlock(coordinates, members, run.size, run.seed, draws)
+    stats = {name: (("chain", "draw"), a) for name, a in record.part("sample_stats").arrays.items()}
+    return GaussianFit(
+        block,
+        record.get("features", MOMENTS),
+        record.get("sample", MOMENTS),
+        _get_members(record, "prior"),
+        record.values["learned"],
+        xr.Dataset(stats) if stats else None,
+        record.values["diagnostics"] and Diagnostics(*record.values["diagnostics"]),
+    )
+
+
+def _put_members(record: Record, name: str, members: Conjugates | None) -> None:
+    if members is not None:
+        record.put(name, members.stack, _STACK)
+        record.arrays.update({f"{name}.weights": members.weights, f"{name}.tied": members.tied})
+
+
+def _get_members(record: Record, name: str) -> Conjugates | None:
+    if (stack := record.get(name, _STACK)) is None:
+        return None
+    return Conjugates(record.arrays[f"{name}.weights"], stack, record.arrays[f"{name}.tied"])

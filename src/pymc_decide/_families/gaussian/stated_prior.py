@@ -1,0 +1,117 @@
+"""A conjugate prior between the user's units and names, and standard ones."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pymc_decide._data.parameters import (
+    for_each_label,
+    positive_by_label,
+    read_covariance,
+    read_mean,
+)
+from pymc_decide._data.rows import Schema
+from pymc_decide._families.gaussian.conjugate import NormalInverseWishart
+from pymc_decide._families.gaussian.structure import Structure, flat
+from pymc_decide._families.gaussian.units import Units
+from pymc_decide._types import Array, FloatArray
+from pymc_decide.priors import LKJ, Conjugate, Reference
+
+
+@dataclass(frozen=True)
+class Stated:
+    """What the user fixed, in standard units and block layout."""
+
+    mean: FloatArray | None
+    mean_strength: FloatArray | None  #: (K,)
+    cov: FloatArray | None
+    cov_strength: FloatArray | None  #: (G,)
+
+    @classmethod
+    def read(
+        cls, prior: Conjugate, structure: Structure, labels: Array, schema: Schema, units: Units
+    ) -> "Stated":
+        def mean(value: Any, name: str) -> FloatArray:
+            pairs = for_each_label(value, labels, name, schema.names.tolist())
+            return units.mean(
+                structure.vectors(np.array([read_mean(v, schema, n) for v, n in pairs]))
+            )
+
+        def cov(value: Any, name: str) -> FloatArray:
+            pairs = for_each_label(value, labels, name, schema.names.tolist())
+            pairs = (
+                pairs[:1] if all(one is value for one, _ in pairs) and structure.pooled else pairs
+            )
+            read = (read_covariance(one, schema, title) for one, title in pairs)
+            blocks = [
+                structure.from_variances(c) if c.ndim == 1 else structure.matrices(c) for c in read
+            ]
+            return one_for_each_covariance(units.cov(np.array(blocks)), name)
+
+        def strength(value: Any, name: str) -> FloatArray:
+            return positive_by_label(value, labels, name)
+
+        def cov_strength(value: Any, name: str) -> FloatArray:
+            return one_for_each_covariance(strength(value, name), name)
+
+        def one_for_each_covariance(values: FloatArray, name: str) -> FloatArray:
+            if structure.pooled and (values != values[0]).any():
+                raise ValueError(f"With covariance='shared', {name} cannot differ by label.")
+            return values[:1] if structure.pooled else values
+
+        def given(name: str, read: Callable[[Any, str], FloatArray]) -> FloatArray | None:
+            return (
+                None
+                if (value := getattr(prior, name)) is None
+                else read(value, f"The prior's {name}")
+            )
+
+        return cls(
+            given("mean", mean),
+            given("mean_strength", strength),
+            given("cov", cov),
+            given("cov_strength", cov_strength),
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Completed(Conjugate):
+    """A conjugate prior as a fit completed it, on the scale of that fit."""
+
+
+def require_no_units(prior: Conjugate | Reference | LKJ) -> None:
+    stated = [name for name in ("mean", "cov", "sd") if getattr(prior, name, None) is not None]
+    if stated and not isinstance(prior, Completed):
+        raise ValueError(
+            f"The prior states {' and '.join(stated)} in your units, but with gaussianize=True the "
+            "features are on another scale. Leave those to the data, or transform the features "
+            "yourself."
+        )
+
+
+def in_user_units(
+    prior: NormalInverseWishart, classes: Array, features: Array, units: Units
+) -> Conjugate:
+    labels, names = classes.tolist(), pd.Index(features)
+    strength = prior.nu[:, 0] - prior.size - 1
+    means = [pd.Series(mean, names) for mean in flat(units.user_mean(prior.mean))]
+    covs = [
+        pd.DataFrame(cov[0], names, names) if len(cov) == 1 else pd.Series(cov.ravel(), names)
+        for cov in units.user_cov(prior.psi / strength[:, None, None, None])
+    ]
+
+    def named(values: list[Any]) -> Any:
+        return values[0] if len(values) == 1 else dict(zip(labels, values, strict=True))
+
+    def strengths(values: FloatArray) -> Any:
+        return named((values[:1] if (values == values[0]).all() else values).tolist())
+
+    return Completed(
+        mean=named(means),
+        mean_strength=strengths(prior.kappa[:, 0]),
+        cov=named(covs),
+        cov_strength=strengths(strength),
+    )

@@ -1,0 +1,59 @@
+"""The saved form of a fit: named arrays of numbers, and other values by name.
+
+Each family spells its names out, so that renaming a field cannot change the format.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from pymc_decide._data.maps import Maps
+from pymc_decide._data.prevalence import Prevalence
+from pymc_decide._data.rows import Schema
+from pymc_decide._types import Array
+
+Layout = tuple[Any, tuple[str, ...]]  #: a class, and those of its fields that are arrays
+PREVALENCE: Layout = Prevalence, ("mean", "counts", "samples")
+MAPS: Layout = Maps, ("knots", "scores")
+
+
+@dataclass(frozen=True)
+class Record:
+    values: dict[str, Any] = field(default_factory=dict)
+    arrays: dict[str, Array] = field(default_factory=dict)
+
+    def put(self, name: str, part: Any, layout: Layout) -> None:
+        for attribute in () if part is None else layout[1]:
+            if (array := getattr(part, attribute)) is not None:
+                self.arrays[f"{name}.{attribute}"] = array
+
+    def get(self, name: str, layout: Layout) -> Any:
+        """What `put` was given, which may be None."""
+        kind, attributes = layout
+        found = {attribute: self.arrays.get(f"{name}.{attribute}") for attribute in attributes}
+        return None if found[attributes[0]] is None else kind(**found)
+
+    def put_list(self, name: str, arrays: tuple[Array, ...]) -> None:
+        self.arrays.update({f"{name}.{i}": array for i, array in enumerate(arrays)})
+
+    def get_list(self, name: str) -> tuple[Array, ...]:
+        found = self.part(name).arrays
+        return tuple(found[str(i)] for i in range(len(found)))
+
+    def put_schema(self, schema: Schema) -> None:
+        self.values.update(columns=schema.names, named=schema.named, levels=schema.levels)
+        self.arrays["used"] = schema.used
+
+    def get_schema(self) -> Schema:
+        values = self.values
+        return Schema(values["columns"], values["named"], self.arrays["used"], values["levels"])
+
+    def include(self, prefix: str, other: "Record") -> None:
+        self.values.update({f"{prefix}.{name}": one for name, one in other.values.items()})
+        self.arrays.update({f"{prefix}.{name}": one for name, one in other.arrays.items()})
+
+    def part(self, prefix: str) -> "Record":
+        def below(entries: dict[str, Any]) -> dict[str, Any]:
+            start = f"{prefix}."
+            return {k.removeprefix(start): v for k, v in entries.items() if k.startswith(start)}
+
+        return Record(below(self.values), below(self.arrays))

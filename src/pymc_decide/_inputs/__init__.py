@@ -1,1 +1,0 @@
-"""The one place where what users pass in is checked and turned into arrays."""

@@ -1,1 +1,0 @@
-"""Gaussian class models: their data, priors, posteriors, graphs and files."""

@@ -1,1 +1,0 @@
-"""From training rows to the statistics that every posterior rests on."""

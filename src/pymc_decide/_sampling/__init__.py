@@ -1,0 +1,1 @@
+"""NUTS, diagnostics, and all that differs between the lines of PyMC."""
