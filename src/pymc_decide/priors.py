@@ -22,7 +22,7 @@ class _Prior:
         return hash(type(self))
 
     def __repr__(self) -> str:
-        given = ((field.name, getattr(self, field.name)) for field in fields(self))
+        given = ((field.name, getattr(self, field.name)) for field in fields(self) if field.repr)
         parts = (f"{name}={_brief(value)}" for name, value in given if value is not None)
         return f"{type(self).__name__}({', '.join(parts)})"
 
@@ -33,7 +33,7 @@ class Conjugate(_Prior):
 
     With d features, Σ ~ InvWishart(cov_strength + d + 1, cov_strength * cov), so that E[Σ] = cov,
     and μ given Σ ~ N(mean, Σ / mean_strength). Each argument takes one value, or a dict by label.
-    What is left as None is learned from the training data (empirical Bayes).
+    What is left as None is learned from the training rows, as a mixture over its likely values.
 
     Parameters
     ----------
@@ -108,6 +108,10 @@ class LKJ(_Prior):
 def _same(one: Any, other: Any) -> bool:
     if isinstance(one, Mapping) and isinstance(other, Mapping):
         return one.keys() == other.keys() and all(_same(one[key], other[key]) for key in one)
+    if isinstance(one, tuple) and isinstance(other, tuple):
+        return len(one) == len(other) and all(map(_same, one, other))
+    if isinstance(one, _Prior):
+        return one == other
     if hasattr(one, "equals"):
         return bool(one.equals(other))
     if hasattr(one, "owner") or hasattr(other, "owner"):  # PyMC distributions

@@ -189,8 +189,8 @@ def test_what_needs_an_axis_says_so():
 
 def test_prior_draws_have_levels():
     draws = BayesianDiscriminant().sample_prior_predictive(X, y, draws=4000)
-    shares = (draws["x_level"].sel(categorical="ward") == "east").mean()
-    assert shares == pytest.approx((X["ward"] == "east").mean(), abs=0.03)
+    drawn = (draws["x_level"].sel(categorical="ward") == "east").mean().item()
+    assert drawn == pytest.approx(draws["level_prob"].sel(level="ward: 'east'").mean(), abs=0.02)
     assert_allclose(draws["level_prob"].sum("level"), 2)
 
 

@@ -62,7 +62,7 @@ def test_nuts_and_the_exact_sampler_agree(covariance, prior):
 @pytest.mark.parametrize("covariance", STRUCTURES)
 @pytest.mark.parametrize("likelihood", ["normal", "student"])
 def test_nuts_and_gibbs_agree(covariance, likelihood):
-    rows = with_gaps(X.mask((np.arange(60) % 17 == 0)[:, None], 5 * X))
+    rows = with_gaps(X + 3 * X.std().values * (np.arange(60) % 17 == 0)[:, None])
     settings = {"likelihood": likelihood, "prior": STATED}
     models = [nuts(covariance, sampler=s, **settings).fit(rows, y) for s in ("nuts", "gibbs")]
     assert_same_posterior(*models)

@@ -12,6 +12,7 @@ from pymc_decide._decision.decide import decide
 from pymc_decide._decision.loss import Loss
 from pymc_decide._estimators.discriminant import BayesianDiscriminant, require_discriminant
 from pymc_decide._estimators.left_out import training_rows
+from pymc_decide._families.gaussian.stated_prior import Completed
 from pymc_decide.priors import LKJ, Conjugate
 
 _FACTOR = 3
@@ -89,4 +90,9 @@ def _scaled(prior: Conjugate, factor: float) -> Conjugate:
         )
 
     strengths = {name: scale(getattr(prior, name)) for name in ("mean_strength", "cov_strength")}
-    return replace(prior, **strengths)
+    if not isinstance(prior, Completed):
+        return replace(prior, **strengths)
+    members = tuple((weight, _scaled(own, factor), tied) for weight, own, tied in prior.members)
+    return Completed.of(
+        members=members, centred=prior.centred, mean=prior.mean, cov=prior.cov, **strengths
+    )

@@ -196,11 +196,13 @@ class BayesianDiscriminant(Classifier):
             return fit.settings.prior
         features = fit.posterior.schema.numeric_part().features
         units = fit.gaussian.block.coordinates.units
-        return in_user_units(fit.gaussian.prior[0], fit.posterior.labels, features, units)
+        prior = fit.gaussian.prior
+        return in_user_units(prior.members, prior.average, fit.posterior.labels, features, units)
 
     @property
     def learned_(self) -> dict[str, float]:
-        """The strengths and the blend that the prior learned from the data."""
+        """What the prior learned from the data: its average strengths, and the probabilities of
+        ``equal_means`` and of one ``shared_covariance``."""
         return {} if self._fit.gaussian is None else dict(self._fit.gaussian.learned)
 
     @property

@@ -18,6 +18,7 @@ def _from_1(record: Record) -> None:
     declared = values.pop("declared")
     if "batches.count" in arrays:
         values["batches"] = {"declared": declared}
+    record.include("prior_average", record.part("prior"))
     for name in ("prior", "posterior"):
         if member := record.part(name).arrays:
             arrays.update({f"{name}.{field}": array[None] for field, array in member.items()})

@@ -74,7 +74,7 @@ def _distribution(*parts: Any) -> Any:
 
 _BUILDERS: dict[str, Callable[..., Any]] = {
     "Conjugate": lambda fields: Conjugate(**fields),
-    "Completed": lambda fields: Completed(**fields),
+    "Completed": lambda fields: Completed.of(**fields),
     "Reference": lambda fields: Reference(),
     "LKJ": lambda fields: LKJ(**fields),
     "dict": lambda keys, values: dict(zip(keys, values, strict=True)),

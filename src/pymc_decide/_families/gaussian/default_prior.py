@@ -1,159 +1,167 @@
-"""Complete a conjugate prior: what the user leaves open is learned by marginal likelihood.
+"""Complete a conjugate prior: what the user leaves open becomes a mixture, weighted by the data.
 
-All is in standard units, where each feature's pooled variance is 1. A learned value is the mean
-over a grid, weighted by the marginal likelihood, so that it moves smoothly with the data.
-docs/mathematics.md states the model and the bounds.
+Its members pair each candidate for the covariances with a few strengths on the means. One of
+them says that the classes do not differ at all.
 """
 
+from dataclasses import dataclass, replace
+from typing import Any
+
 import numpy as np
-from scipy.special import gammaln, softmax
 
 from pymc_decide._families.gaussian.conjugate import NormalInverseWishart
+from pymc_decide._families.gaussian.covariance_prior import Candidate, learn_covariances
 from pymc_decide._families.gaussian.members import Conjugates
 from pymc_decide._families.gaussian.moments import Moments
-from pymc_decide._families.gaussian.stated_prior import Stated
+from pymc_decide._families.gaussian.stated_prior import Member, Stated
 from pymc_decide._families.gaussian.structure import pool, whitening
 from pymc_decide._types import FloatArray
 
-_GRID = 32
-_BLENDS = np.linspace(0, 1, 5)
-_LEAST_POOLED_STRENGTH = 0.1
-_LEAST_CLASS_STRENGTH = 2.0
+_STEPS = np.linspace(0, 1, 32)
 _LEAST_MEAN_STRENGTH = 0.01
-_HEDGE = 2  #: rows for each feature beyond the first
-_LOG_VARIANCE_NOISE = 6.0  #: times 1 / rows. Normal rows have 2; real ones have heavier tails.
+_NO_DIFFERENCE = 0.2  #: its prior probability
+_BEYOND_DOUBT = 1e6  #: times the largest strength of the grid: it stands for infinity
+_BINS = np.array([0, 0.15, 0.85, 1])
+_NEGLIGIBLE = 0.2  #: of a mean's posterior variance, which uncertain shrinkage would add
+_APART_STRENGTH = 0.5
+_LEAST_WEIGHT = 0.01
+_MOST_FLOATS = 2**23  #: in the members' scale matrices
 
 
-def complete_prior(stated: Stated, moments: Moments) -> tuple[Conjugates, dict[str, float]]:
-    """The prior, and the numbers in it that were learned."""
-    learned: dict[str, float] = {}
-    n_blocks, p = moments.mean.shape[1:]
-    cov, strength = stated.cov, stated.cov_strength
-    if cov is None and len(moments.scatter) > 1:
-        cov, best = _class_centers(moments, strength, learned)
-    elif strength is None:
-        cov = _identity(moments) if cov is None else cov
-        best = _strength(cov, moments.scatter, moments.dof)
-    cov = _identity(moments) if cov is None else cov
-    if strength is None:
-        learned["cov_strength"] = best
-        strength = np.full(len(moments.scatter), best)
-    nu = np.repeat(strength[:, None] + p + 1, n_blocks, axis=1)
-    psi = strength[:, None, None, None] * cov
-    seen = (moments.count > 0)[..., None]
-    center = (moments.mean * seen).sum(axis=0) / np.maximum(seen.sum(axis=0), 1)
-    mean = np.zeros_like(moments.mean) + center if stated.mean is None else stated.mean
-    if (kappa := stated.mean_strength) is None:
-        learned["mean_strength"] = _mean_strength(mean, nu, psi, moments, stated.mean is None)
-        kappa = np.full(len(mean), learned["mean_strength"])
-    prior = NormalInverseWishart(mean, np.repeat(kappa[:, None], n_blocks, axis=1), nu, psi)
-    return Conjugates.single(prior), learned
+@dataclass(frozen=True)
+class Prior:
+    members: Conjugates
+    average: NormalInverseWishart  #: one prior that acts much as the members do together
+    learned: dict[str, float]
 
 
-def _identity(moments: Moments) -> FloatArray:
-    return np.broadcast_to(np.eye(moments.mean.shape[-1]), moments.scatter.shape)
-
-
-def _strengths(least: float, scatter: FloatArray, dof: FloatArray) -> FloatArray:
-    """The grid. A centre that was fitted to the data would win any strength, hence the cap."""
-    width = scatter.shape[1] * scatter.shape[2]
-    return np.geomspace(least, 2 + min(10 * (width - 1), dof.sum() * scatter.shape[2]), _GRID)
-
-
-def _spectrum(center: FloatArray, scatter: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """The eigenvalues of center⁻¹ scatter (G, B, p), and log det center (G, B)."""
-    whiten = whitening(center)
-    values = np.maximum(np.linalg.eigvalsh(whiten @ scatter @ whiten.mT), 0)
-    return values, -2 * np.log(np.diagonal(whiten, axis1=-2, axis2=-1)).sum(axis=-1)
-
-
-def _evidence(
-    values: FloatArray, log_det: FloatArray, dof: FloatArray, strengths: FloatArray
-) -> FloatArray:
-    """log p(scatter) for each row of `strengths` (grid, G or 1), up to a constant."""
-    p, strength, n = values.shape[-1], strengths[..., None, None], dof[..., None]
-    nu = strength + p + 1
-    halves = (nu - np.arange(p)) / 2
-    terms = gammaln(halves + n / 2) - gammaln(halves) - n / 2 * np.log(strength)
-    terms -= (nu + n) / 2 * np.log1p(values / strength)
-    return terms.sum(axis=(1, 2, 3)) - (dof * log_det).sum() / 2
-
-
-def _strength(center: FloatArray, scatter: FloatArray, dof: FloatArray) -> float:
-    grid = _strengths(_LEAST_POOLED_STRENGTH, scatter, dof)
-    return _average(grid, _evidence(*_spectrum(center, scatter), dof, grid[:, None]))
-
-
-def _average(grid: FloatArray, evidence: FloatArray) -> float:
-    return float(np.exp(softmax(evidence) @ np.log(grid)))
-
-
-def _class_centers(
-    moments: Moments, stated: FloatArray | None, learned: dict[str, float]
-) -> tuple[FloatArray, float]:
-    """Each class's centre, and the strength that goes with it.
-
-    It blends the diagonal with the other classes' covariance, since its own rows would count twice.
-    A normal likelihood reads skew and heavy tails as differences between classes, so a learned
-    strength gets some more rows on the covariance of all classes together.
-    """
-    scatter, dof, identity = moments.scatter, moments.dof, _identity(moments)
-    p, total, total_dof = scatter.shape[-1], pool(scatter, 1), pool(dof, 1)
-    grid = _strengths(_LEAST_CLASS_STRENGTH, scatter, dof)
-    strengths = grid[:, None] if stated is None else stated[None]
-
-    def fit(center: FloatArray) -> tuple[FloatArray, FloatArray]:
-        values, log_det = _spectrum(center, scatter)
-        spread = _overall_spread(values, dof)
-        evidence = _evidence(
-            values / spread[..., None], log_det + p * np.log(spread), dof, strengths
-        )
-        return center * spread[..., None, None], evidence
-
-    if p == 1:
-        center, evidence = fit(identity)
-        return center, _average(grid, evidence) if stated is None else np.nan
-    learned["pooled_strength"] = ridge = _strength(identity[:1], total, total_dof)
-    others = (ridge * identity + total - scatter) / (ridge + total_dof - dof)[..., None, None]
-    weights = softmax(np.array([fit(identity + b * (others - identity))[1] for b in _BLENDS]))
-    learned["blend"] = blend = float(weights.sum(axis=1) @ _BLENDS)
-    center, evidence = fit(identity + blend * (others - identity))
-    if stated is not None:
-        return center, np.nan
-    strength, hedge = _average(grid, evidence), _HEDGE * (p - 1)
-    pooled = fit((ridge * identity + total) / (ridge + total_dof)[..., None, None])[0]
-    return (strength * center + hedge * pooled) / (strength + hedge), strength + hedge
-
-
-def _overall_spread(values: FloatArray, dof: FloatArray) -> FloatArray:
-    """(G, 1): each class's size beside its centre. A ratio that is within noise fades to none."""
-    rows = dof.mean(axis=1) + 1
-    logs = np.log((values.mean(axis=(1, 2)) + 1) / rows)
-    gaps = logs - (common := np.average(logs, weights=rows))
-    return np.exp(common + gaps**3 / (gaps**2 + _LOG_VARIANCE_NOISE / rows))[:, None]
-
-
-def _mean_strength(
-    mean: FloatArray, nu: FloatArray, psi: FloatArray, moments: Moments, centred: bool
-) -> float:
-    """If the means are shrunk to their own centre, one of them is spent on finding it."""
-    count, (n_labels, n_blocks, p), n_covariances = moments.count, mean.shape, len(nu)
-    free = n_labels - centred
-    most = max(count.mean() * np.sqrt(n_blocks * p * free / 2), 1)
-    grid = np.geomspace(_LEAST_MEAN_STRENGTH, most, _GRID)
-    gaps = (whitening(psi + moments.scatter) @ (moments.mean - mean)[..., None])[..., 0]
-    gaps = gaps.reshape(n_covariances, -1, n_blocks, p).swapaxes(1, 2)
-    gaps = np.asarray(
-        np.linalg.qr(gaps.mT, mode="r")
-    ).mT  # the same inner products, in the fewest dimensions
-    kappa = grid[:, None, None]
-    share = kappa / (kappa + count)
-    weights = (share * count).reshape(_GRID, n_covariances, -1, n_blocks).mT
-    identity, rows = np.eye(gaps.shape[-1]), nu + pool(count, n_covariances)
-    widening = [
-        np.linalg.slogdet(identity + (gaps.mT * w[..., None, :]) @ gaps)[1] for w in weights
-    ]
-    evidence = p * free / n_labels * np.log(share).sum(axis=(1, 2)) - (rows * widening).sum(
-        axis=(1, 2)
+def complete_prior(stated: Stated, moments: Moments, observed: FloatArray) -> Prior:
+    """`observed` (B, p) is the share of each feature's values that are no gaps."""
+    covariances = learn_covariances(stated.cov, stated.cov_strength, moments)
+    learned, strengths, average = dict(covariances.learned), None, stated.mean_strength
+    if average is None:
+        leader = covariances.members[0 if covariances.members[0].weight > 0.5 else 1]
+        strengths = _MeanStrengths.learn(stated.mean, leader, moments)
+        average = np.full(len(moments.mean), strengths.average)
+        learned |= {"mean_strength": strengths.average, "equal_means": float(strengths.weights[-1])}
+    choices: list[Member]
+    if stated.members:
+        choices = list(stated.members)
+    else:
+        choices = [
+            (candidate.weight * weight, stated.mean, kappa, candidate)
+            for candidate in covariances.members
+            for weight, kappa in (
+                [(1.0, average)] if strengths is None else strengths.nodes(candidate)
+            )
+        ]
+    choices.sort(key=lambda choice: -choice[0])
+    most = max(_MOST_FLOATS // moments.scatter.size, 1)
+    kept = [choice for choice in choices[:most] if choice[0] >= _LEAST_WEIGHT]
+    weights = np.array([choice[0] for choice in kept])
+    distributions = [_distribution(*choice[1:], moments) for choice in kept]
+    members = Conjugates.of(distributions, weights / weights.sum(), len(moments.scatter))
+    if stated.centred:
+        members = replace(members, drift=_drift(members.stack.kappa, moments.count, observed))
+    return Prior(
+        members, _distribution(stated.mean, average, covariances.average, moments), learned
     )
-    return _average(grid, evidence / 2)
+
+
+def _distribution(
+    mean: FloatArray | None, strength: Any, cov: Candidate, moments: Moments
+) -> NormalInverseWishart:
+    ones, p = np.ones(moments.count.shape[1]), moments.mean.shape[-1]
+    kappa = np.reshape(strength, (-1, 1)) + 0 * moments.count
+    if mean is None:
+        mean = _center(kappa, moments) + 0 * moments.mean
+    psi = cov.strength[:, None, None, None] * cov.center
+    return NormalInverseWishart(mean, kappa, np.outer(cov.strength + p + 1, ones), psi)
+
+
+def _center(kappa: FloatArray, moments: Moments) -> FloatArray:
+    """(..., 1, B, p): the mean of the class means, each weighted by what it tells of the centre."""
+    weights = (moments.count * kappa / (moments.count + kappa))[..., None]
+    total = np.maximum(weights.sum(axis=-3, keepdims=True), 1e-300)
+    return (weights * moments.mean).sum(axis=-3, keepdims=True) / total
+
+
+def _drift(kappa: FloatArray, count: FloatArray, observed: FloatArray) -> FloatArray:
+    """A learned centre is itself uncertain, and moves each mean as far as that is shrunk to it."""
+    shrinkage = kappa / (kappa + count)
+    rows = (shrinkage * count).sum(axis=1, keepdims=True)
+    return shrinkage[..., None] / np.sqrt(rows[..., None] * observed)
+
+
+@dataclass(frozen=True)
+class _MeanStrengths:
+    """The posterior of kappa on a grid, whose last value stands for equal means."""
+
+    grid: FloatArray
+    weights: FloatArray
+    rows: float  #: of a class, on average
+    dimensions: int  #: in which the means may differ
+
+    @classmethod
+    def learn(cls, mean: FloatArray | None, cov: Candidate, moments: Moments) -> "_MeanStrengths":
+        """If the means are shrunk to their own centre, one of them is spent on finding it."""
+        count, (n_labels, n_blocks, p), n_covariances = (
+            moments.count,
+            moments.mean.shape,
+            len(cov.center),
+        )
+        rows, dimensions = count.sum() / count.size, n_blocks * p * (n_labels - (mean is None))
+        most = max(rows * np.sqrt(dimensions / 2), 1)
+        grid = np.append(
+            _LEAST_MEAN_STRENGTH * (most / _LEAST_MEAN_STRENGTH) ** _STEPS, _BEYOND_DOUBT * most
+        )
+        kappa, psi = grid[:, None, None], cov.strength[:, None, None, None] * cov.center
+        share = kappa / (kappa + count)
+        evidence = p * np.log(share).sum(axis=(1, 2))
+        if mean is None:
+            mean = _center(kappa, moments)
+            evidence -= p * np.log((share * count).sum(axis=1)).sum(axis=1)
+        whiten = whitening(psi + pool(moments.scatter, n_covariances))
+        gaps = (whiten @ (moments.mean - mean)[..., None])[..., 0] * np.sqrt(share * count)[
+            ..., None
+        ]
+        gaps = gaps.reshape(len(grid), n_covariances, -1, n_blocks, p).swapaxes(2, 3)
+        products = gaps @ gaps.mT if gaps.shape[-2] < p else gaps.mT @ gaps
+        widening = np.linalg.slogdet(products + np.eye(products.shape[-1]))[1]
+        freedom = cov.strength[:, None] + p + 1 + pool(count, n_covariances)
+        evidence = (evidence - (freedom * widening).sum(axis=(1, 2))) / 2
+        weights = np.exp(evidence - evidence.max())
+        weights[-1] *= len(_STEPS) * _NO_DIFFERENCE / (1 - _NO_DIFFERENCE)
+        return cls(grid, weights / weights.sum(), rows, dimensions)
+
+    @property
+    def average(self) -> float:
+        """The strength that shrinks as much as they all do on average, within the grid."""
+        kept = self.weights @ (self.rows / (self.rows + self.grid))
+        return float(min(self.rows / kept - self.rows, self.grid[-2]))
+
+    def nodes(self, candidate: Candidate) -> list[tuple[float, float]]:
+        """A few weights and strengths that stand for the grid: its two tails and its middle.
+
+        Equal means go with a shared covariance alone. Under separate ones the uncertainty of a
+        common mean would reach the probabilities, so there the largest strength stands in.
+        """
+        if candidate.apart:
+            return [(1.0, min(self.average, _APART_STRENGTH))]
+        weights, kept = self.weights[:-1].copy(), self.rows / (self.rows + self.grid[:-1])
+        shared, found = len(candidate.center) == 1, []
+        if shared:
+            found.append((self.weights[-1], self.grid[-1]))
+        else:
+            weights[-1] += self.weights[-1]
+        total = weights.sum()
+        mass, moment = (np.append(0, np.cumsum(one)) / total for one in (weights, weights * kept))
+        mean, variance = moment[-1], weights @ (kept - moment[-1]) ** 2 / total
+        bins = (
+            _BINS
+            if variance * self.dimensions > _NEGLIGIBLE * mean * (1 - mean)
+            else _BINS[[0, -1]]
+        )
+        shares = bins[1:] - bins[:-1]
+        within = np.diff(np.interp(bins, mass, moment)) / shares
+        return found + list(zip(total * shares, self.rows / within - self.rows, strict=True))

@@ -8,6 +8,7 @@ import xarray as xr
 from pymc_decide._families.gaussian import gibbs
 from pymc_decide._families.gaussian.blocks import ConjugateBlock, GaussianBlock, GaussianDraws
 from pymc_decide._families.gaussian.conjugate import NormalInverseWishart
+from pymc_decide._families.gaussian.default_prior import Prior
 from pymc_decide._families.gaussian.gaussians import Gaussians
 from pymc_decide._families.gaussian.members import Conjugates
 from pymc_decide._families.gaussian.moments import Moments
@@ -26,8 +27,7 @@ class GaussianFit:
     by_feature: Moments  #: before standardising: enough to recognise the training rows
     #: Behind the maximum-likelihood estimate, if there is one. A refit leaves its EM for later.
     sample: Moments | Statistics | None
-    prior: Conjugates | None
-    learned: dict[str, float]
+    prior: Prior | None
     sample_stats: xr.Dataset | None = None
     diagnostics: Diagnostics | None = None
 
@@ -37,7 +37,7 @@ class GaussianFit:
         run, coordinates, statistics = problem.settings.run, problem.coordinates, problem.statistics
         chains, draws, members = None, None, None
         if problem.sampler == "exact" and problem.prior is not None:
-            members = problem.prior.updated(problem.moments)
+            members = problem.prior.members.updated(problem.moments)
         elif problem.sampler == "exact":
             members = Conjugates.single(NormalInverseWishart.from_reference(problem.moments))
         elif problem.sampler == "gibbs" and run.brief:
@@ -61,13 +61,17 @@ class GaussianFit:
             estimate = (
                 statistics if run.brief else whole_moments(statistics, problem.units, ridge=0)
             )
-        fit = cls(block, statistics.by_feature, estimate, problem.prior, problem.learned)
+        fit = cls(block, statistics.by_feature, estimate, problem.prior)
         if chains is None:
             return fit, None
         chains.diagnostics.warn()
         return replace(
             fit, sample_stats=chains.stats, diagnostics=chains.diagnostics
         ), chains.shares
+
+    @property
+    def learned(self) -> dict[str, float]:
+        return {} if self.prior is None else self.prior.learned
 
     def was_fitted_to(self, rows: FloatArray, codes: IntArray) -> bool:
         """Whether each feature has the counts, means and scatter of the training rows."""

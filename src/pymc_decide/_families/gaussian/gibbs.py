@@ -133,6 +133,7 @@ def _sample(problem: Problem, thin: int) -> tuple[Chains, Conjugates | None]:
 
     for_each(advance_all, steps, "Gibbs sampling" if run.progressbar else None, threads=False)
     draws = Gaussians.join([chain.joined(priors) for chain in chains], priors.n_covariances)
+    draws = priors.drifted(draws, lengths, np.random.default_rng([run.seed, 7]))
     stats = xr.Dataset({"diverging": (("chain", "draw"), np.zeros((run.chains, run.draws), bool))})
     result = Chains.of(draws, None, stats, lengths, run.seed, "Gibbs")
     return result, _tables(chains, priors, lengths, problem.settings.student)
@@ -171,7 +172,9 @@ def _tables(
 
 
 def _priors(problem: Problem) -> Conjugates:
-    return problem.prior or Conjugates.single(NormalInverseWishart.reference(problem.moments))
+    if problem.prior is None:
+        return Conjugates.single(NormalInverseWishart.reference(problem.moments))
+    return problem.prior.members
 
 
 def _completion(problem: Problem) -> Completion:

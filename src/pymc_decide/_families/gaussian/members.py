@@ -4,7 +4,7 @@ Each member keeps its closed form, so no importance weights can degenerate.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +14,7 @@ from pymc_decide._families.gaussian.gaussians import Gaussians
 from pymc_decide._families.gaussian.moments import Moments
 from pymc_decide._families.gaussian.structure import squared_distances
 from pymc_decide._families.mixture import allot, interleaving
-from pymc_decide._types import BoolArray, FloatArray
+from pymc_decide._types import BoolArray, FloatArray, IntArray
 
 _FEW_LABELS = 8
 
@@ -27,6 +27,8 @@ class Conjugates:
     weights: FloatArray
     stack: NormalInverseWishart
     tied: BoolArray
+    #: (M, K, B, p): how far whole draws of each mean follow a common draw from N(0, Σ)
+    drift: FloatArray | None = None
 
     @classmethod
     def of(
@@ -60,7 +62,7 @@ class Conjugates:
         return self.stack.nu.shape[1]
 
     def updated(self, moments: Moments) -> "Conjugates":
-        return Conjugates(self.weights, self.stack.updated(moments, self.tied), self.tied)
+        return replace(self, stack=self.stack.updated(moments, self.tied))
 
     def marginal(self, observed: BoolArray) -> "Conjugates":
         return Conjugates(self.weights, self.stack.marginal(observed), self.tied)
@@ -114,9 +116,17 @@ class Conjugates:
 
     def draw(self, size: int, rng: np.random.Generator) -> Gaussians:
         """Independent draws of all parameters."""
-        if len(self) == 1 and len(self[0].nu) == self.n_covariances:
-            return self[0].draw(size, rng)
         self.stack.require_room_for(size, len(self))
         counts = allot(self.weights, size)
         parts = [self[m].draw(count, rng) for m, count in enumerate(counts) if count]
-        return Gaussians.join(parts, self.n_covariances).take(interleaving(counts, rng))
+        draws = self.drifted(Gaussians.join(parts, self.n_covariances), counts, rng)
+        return draws if len(parts) == 1 else draws.take(interleaving(counts, rng))
+
+    def drifted(self, draws: Gaussians, lengths: IntArray, rng: np.random.Generator) -> Gaussians:
+        """With the centre's uncertainty added. Each chain has runs of these `lengths`."""
+        if self.drift is None:
+            return draws
+        members = np.resize(np.repeat(np.arange(len(self)), lengths), len(draws))
+        root = np.linalg.cholesky(draws.cov.mean(axis=1, keepdims=True))
+        common = (root @ rng.standard_normal((*root.shape[:-1], 1)))[..., 0]
+        return replace(draws, mean=draws.mean + self.drift[members] * common)

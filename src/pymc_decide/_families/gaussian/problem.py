@@ -1,6 +1,6 @@
 """Numeric training data and a prior, checked and in standard units: where every sampler starts."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import NoReturn
 
 import numpy as np
@@ -10,10 +10,9 @@ from pymc_decide._data.maps import Maps
 from pymc_decide._data.names import counted, quote
 from pymc_decide._data.rows import Schema
 from pymc_decide._families.gaussian.completion import Completion
-from pymc_decide._families.gaussian.default_prior import complete_prior
+from pymc_decide._families.gaussian.default_prior import Prior, complete_prior
 from pymc_decide._families.gaussian.gaps import Gaps
 from pymc_decide._families.gaussian.gaussians import Gaussians
-from pymc_decide._families.gaussian.members import Conjugates
 from pymc_decide._families.gaussian.moments import Moments
 from pymc_decide._families.gaussian.screening import Spread, singularity, warn_of_small_classes
 from pymc_decide._families.gaussian.settings import Settings
@@ -45,8 +44,7 @@ class Problem:
     gaps: Gaps | None
     expected: Moments  #: of rows with no gap and no wild value: they set the prior and the start
     rows: LabelledRows | None  #: for the Student-t likelihood alone
-    prior: Conjugates | None = None
-    learned: dict[str, float] = field(default_factory=dict)
+    prior: Prior | None = None
 
     @classmethod
     def of(
@@ -107,7 +105,7 @@ class Problem:
             from pymc_decide._families.gaussian.graph.model import Graph
 
             return Graph.of(self, None).prior_draws(size, int(rng.integers(2**31)))
-        draws = self.prior.draw(size, rng)
+        draws = self.prior.members.draw(size, rng)
         return replace(draws, dof=2 + rng.gamma(2, 10, size)) if self.settings.student else draws
 
     def _with_prior(self) -> "Problem":
@@ -130,8 +128,9 @@ class Problem:
         if not isinstance(prior, Conjugate):
             return self
         stated = Stated.read(prior, self.settings.structure, self.labels, self.schema, self.units)
-        members, learned = complete_prior(stated, self.expected)
-        return replace(self, prior=members, learned=learned)
+        observed = self.statistics.by_feature.count.sum(axis=0).reshape(self.moments.mean.shape[1:])
+        observed = np.minimum(observed / np.maximum(self.expected.count.sum(axis=0), 1)[:, None], 1)
+        return replace(self, prior=complete_prior(stated, self.expected, observed))
 
 
 def whole_moments(statistics: Statistics, units: Units, ridge: float) -> Moments | None:

@@ -6,6 +6,7 @@ import xarray as xr
 from pymc_decide._data.rows import Schema
 from pymc_decide._families.gaussian.blocks import ConjugateBlock, GaussianBlock, GaussianDraws
 from pymc_decide._families.gaussian.conjugate import NormalInverseWishart
+from pymc_decide._families.gaussian.default_prior import Prior
 from pymc_decide._families.gaussian.fit import GaussianFit
 from pymc_decide._families.gaussian.gaps import Gaps
 from pymc_decide._families.gaussian.gaussians import Gaussians
@@ -34,7 +35,9 @@ def record_fit(fit: GaussianFit) -> Record:
         record.put("draws", block.sampled, _DRAWS)
     else:
         record.put("draws", block.classes, _DRAWS)
-    _put_members(record, "prior", fit.prior)
+    if fit.prior is not None:
+        _put_members(record, "prior", fit.prior.members)
+        record.put("prior_average", fit.prior.average, _STACK)
     record.put("features", fit.by_feature, MOMENTS)
     record.put("sample", fit.sample, MOMENTS)
     stats = {str(name): one.values for name, one in (fit.sample_stats or {}).items()}
@@ -50,24 +53,24 @@ def read_fit(record: Record, schema: Schema, run: Run) -> GaussianFit:
     if members is not None:
         block = ConjugateBlock(coordinates, members, run.size, run.seed, draws)
     stats = {name: (("chain", "draw"), a) for name, a in record.part("sample_stats").arrays.items()}
+    prior, average = _get_members(record, "prior"), record.get("prior_average", _STACK)
     return GaussianFit(
         block,
         record.get("features", MOMENTS),
         record.get("sample", MOMENTS),
-        _get_members(record, "prior"),
-        record.values["learned"],
+        None if prior is None else Prior(prior, average, record.values["learned"]),
         xr.Dataset(stats) if stats else None,
         record.values["diagnostics"] and Diagnostics(*record.values["diagnostics"]),
     )
 
 
-def _put_members(record: Record, name: str, members: Conjugates | None) -> None:
-    if members is not None:
-        record.put(name, members.stack, _STACK)
-        record.arrays.update({f"{name}.weights": members.weights, f"{name}.tied": members.tied})
+def _put_members(record: Record, name: str, members: Conjugates) -> None:
+    record.put(name, members.stack, _STACK)
+    record.put(name, members, (Conjugates, ("weights", "tied", "drift")))
 
 
 def _get_members(record: Record, name: str) -> Conjugates | None:
     if (stack := record.get(name, _STACK)) is None:
         return None
-    return Conjugates(record.arrays[f"{name}.weights"], stack, record.arrays[f"{name}.tied"])
+    own = record.part(name).arrays
+    return Conjugates(own["weights"], stack, own["tied"], own.get("drift"))

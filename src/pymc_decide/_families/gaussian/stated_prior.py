@@ -1,7 +1,7 @@
 """A conjugate prior between the user's units and names, and standard ones."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,14 @@ from pymc_decide._data.parameters import (
 )
 from pymc_decide._data.rows import Schema
 from pymc_decide._families.gaussian.conjugate import NormalInverseWishart
+from pymc_decide._families.gaussian.covariance_prior import Candidate
+from pymc_decide._families.gaussian.members import Conjugates
 from pymc_decide._families.gaussian.structure import Structure, flat
 from pymc_decide._families.gaussian.units import Units
 from pymc_decide._types import Array, FloatArray
 from pymc_decide.priors import LKJ, Conjugate, Reference
+
+Member = tuple[float, FloatArray | None, Any, Candidate]  #: weight, mean, its strength, covariance
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,8 @@ class Stated:
     mean_strength: FloatArray | None  #: (K,)
     cov: FloatArray | None
     cov_strength: FloatArray | None  #: (G,)
+    centred: bool = False  #: the means are shrunk to a centre that training rows gave
+    members: tuple[Member, ...] = ()  #: of a mixture that an earlier fit learned
 
     @classmethod
     def read(
@@ -69,17 +75,47 @@ class Stated:
                 else read(value, f"The prior's {name}")
             )
 
+        def member(weight: float, own: Conjugate, tied: bool) -> Member:
+            read = cls.read(
+                own, replace(structure, pooled=structure.pooled or tied), labels, schema, units
+            )
+            assert read.cov is not None
+            assert read.cov_strength is not None
+            return (
+                weight,
+                read.mean,
+                read.mean_strength,
+                Candidate(weight, read.cov, read.cov_strength),
+            )
+
         return cls(
             given("mean", mean),
             given("mean_strength", strength),
             given("cov", cov),
             given("cov_strength", cov_strength),
+            prior.centred if isinstance(prior, Completed) else prior.mean is None,
+            tuple(member(*one) for one in getattr(prior, "members", ())),
         )
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Completed(Conjugate):
-    """A conjugate prior as a fit completed it, on the scale of that fit."""
+    """A conjugate prior as a fit completed it, on the scale of that fit.
+
+    Where that is a mixture, the four arguments give its average, and passing it again uses the
+    members with the weights that they had. A changed copy is the plain prior that it states.
+    """
+
+    #: each one's weight, its prior, and whether it gives all labels one covariance
+    members: tuple[tuple[float, Conjugate, bool], ...] = field(default=(), init=False, repr=False)
+    centred: bool = field(default=False, init=False, repr=False)
+
+    @classmethod
+    def of(cls, *, members: Any = (), centred: bool = False, **average: Any) -> "Completed":
+        prior = cls(**average)
+        object.__setattr__(prior, "members", members)
+        object.__setattr__(prior, "centred", centred)
+        return prior
 
 
 def require_no_units(prior: Conjugate | Reference | LKJ) -> None:
@@ -92,9 +128,17 @@ def require_no_units(prior: Conjugate | Reference | LKJ) -> None:
         )
 
 
-def in_user_units(
-    prior: NormalInverseWishart, classes: Array, features: Array, units: Units
-) -> Conjugate:
+def in_user_units(members: Conjugates, average: NormalInverseWishart, *scale: Any) -> Completed:
+    """`scale` is the labels, the features and their units."""
+    parts = [
+        (float(w), _plain(members[m], *scale), bool(members.tied[m]))
+        for m, w in enumerate(members.weights)
+    ]
+    centred = members.drift is not None
+    return Completed.of(members=tuple(parts), centred=centred, **vars(_plain(average, *scale)))
+
+
+def _plain(prior: NormalInverseWishart, classes: Array, features: Array, units: Units) -> Conjugate:
     labels, names = classes.tolist(), pd.Index(features)
     strength = prior.nu[:, 0] - prior.size - 1
     means = [pd.Series(mean, names) for mean in flat(units.user_mean(prior.mean))]
@@ -109,7 +153,7 @@ def in_user_units(
     def strengths(values: FloatArray) -> Any:
         return named((values[:1] if (values == values[0]).all() else values).tolist())
 
-    return Completed(
+    return Conjugate(
         mean=named(means),
         mean_strength=strengths(prior.kappa[:, 0]),
         cov=named(covs),

@@ -16,7 +16,8 @@ from pymc_decide._sampling import nuts
 
 def sample(problem: Problem) -> Chains:
     """One graph for the whole mixture would be a funnel. Its members share compiled models."""
-    run, prior, n_covariances = problem.settings.run, problem.prior, len(problem.moments.scatter)
+    run, n_covariances = problem.settings.run, len(problem.moments.scatter)
+    prior = None if problem.prior is None else problem.prior.members
     lengths = allot(np.ones(1) if prior is None else prior.weights, run.draws)
     whiten = portable_whitening if run.needs_pymc else Whitening()
     classes, shares, stats = [], [], []
@@ -32,6 +33,8 @@ def sample(problem: Problem) -> Chains:
     chain = np.concatenate([np.repeat(range(run.chains), length) for length in lengths])
     order = np.argsort(chain, kind="stable")
     joined = Gaussians.join(classes, n_covariances).take(order)
+    if prior is not None:
+        joined = prior.drifted(joined, lengths, np.random.default_rng([run.seed, 7]))
     return Chains.of(
         joined, np.concatenate(shares)[order], xr.concat(stats, "draw"), lengths, run.seed, "NUTS"
     )
