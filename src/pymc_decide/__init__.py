@@ -12,6 +12,7 @@ from pymc_decide._analysis.implied.roc import implied_roc
 from pymc_decide._analysis.learning import learning_curve
 from pymc_decide._analysis.regions import cut_points, decision_regions
 from pymc_decide._analysis.sensitivity import prior_sensitivity
+from pymc_decide._analysis.validation import validate
 from pymc_decide._decision.decide import decide
 from pymc_decide._decision.loss import Loss
 from pymc_decide._decision.threshold import threshold
@@ -58,6 +59,7 @@ __all__ = [
     "report",
     "roc",
     "threshold",
+    "validate",
 ]
 
 

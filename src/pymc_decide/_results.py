@@ -8,10 +8,12 @@ import xarray as xr
 
 from pymc_decide import _kernels
 from pymc_decide._data.arguments import fix_seed, number, one_of, whole_number
+from pymc_decide._runtime.memory import require_memory
 from pymc_decide._types import FloatArray, Seed
 
 Variables = dict[str, Any]
 DRAWS = 4000
+_FLOATS_A_DRAW = 1500  #: at the peak of a score
 BOUNDS = ["lower", "upper"]
 
 
@@ -32,7 +34,8 @@ class Intervals:
         lines = np.moveaxis(draws, 0, -1)
         if self.kind == "eti":
             tail = (1 - self.prob) / 2
-            return np.moveaxis(np.quantile(lines, [tail, 1 - tail], axis=-1), 0, -1)
+            method: Any = "nearest" if np.isinf(lines).any() else "linear"
+            return np.moveaxis(np.quantile(lines, [tail, 1 - tail], axis=-1, method=method), 0, -1)
         flat = lines.reshape(1, -1, len(draws))
         bounds = self.weighted(flat, np.full((1, len(draws)), 1 / len(draws)))[0]
         bounds[np.isnan(flat[0]).any(axis=1)] = np.nan
@@ -93,7 +96,9 @@ class Sampling:
 
     @classmethod
     def read(cls, draws: int, random_state: Seed) -> "Sampling":
-        return cls(whole_number(draws, "draws", least=2), fix_seed(random_state))
+        size = whole_number(draws, "draws", least=2)
+        require_memory(_FLOATS_A_DRAW * size, f"draws={size:,}", "Pass fewer draws=.")
+        return cls(size, fix_seed(random_state))
 
     def rng(self, *stream: int) -> np.random.Generator:
         """A generator of its own for each `stream`, so that blocks may run in any order."""

@@ -46,3 +46,15 @@ def holding_warnings() -> Iterator[list[Warning]]:
         yield held
     finally:
         _held.reset(token)
+
+
+@contextmanager
+def each_warning_once() -> Iterator[None]:
+    """For work that reads the same data several times."""
+    held: list[Warning] = []
+    try:
+        with holding_warnings() as held:
+            yield
+    finally:
+        for category, message in dict.fromkeys((type(one), str(one)) for one in held):
+            warn(message, category)

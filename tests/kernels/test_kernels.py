@@ -85,10 +85,11 @@ def test_trace(rng):
 
 def test_concordance(rng):
     scores, codes, weight = rng.integers(6, size=40), rng.integers(3, size=40), rng.random((2, 40))
-    order = np.argsort(-scores)
-    closes = np.r_[np.diff(scores[order]) != 0, True]
-    wins = (1 + np.sign(scores[:, None] - scores)) / 2
-    expected = ((weight * (codes == 1)) @ wins * weight) @ np.eye(3)[codes]
+    order = np.lexsort([-scores, fit := rng.integers(3, size=40)])
+    closes = np.r_[np.where(np.diff(fit[order]), 2, np.diff(scores[order]) != 0), 2]
+    pairs = fit[:, None] == fit
+    both = pairs * (1 + np.sign(scores[:, None] - scores)) / 2, pairs
+    expected = [((weight * (codes == 1)) @ one * weight) @ np.eye(3)[codes] for one in both]
     assert_allclose(ranking.concordance(weight, order, closes, codes, 1, 3), expected)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 from sklearn.base import clone
 
+from pymc_decide._analysis.validation import validate
 from pymc_decide._decision.loss import Loss
 from pymc_decide._estimators.discriminant import BayesianDiscriminant, require_discriminant
 from pymc_decide._estimators.gaussian_classes import generative_posterior
@@ -16,7 +17,7 @@ from pymc_decide._results import DRAWS, Intervals, Sampling, Variables
 from pymc_decide._runtime.blocks import gather
 from pymc_decide._runtime.memory import require_memory
 from pymc_decide._types import FloatArray, Seed
-from pymc_decide._warnings import ModelWarning, warn
+from pymc_decide._warnings import ModelWarning, each_warning_once, warn
 
 
 def covariance_difference(model: Any, *, ci_prob: float = 0.95, ci_kind: str = "eti") -> xr.Dataset:
@@ -79,12 +80,14 @@ def compare_covariances(
     model: BayesianDiscriminant | None = None,
     positive: Any = None,
     prevalence: Any = None,
+    groups: Any = None,
+    n_jobs: int | None = None,
     ci_prob: float = 0.95,
     ci_kind: str = "eti",
     draws: int = DRAWS,
     random_state: Seed = 0,
 ) -> xr.Dataset:
-    """Rank the full, shared and diagonal structures by leave-one-out p(label | x).
+    """Rank the full, shared and diagonal structures by their validated log loss.
 
     Parameters
     ----------
@@ -92,6 +95,8 @@ def compare_covariances(
         The training rows.
     model
         Gives the prior and the other settings. It is cloned, and not changed.
+    groups, n_jobs
+        As in :func:`validate`.
     loss, positive, prevalence, ci_prob, ci_kind, draws, random_state
         As in :func:`compare`.
 
@@ -106,13 +111,18 @@ def compare_covariances(
     base = clone(BayesianDiscriminant() if model is None else require_discriminant(model))
     if base.random_state is None:
         base.set_params(random_state=sampling.seed)
-    fits = {name: clone(base).set_params(covariance=name).fit(X, y) for name in STRUCTURES}
-    left_out = {name: fit.leave_one_out(X, y, prevalence=prevalence) for name, fit in fits.items()}
+    folds: dict[str, Any] = {"groups": groups, "prevalence": prevalence, "n_jobs": n_jobs}
     options: dict[str, Any] = {"ci_prob": ci_prob, "ci_kind": ci_kind}
-    order = compare(left_out, y, draws=2)["log_loss"].to_series().sort_values(kind="stable").index
-    ranked = {name: left_out[name] for name in order}
-    result = compare(
-        ranked, y, loss, positive=positive, draws=draws, random_state=sampling.seed, **options
-    )
-    result.update(covariance_difference(fits["full"], **options))
+    with each_warning_once():
+        models = {name: clone(base).set_params(covariance=name) for name in STRUCTURES}
+        held = {
+            name: validate(one, X, y, random_state=sampling.seed, **folds)
+            for name, one in models.items()
+        }
+        order = compare(held, y, draws=2)["log_loss"].to_series().sort_values(kind="stable").index
+        ranked = {name: held[name] for name in order}
+        result = compare(
+            ranked, y, loss, positive=positive, draws=draws, random_state=sampling.seed, **options
+        )
+        result.update(covariance_difference(models["full"].fit(X, y), **options))
     return result.assign_attrs(best=str(order[0]))

@@ -1,6 +1,5 @@
 """Plug-in against Bayes, as the training set grows."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,13 +11,12 @@ from pymc_decide._data.names import quote
 from pymc_decide._data.prevalence import stated_prevalence
 from pymc_decide._decision.loss import Loss, costs_for
 from pymc_decide._estimators.base import Classifier, cases_for, require_classifier
+from pymc_decide._estimators.refit import run_refits
 from pymc_decide._evaluation.means import log_losses
 from pymc_decide._evaluation.sample import Sample
 from pymc_decide._families.protocols import Degenerate, Posterior
 from pymc_decide._results import Intervals, Variables
-from pymc_decide._runtime.blocks import gather
 from pymc_decide._types import FloatArray, IntArray, Seed
-from pymc_decide._warnings import holding_warnings
 
 _MODELS = ["plug-in", "Bayes"]
 _DRAWS = 1000
@@ -34,6 +32,7 @@ def learning_curve(
     repeats: int = 50,
     estimate: str = "mle",
     prevalence: Any = None,
+    n_jobs: int | None = None,
     ci_prob: float = 0.95,
     ci_kind: str = "eti",
     random_state: Seed = 0,
@@ -50,6 +49,8 @@ def learning_curve(
         The number of splits at each size.
     estimate
         The plug-in's, as in ``plug_in``.
+    n_jobs
+        The number of processes, as in scikit-learn.
     X, y, loss, prevalence, ci_prob, ci_kind, random_state
         As in :func:`evaluate`.
 
@@ -63,32 +64,31 @@ def learning_curve(
     """
     model, intervals = require_classifier(model), Intervals(ci_prob, ci_kind)
     training, seed = model._read_in_memory(X, y), fix_seed(random_state)
-    sample = Sample(training.labels, training.codes)
+    sample = Sample.of(training.labels, training.codes)
     costs, grid = costs_for(loss, sample.labels), _sizes(sizes, sample)
     stated = stated_prevalence(prevalence, sample.labels)
 
     def score(posterior: Posterior, test: IntArray) -> tuple[Any, Any]:
         rows = training.take(test).rows.used_by(posterior.schema)
         logs = cases_for(posterior, rows, prevalence).log_probability
-        held = replace(sample, codes=sample.codes[test], stated=stated)
+        held = Sample.of(sample.labels, sample.codes[test], stated)
         incurred = costs.incurred(costs.choose(np.exp(logs)), held.codes)
-        return held.row_weights @ incurred, held.row_weights @ log_losses(logs, held.codes)
+        return held.mean(incurred), held.mean(log_losses(logs, held.codes))
 
     def one_split(job: tuple[int, int]) -> FloatArray:
         state = int(np.random.default_rng([seed, *job]).integers(2**31))
         train, test = _split(sample, job[0], state)
         result, fresh = np.full((2, 2), np.nan), clone(model).set_params(random_state=state)
-        with holding_warnings():  # small classes and constant columns are the point here
-            try:
-                fit = fresh._solve(training.take(train), brief=_DRAWS)
-                result[1] = score(fit.posterior, test)
-                result[0] = score(fit.plug_in(estimate), test)
-            except Degenerate:
-                pass  # it stays NaN, and is counted in `undefined`
+        try:
+            fit = fresh._solve(training.take(train), brief=_DRAWS)
+            result[1] = score(fit.posterior, test)
+            result[0] = score(fit.plug_in(estimate), test)
+        except Degenerate:
+            pass  # it stays NaN, and is counted in `undefined`
         return result
 
     jobs = [(size, i) for size in grid for i in range(whole_number(repeats, "repeats", least=2))]
-    results = gather(one_split, jobs, "Fitting splits", threads=False)
+    results = run_refits(one_split, jobs, "Fitting splits", n_jobs)
     scores = np.reshape(results, (len(grid), repeats, 2, 2)).transpose(3, 1, 2, 0)
     dims = ("model", "size")
     variables: Variables = {"undefined": (dims, np.isnan(scores[0]).mean(axis=0))}
@@ -102,7 +102,7 @@ def learning_curve(
 
 def _sizes(sizes: Any, sample: Sample) -> list[int]:
     if sizes is None:
-        least = 3 * len(sample.codes) / sample.counts.min()
+        least = 3 * len(sample.codes) / sample.class_mass.min()
         most = 0.7 * len(sample.codes)
         sizes = np.geomspace(min(least, most), most, 6).astype(int)
     grid = sorted({whole_number(size, "Each of sizes") for size in np.atleast_1d(sizes).tolist()})

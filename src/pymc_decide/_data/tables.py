@@ -87,6 +87,15 @@ def unmasked(array: Any) -> Any:
     return np.ma.filled(array.astype(float if array.dtype.kind in "biuf" else object), np.nan)
 
 
+def length_and_index(X: Any) -> tuple[int, pd.Index | None]:
+    """Of a table that another library's model may read, and so of any kind."""
+    if isinstance(X, xr.DataArray | xr.Dataset | dict | str) or X is None:
+        table = read_table(X)
+        return table.cells.shape[0], table.index
+    index = row_index(X) if isinstance(X, pd.Series | pd.DataFrame) else None
+    return X.shape[0] if hasattr(X, "shape") else len(X), index
+
+
 def take_rows(X: Any, rows: Array) -> Any:
     """Some rows of the user's own table, in its own kind, as another library's model expects."""
     from sklearn.utils import _safe_indexing  # public, in spite of its name

@@ -42,6 +42,10 @@ class Costs:
         regret = _weigh(self.regret, probability)
         return np.argmax(regret <= regret.min(axis=1, keepdims=True) * (1 + TIE), axis=1)
 
+    def choose_each(self, probabilities: FloatArray) -> IntArray:
+        """(repeat, obs, label) -> (repeat, obs)."""
+        return np.array([self.choose(one) for one in probabilities])
+
     def incurred(self, actions: IntArray, codes: IntArray) -> FloatArray:
         """(obs,): the expected cost of each row's action, given its true class."""
         return self.expected[np.arange(len(codes)) if self.per_case else 0, actions, codes]
@@ -58,6 +62,24 @@ class Costs:
         if set(place) != set(labels.tolist()):
             return None
         return np.array([place[label] for label in labels.tolist()])
+
+    def roles(self, labels: Array) -> tuple[IntArray, IntArray] | None:
+        """Each label's own action, and the others, which refer a case at one cost for all labels.
+
+        An action is a label's own by its name, or by being the cheapest for it and for no other.
+        None if the actions are not of just these two kinds.
+        """
+        if (own := self.action_of_label(labels)) is not None:
+            return own, np.empty(0, int)
+        flat = (np.ptp(self.expected, axis=2) == 0).all(axis=0)
+        deciding = np.flatnonzero(~flat)
+        if len(deciding) != len(labels):
+            return None
+        if (own := Costs(self.actions[deciding], self.expected).action_of_label(labels)) is None:
+            own = self.expected.mean(axis=0)[deciding].argmin(axis=0)
+        return (
+            (deciding[own], np.flatnonzero(flat)) if len(set(own.tolist())) == len(labels) else None
+        )
 
 
 def most_probable(probability: FloatArray) -> IntArray:

@@ -61,7 +61,7 @@ def decide(
     ('treat', [[2.0, 0.75]])
     """
     cases = cases_of(prediction)
-    costs = costs_for(loss, cases.labels, cases)
+    costs = costs_for(loss, cases.labels, (len(cases), cases.rows.index))
     intervals = None if ci_prob is None else Intervals(ci_prob, ci_kind)
     if not cases.rows.lazy:
         floats = len(cases) * (len(costs.actions) * (1 if intervals is None else 4) + 5)

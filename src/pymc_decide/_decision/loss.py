@@ -14,7 +14,6 @@ from pymc_decide._data.labels import read_labels
 from pymc_decide._data.names import counted, locate, name_array, quote
 from pymc_decide._decision.costs import Costs
 from pymc_decide._decision.loss_table import LossTable, read_loss
-from pymc_decide._prediction.prediction import Cases
 from pymc_decide._types import Array, FloatArray
 from pymc_decide._warnings import DataWarning, warn
 
@@ -107,8 +106,11 @@ def table_of(loss: Any) -> LossTable:
     return loss._table
 
 
-def costs_for(loss: Loss | None, labels: Array, cases: Cases | None = None) -> Costs:
-    """Lay a loss out against these labels, and against the rows of `cases` if it varies by row."""
+def costs_for(
+    loss: Loss | None, labels: Array, rows: tuple[int, pd.Index | None] | None = None
+) -> Costs:
+    """Lay a loss out against these labels. One that varies by case needs the number and the index
+    of the `rows`."""
     if loss is None:
         return Costs(labels, 1 - np.eye(len(labels))[None])
     table = table_of(loss)
@@ -121,22 +123,22 @@ def costs_for(loss: Loss | None, labels: Array, cases: Cases | None = None) -> C
         shuffled = np.random.default_rng(0).permutation(values)
         return Costs(table.actions, values.mean(axis=0, keepdims=True), shuffled)
     if table.varies_by == "obs":
-        values = values[_rows_of(table, cases)]
+        values = values[_rows_of(table, rows)]
     return Costs(table.actions, np.ascontiguousarray(values))
 
 
-def _rows_of(table: LossTable, cases: Cases | None) -> Any:
-    if cases is None:
+def _rows_of(table: LossTable, rows: tuple[int, pd.Index | None] | None) -> Any:
+    if rows is None:
         raise ValueError(
             "This has no cases, so it needs one table of costs, not one for each case."
         )
-    index = cases.rows.index
+    n_rows, index = rows
     if table.index is not None and index is not None and not table.index.equals(index):
         return locate(index, table.index, "The loss", "obs", extra=True)
-    if len(table.values) != len(cases):
+    if len(table.values) != n_rows:
         raise ValueError(
             f"The loss has costs for {counted(len(table.values), 'case')}, but the prediction has "
-            f"{counted(len(cases), 'row')}."
+            f"{counted(n_rows, 'row')}."
         )
     return slice(None)
 

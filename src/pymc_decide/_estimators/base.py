@@ -1,6 +1,8 @@
 """What all of the package's scikit-learn classifiers share."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from typing import Any, Protocol, Self
 
@@ -12,6 +14,7 @@ from pymc_decide._data.prevalence import stated_prevalence
 from pymc_decide._data.rows import Rows, Schema, read_rows, read_rows_for
 from pymc_decide._data.training import LazyTraining, Training, read_training, warn_of_misreading
 from pymc_decide._decision.costs import most_probable
+from pymc_decide._estimators.memory import Fingerprints, Recogniser
 from pymc_decide._estimators.storage.container import write_file
 from pymc_decide._families.protocols import Posterior
 from pymc_decide._families.record import Record
@@ -37,6 +40,10 @@ class Model:
     def _posterior(self) -> Posterior:
         raise NotImplementedError
 
+    @property
+    def _recogniser(self) -> Recogniser | None:
+        return None
+
     def classify(self, X: Any, *, prevalence: Any = None) -> Prediction:
         """The class probabilities of these rows, with the posterior behind them.
 
@@ -48,7 +55,7 @@ class Model:
 
     def _cases(self, X: Any, prevalence: Any) -> Cases:
         rows = read_rows_for(X, self._posterior.schema, type(self).__name__)
-        return cases_for(self._posterior, rows, prevalence)
+        return replace(cases_for(self._posterior, rows, prevalence), trained_on=self._recogniser)
 
 
 class Classifier(Model, ClassifierMixin, BaseEstimator):
@@ -58,10 +65,12 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
     categorical: Any
     classes_: Array
     _solved: Any
+    _fingerprints: Fingerprints | None = None
 
     def fit(self, X: Any, y: Any) -> Self:
         """Find the posterior. No training row is kept, and a failed fit changes nothing."""
-        return self._keep(self._solve(self._read_training(X, y)))
+        training = self._read_training(X, y)
+        return self._keep(self._solve(training), training)
 
     def predict_log_proba(self, X: Any) -> FloatArray:
         """``(obs, label)``, with the parameters integrated out."""
@@ -124,8 +133,17 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
         training.target.require_labels()
         return training
 
-    def _keep(self, fit: Fit) -> Self:
-        self._solved = fit
+    @property
+    def _recogniser(self) -> Recogniser:
+        return Recogniser(self._fingerprints, self._fit)
+
+    def _refitter(self, draws: int) -> Callable[[Training], Posterior]:
+        return partial(_refit, self, draws)
+
+    def _keep(self, fit: Fit, training: Training | LazyTraining | None = None) -> Self:
+        self._solved, self._fingerprints = fit, None
+        if isinstance(training, Training):
+            self._fingerprints = Fingerprints.of(training, fit.posterior.schema)
         return self._describe(fit.posterior.labels, fit.posterior.schema)
 
     def _describe(self, labels: Array, schema: Schema) -> Self:
@@ -147,11 +165,19 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
         if not isinstance(params["random_state"], int | np.integer | None):
             params["random_state"] = record.values["fitted_with"]["random_state"]
         record.values.update(model=self._SAVED_AS, params=params)
+        if self._fingerprints is not None:
+            self._fingerprints.add_to(record)
         return record
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:
-        return cls(**record.values["params"])._keep(cls._read_fit(record))
+        model = cls(**record.values["params"])._keep(cls._read_fit(record))
+        model._fingerprints = Fingerprints.read(record)
+        return model
+
+
+def _refit(model: Classifier, draws: int, training: Training) -> Posterior:
+    return model._solve(training, draws).posterior
 
 
 def cases_for(posterior: Posterior, rows: Rows, prevalence: Any) -> Cases:

@@ -103,8 +103,9 @@ class BayesianDiscriminant(Classifier):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Find the posterior. No training row is kept, and a failed fit changes nothing."""
-        design = Design.of(settings := self._settings(), self._read_training(X, y))
-        self._keep(design.solve())
+        settings, training = self._settings(), self._read_training(X, y)
+        design = Design.of(settings, training)
+        self._keep(design.solve(), training)
         exact = design.problem is None or design.problem.sampler == "exact"
         self._batches = Batches(settings, design.given) if exact and not self.gaussianize else None
         return self
@@ -135,10 +136,13 @@ class BayesianDiscriminant(Classifier):
         return self._describe(self._batches.tally.labels, self._batches.tally.schema)
 
     def leave_one_out(self, X: Any, y: Any, *, prevalence: Any = None) -> Prediction:
-        """Predict each training row, passed again, from all the others, without refits.
+        """Predict each training row, passed again, from all the others.
 
-        It is exact for the exact sampler. After NUTS it is Pareto-smoothed, and the prediction has
-        a ``pareto_k`` for each row. What the prior learned from the data is held fixed, and
+        With the exact sampler, whatever was learned from the rows is learned anew without each;
+        beyond 1,000 rows they are then left out a few at a time. Areas and curves come from the
+        folds of :func:`validate`, since no two rows were scored by one fit. After Gibbs sampling
+        or NUTS there are no refits: the draws are Pareto-smoothed, the prediction has a
+        ``pareto_k`` for each row, and a warning says that :func:`validate` is the better way.
         ``gain`` is relative to the prevalence of the whole fit.
         """
         return Prediction(left_out_cases(self._fit, X, y, prevalence))
@@ -151,13 +155,13 @@ class BayesianDiscriminant(Classifier):
         prior's shrinkage, and exists also where those two are singular. Under the first two, a
         level that a class never showed rules that class out.
         """
-        return from_product(self._fit.plug_in(estimate))
+        return from_product(self._fit.plug_in(estimate), self._recogniser)
 
     def build_model(self, X: Any, y: Any) -> Any:
         """The plain ``pm.Model``, unsampled, with ``mu``, ``cov`` and ``class_prob`` in your units.
 
-        Categorical columns add ``level_prob``. Extend it, sample it, and come back with
-        :meth:`GaussianClasses.from_posterior`.
+        Categorical columns add ``level_prob``. What the prior learns is held at its average.
+        Extend the graph, sample it, and come back with :meth:`GaussianClasses.from_posterior`.
         """
         settings = replace(self._settings(), sampler="nuts")
         return Design.of(settings, self._read_training(X, y)).graph()

@@ -12,6 +12,7 @@ from pymc_decide._data.parameters import for_each_label, read_covariance, read_m
 from pymc_decide._data.prevalence import read_prevalence
 from pymc_decide._data.rows import Schema
 from pymc_decide._estimators.base import Model
+from pymc_decide._estimators.memory import Recogniser
 from pymc_decide._estimators.user_draws import read_posterior
 from pymc_decide._families.gaussian.blocks import GaussianDraws, gaussian_block
 from pymc_decide._families.product import Product
@@ -39,6 +40,7 @@ class GaussianClasses(Model):
     """
 
     _given: Product
+    _trained_on: Recogniser | None = None
 
     def __init__(self, *, mean: Any, cov: Any, prevalence: Any) -> None:
         labels = _labels_of(mean)
@@ -82,6 +84,10 @@ class GaussianClasses(Model):
     def _posterior(self) -> Product:
         return self._given
 
+    @property
+    def _recogniser(self) -> Recogniser | None:
+        return self._trained_on
+
     def __repr__(self) -> str:
         given, n_draws = self._given, len(self._given.draws)
         parts = [f"labels {quote(given.labels, 6)}", counted(len(given.schema.features), "feature")]
@@ -100,9 +106,9 @@ class GaussianClasses(Model):
         return draws.assign_coords(label=self._given.labels)[name].isel(sample=0).rename(None)
 
 
-def from_product(posterior: Product) -> GaussianClasses:
+def from_product(posterior: Product, recogniser: Recogniser | None = None) -> GaussianClasses:
     model = object.__new__(GaussianClasses)
-    model._given = posterior
+    model._given, model._trained_on = posterior, recogniser
     return model
 
 

@@ -1,6 +1,6 @@
 """Recognise the training rows, and give them the scorer that leaves each out.
 
-The scorers here take rows whose last column is the label's code.
+Scorers that make no refits take rows whose last column is the label's code.
 """
 
 from dataclasses import dataclass, replace
@@ -13,41 +13,110 @@ from scipy.special import logsumexp
 
 from pymc_decide._data.labels import MISSING, Target
 from pymc_decide._data.names import counted
-from pymc_decide._data.prevalence import log, stated_prevalence
+from pymc_decide._data.prevalence import Prevalence, log, stated_prevalence
 from pymc_decide._data.rows import Rows, read_rows_for
 from pymc_decide._data.tables import row_name
 from pymc_decide._data.training import Training
-from pymc_decide._families.discriminant import Discriminant
+from pymc_decide._estimators.refit import OwnFits, OwnRefit, assign_folds, deal, hold_out
+from pymc_decide._families.discriminant import Design, Discriminant
 from pymc_decide._families.gaussian.blocks import ConjugateBlock
 from pymc_decide._families.gaussian.left_out import ExactLeftOut
+from pymc_decide._families.gaussian.settings import Settings
 from pymc_decide._families.product import Classes, Product
+from pymc_decide._prediction.folds import Folds, HeldOutScorer
 from pymc_decide._prediction.jobs import RowJob
 from pymc_decide._prediction.prediction import Cases
 from pymc_decide._prediction.scorer import WeightedDraws
 from pymc_decide._runtime.memory import require_memory
 from pymc_decide._sampling.compat import pareto_smooth
 from pymc_decide._types import FloatArray, IntArray
-from pymc_decide._warnings import SamplingWarning, warn
+from pymc_decide._warnings import ModelWarning, SamplingWarning, holding_warnings, warn
+from pymc_decide.priors import Conjugate
 
 _MOST_K = 0.7
+_MOST_FITS, _FEWEST_FITS = 1000, 20
+_REFITTED_VALUES = 200_000_000  #: that all refits together read
+_FOLDS, _REPEATS = 10, 5
 
 
 def left_out_cases(fit: Discriminant, X: Any, y: Any, prevalence: Any) -> Cases:
-    posterior, rows = fit.posterior, _with_codes(training_rows(fit, X, y))
-    stated = stated_prevalence(prevalence, posterior.labels)
-    prior, block = stated or posterior.prevalence, posterior.blocks[0]
-    if len(posterior.blocks) == 1 and isinstance(block, ConjugateBlock) and block.sampled is None:
-        scorer = ExactLeftOut(posterior, block, prior, stated is None)
-        job = RowJob(
-            lambda own, _: (1.0 * scorer.undefined(own),), ((),), scorer.floats_per_row, ""
+    training = training_rows(fit, X, y)
+    stated = stated_prevalence(prevalence, fit.posterior.labels)
+    if fit.diagnostics is not None:
+        return _smoothed_cases(fit.posterior, _with_codes(training), stated)
+    solve = partial(
+        _refit, replace(fit.settings, run=fit.settings.run.briefly(fit.settings.run.size))
+    )
+    refit = OwnRefit(solve, replace(training, rows=training.rows.copy()), stated)
+    cases = _downdated_cases(fit, training, stated) or _refitted_cases(fit, refit)
+    return replace(cases, folds=_folds(replace(refit, prior=stated or fit.posterior.prevalence)))
+
+
+def _refit(settings: Settings, training: Training) -> Product:
+    return Design.of(settings, training.labelled()).solve().posterior
+
+
+def _downdated_cases(
+    fit: Discriminant, training: Training, stated: Prevalence | None
+) -> Cases | None:
+    """In closed form, if nothing but the posterior itself was learned from the rows."""
+    posterior, prior, (block, *others) = fit.posterior, fit.settings.prior, fit.posterior.blocks
+    learned = isinstance(prior, Conjugate) and any(value is None for value in vars(prior).values())
+    if learned or others or not isinstance(block, ConjugateBlock):
+        return None
+    members = block.members
+    if block.coordinates.maps or len(members) > 1 or len(members[0].nu) < members.n_covariances:
+        return None
+    rows = _with_codes(training)
+    scorer = ExactLeftOut(posterior, block, stated or posterior.prevalence, stated is None)
+    job = RowJob(lambda own, _: (1.0 * scorer.undefined(own),), ((),), scorer.floats_per_row, "")
+    if (lost := np.flatnonzero(job.on(rows)[0])).size:
+        raise ValueError(
+            f"Without row {row_name(rows.index, lost[0])} ({counted(lost.size, 'such row')}) too "
+            "few rows are left for this prior, or they are collinear. Use the default prior."
         )
-        if (lost := np.flatnonzero(job.on(rows)[0])).size:
-            raise ValueError(
-                f"Without row {row_name(rows.index, lost[0])} ({counted(lost.size, 'such row')}) "
-                "too few rows are left for this prior, or they are collinear. Use the default "
-                "prior."
+    return Cases(scorer, rows, stated, posterior.labels, left_out=True)
+
+
+def _refitted_cases(fit: Discriminant, refit: OwnRefit) -> Cases:
+    posterior, codes, rows = fit.posterior, refit.training.codes, refit.training.rows
+    n_fits = min(len(codes), max(_REFITTED_VALUES // rows.values.size, _FEWEST_FITS), _MOST_FITS)
+    which = deal(codes, n_fits, np.random.default_rng(0))[None]
+    held, posteriors = hold_out(refit, which, codes, None, 1, ranked=False)
+    scorer = HeldOutScorer(
+        held.log_probability, which, refit.prior or posterior.prevalence, OwnFits(refit, posteriors)
+    )
+    return Cases(
+        scorer, Rows.numbered(len(rows), rows.index), refit.prior, posterior.labels, left_out=True
+    )
+
+
+def _folds(refit: OwnRefit) -> Folds | None:
+    """What areas and curves come from. A class too small for them gets a warning."""
+    training = refit.training
+    repeats = _REPEATS if training.rows.values.size < _REFITTED_VALUES // 100 else 2
+    try:
+        with holding_warnings():
+            fit = assign_folds(
+                training.labels, np.maximum(training.codes, 0), None, (repeats, _FOLDS), 0
             )
-        return Cases(scorer, rows, stated, posterior.labels, left_out=True)
+            return hold_out(refit, fit, training.codes, None, 1)[0]
+    except ValueError as error:
+        warn(
+            f"These rows cannot be scored in folds ({error}), so areas and curves rank rows that "
+            "different fits scored, and are biased. Use validate with the default prior.",
+            ModelWarning,
+        )
+        return None
+
+
+def _smoothed_cases(posterior: Product, rows: Rows, stated: Prevalence | None) -> Cases:
+    warn(
+        "After sampling, leave_one_out makes no refits. Each row then still shapes what the prior "
+        "learned, and areas and curves from it are biased. For scores to publish, use "
+        "validate(model, X, y).",
+        ModelWarning,
+    )
     densities = _Smoothed.of(posterior)
     k = RowJob(densities.pareto_k, ((),), densities.floats_per_row, "Smoothing").on(rows)[0]
     if count := int((~(k <= _MOST_K)).sum()):
@@ -57,7 +126,7 @@ def left_out_cases(fit: Discriminant, X: Any, y: Any, prevalence: Any) -> Cases:
             "pareto_k says which: refit without each of those to score it.",
             SamplingWarning,
         )
-    weighted = WeightedDraws(densities, prior, posterior.seed)
+    weighted = WeightedDraws(densities, stated or posterior.prevalence, posterior.seed)
     return Cases(
         weighted, rows, stated, posterior.labels, knows_typicality=False, pareto_k=k, left_out=True
     )

@@ -1,102 +1,123 @@
-"""AUCs that must share one set of row weights: between models, and between labels."""
+"""AUCs on shared row weights: between models, between labels, and within folds."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from pymc_decide import _kernels
-from pymc_decide._evaluation.ranking import END_WEIGHT
-from pymc_decide._evaluation.sample import Sample
-from pymc_decide._results import Sampling
-from pymc_decide._runtime.blocks import gather, slices
-from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
+from pymc_decide._evaluation.bootstrap import Bootstrap
+from pymc_decide._evaluation.sample import LacksClass, Sample
+from pymc_decide._evaluation.scores import Scores
+from pymc_decide._results import ratio
+from pymc_decide._runtime.blocks import gather
+from pymc_decide._types import FloatArray, IntArray
+
+#: The prior's weight at each end of the score axis, in each class. Without it, separated scores
+#: would give the interval (1, 1).
+END_WEIGHT = 0.15
+#: The part of it that each of several models has alone, so that they may differ unseen.
+OWN_SHARE = 0.1
 
 
 @dataclass(frozen=True)
 class Order:
-    """Rows from the best score down, and where each tie closes."""
+    """The rows of one fit after another, each from the best score down."""
 
     rows: IntArray
-    closes: BoolArray
+    closes: IntArray  #: 1 where a tie ends, and 2 where a fit's rows do
 
     @classmethod
-    def of(cls, scores: FloatArray) -> "Order":
-        rows = np.argsort(-scores, kind="stable")
-        ordered = scores[rows]
-        return cls(rows, np.r_[ordered[1:] != ordered[:-1], True])
+    def of(cls, scores: FloatArray, fit: IntArray | None = None) -> "Order":
+        """From (repeat, obs)."""
+        flat, fits = scores.ravel(), np.zeros(scores.size, int) if fit is None else fit.ravel()
+        order = np.lexsort([-flat, fits])
+        closes = np.where(np.diff(fits[order]) != 0, 2, flat[order][1:] != flat[order][:-1])
+        return cls(order % scores.shape[1], np.r_[closes, 2])
+
+    @classmethod
+    def of_scores(cls, scores: Scores, label: int, sample: Sample) -> "Order":
+        fit = None if scores.folds is None else scores.folds.fit[:, sample.rows]
+        return cls.of(scores.of(label, sample), fit)
 
     def key(self) -> bytes:
-        return self.rows.tobytes() + self.closes.tobytes()
+        """Equal for orders that differ only within ties."""
+        ties = np.cumsum(np.r_[0, self.closes[:-1] > 0])
+        return self.rows[np.lexsort([self.rows, ties])].tobytes() + self.closes.tobytes()
 
-
-@dataclass(frozen=True)
-class Weights:
-    """Weights on the test rows (draw, obs), and the generator of the prior's, if it has any."""
-
-    sample: Sample
-    rows: FloatArray
-    rng: np.random.Generator | None
-
-    @classmethod
-    def equal(cls, sample: Sample) -> "Weights":
-        return cls(sample, np.ones((1, len(sample.codes))), None)
-
-    @classmethod
-    def drawn(cls, sample: Sample, size: int, rng: np.random.Generator) -> "Weights":
-        return cls(sample, rng.standard_exponential((size, len(sample.codes))), rng)
-
-    def areas(self, order: Order, label: int) -> tuple[FloatArray, FloatArray]:
-        """The AUC of `label` against the rest (draw,), and against each other class on average."""
-        codes, n_labels = self.sample.codes, len(self.sample.labels)
-        pairs = _kernels.ranking.concordance(
-            self.rows, order.rows, order.closes, codes, label, n_labels
+    def areas(self, sample: Sample, label: int, weights: FloatArray) -> FloatArray:
+        """(draw, obs) -> (draw, class): the AUC of `label` against each class."""
+        rows = np.ascontiguousarray(weights)
+        wins, pairs = _kernels.ranking.concordance(
+            rows, self.rows, self.closes, sample.codes, label, len(sample.labels)
         )
-        totals: Array = np.stack([np.bincount(codes, row, n_labels) for row in self.rows])
-        others = (np.arange(n_labels) != label) & (self.sample.counts > 0)
-        pairs, own, totals = pairs[:, others], totals[:, [label]], totals[:, others]
-        rest = self._area(pairs.sum(axis=1, keepdims=True), own, totals.sum(axis=1, keepdims=True))
-        return rest[:, 0], self._area(pairs, own, totals).mean(axis=1)
+        return np.minimum(ratio(wins, pairs), 1)
 
-    def _area(self, pairs: FloatArray, positive: FloatArray, negative: FloatArray) -> FloatArray:
-        if self.rng is None:
-            return pairs / (positive * negative)
-        best, worst = self.rng.standard_gamma(END_WEIGHT, (2, *positive.shape))
-        high, low = self.rng.standard_gamma(END_WEIGHT, (2, *negative.shape))
-        pairs = pairs + best * (high / 2 + negative + low) + (positive + worst / 2) * low
-        return pairs / ((best + positive + worst) * (high + negative + low))
-
-    def averages(self, orders: list[Order]) -> FloatArray:
-        """(draw, 2): the macro and the Hand-Till AUC, from each label's order."""
-        each = [self.areas(order, label) for label, order in enumerate(orders)]
-        return np.mean(each, axis=0).T
+    def area(self, sides: Sample) -> float:
+        """Of the second of two classes."""
+        if np.isnan(area := self.areas(sides, 1, sides.mass[None])[0, 0]):
+            raise LacksClass("No fold has rows of both the positive label and another.")
+        return float(area)
 
 
-def averaged_areas(orders: list[Order], sample: Sample, sampling: Sampling) -> FloatArray:
-    def work(block: slice) -> FloatArray:
-        rng = sampling.rng(2, block.start)
-        return Weights.drawn(sample, block.stop - block.start, rng).averages(orders)
-
-    return np.concatenate(gather(work, slices(sampling.size, len(sample.codes)), "Averaging AUCs"))
+def class_totals(sample: Sample, weights: FloatArray) -> FloatArray:
+    """(draw, obs) -> (draw, label)."""
+    return np.array([np.bincount(sample.codes, row, len(sample.labels)) for row in weights])
 
 
-def paired_areas(
-    scores: list[FloatArray], label: int, sample: Sample, sampling: Sampling
-) -> tuple[FloatArray, FloatArray]:
-    """Each model's AUC (model,), and its draws on shared weights (draw, model).
+def with_ends(
+    area: FloatArray, positive: FloatArray, negative: FloatArray, ends: FloatArray
+) -> FloatArray:
+    """The AUC with the prior's weights: on the positive's best and worst, then the negative's."""
+    best, worst, high, low = ends
+    wins = (
+        area * positive * negative
+        + best * (high / 2 + negative + low)
+        + (positive + worst / 2) * low
+    )
+    return wins / ((best + positive + worst) * (high + negative + low))
 
-    Models that rank the rows alike get the same draws, the prior's part included.
-    """
-    orders = [Order.of(one) for one in scores]
-    keys = [order.key() for order in orders]
+
+def paired_areas(boot: Bootstrap, orders: list[Order]) -> FloatArray:
+    """(draw, model), for a sample of two classes. Models that rank alike get the same draws."""
+    keys, sample = [order.key() for order in orders], boot.sample
     distinct = dict(zip(keys, orders, strict=True))
 
-    def measure(weights: Weights) -> FloatArray:
-        areas = {key: weights.areas(order, label)[0] for key, order in distinct.items()}
-        return np.column_stack([areas[key] for key in keys])
-
     def work(block: slice) -> FloatArray:
-        rng = sampling.rng(2, block.start)
-        return measure(Weights.drawn(sample, block.stop - block.start, rng))
+        weights = boot.row_weights(block)
+        areas = [order.areas(sample, 1, weights)[:, 0] for order in distinct.values()]
+        return np.column_stack([class_totals(sample, weights), *areas])
 
-    draws = gather(work, slices(sampling.size, len(sample.codes)), "Comparing AUCs")
-    return measure(Weights.equal(sample))[0], np.concatenate(draws)
+    found = np.concatenate(gather(work, boot.blocks(), "Resampling AUCs"))
+    ends = boot.prior(END_WEIGHT * (1 - OWN_SHARE), (2, 1)) + boot.prior(
+        END_WEIGHT * OWN_SHARE, (2, len(distinct))
+    )
+    ends = np.moveaxis(ends[:, ::-1].reshape(boot.size, 4, -1), 1, 0)
+    areas = with_ends(found[:, 2:], found[:, [1]], found[:, [0]], ends)
+    return areas[:, [list(distinct).index(key) for key in keys]]
+
+
+def averaged_areas(
+    boot: Bootstrap, orders: dict[int, Order], weights: FloatArray, rng: np.random.Generator | None
+) -> FloatArray:
+    """(draw, obs) -> (draw, 2): the macro and the Hand-Till AUC. With `rng` they have the prior."""
+    sample, totals, each = boot.sample, class_totals(boot.sample, weights), []
+    unit = boot.variance * sample.unit_mass.mean()
+
+    def area(plain: FloatArray, own: FloatArray, rest: FloatArray) -> FloatArray:
+        if rng is None:
+            return plain
+        return with_ends(plain, own, rest, unit * rng.standard_gamma(END_WEIGHT, (4, *plain.shape)))
+
+    for label, order in orders.items():
+        areas = order.areas(sample, label, weights)
+        others = (np.arange(len(sample.labels)) != label) & ~np.isnan(areas[0])
+        areas, own, rest = areas[:, others], totals[:, [label]], totals[:, others]
+        mix = rest if sample.stated is None else sample.mix[others] + 1e-300
+        pooled = np.average(areas, axis=1, weights=np.broadcast_to(mix, areas.shape), keepdims=True)
+        each.append(
+            [
+                area(pooled, own, rest.sum(axis=1, keepdims=True))[:, 0],
+                area(areas, own, rest).mean(axis=1),
+            ]
+        )
+    return np.mean(each, axis=0).T

@@ -27,6 +27,10 @@ class Curves:
         fields = zip(*((part.tpr, part.auc, part.partial_auc) for part in parts), strict=True)
         return cls(*(np.concatenate(field) for field in fields))
 
+    @classmethod
+    def undefined(cls, size: int) -> "Curves":
+        return cls(np.full((size, len(FPR)), np.nan), np.full(size, np.nan), np.full(size, np.nan))
+
     def mean(self) -> "Curves":
         fields = (self.tpr, self.auc, self.partial_auc)
         return Curves(*(field.mean(axis=0, keepdims=True) for field in fields))
@@ -66,7 +70,7 @@ class Band:
 
     def variables(self, estimate: Curves, draws: Curves, thresholds: FloatArray) -> Variables:
         intervals = self.intervals
-        simultaneous = self.kind == "simultaneous"
+        simultaneous = self.kind == "simultaneous" and not np.isnan(draws.auc).any()
         bounds = _envelope(draws.tpr, intervals.prob) if simultaneous else intervals.of(draws.tpr)
         if np.ptp(draws.auc) > 0:
             # A curve may rise straight up at 0, which no finite sample can rule out.

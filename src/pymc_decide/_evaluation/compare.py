@@ -1,42 +1,54 @@
 """Paired comparisons of predictions for the same rows."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
-from pymc_decide._data.labels import find_positive
+from pymc_decide._decision.costs import Costs
 from pymc_decide._decision.loss import Loss, costs_for
-from pymc_decide._evaluation.areas import paired_areas
-from pymc_decide._evaluation.means import Estimate, MeanSampler
-from pymc_decide._evaluation.sample import TEST_SAMPLE, read_models, sample_for
-from pymc_decide._evaluation.scores import Scores
-from pymc_decide._prediction.prediction import Prediction
+from pymc_decide._evaluation import means
+from pymc_decide._evaluation.areas import Order, paired_areas
+from pymc_decide._evaluation.bootstrap import Bootstrap
+from pymc_decide._evaluation.scores import Scores, inflation
+from pymc_decide._evaluation.scoring import Scoring, Weighting
 from pymc_decide._results import DRAWS, Intervals, Sampling, Variables
-from pymc_decide._types import FloatArray, IntArray, Seed
+from pymc_decide._types import Array, FloatArray, IntArray, Seed
+
+#: Gives the estimates and the draws of some models' score, from one bootstrap.
+Metric = Callable[[Bootstrap, list[Scores]], means.Estimate]
 
 
 def compare(
-    predictions: Mapping[Any, Prediction],
+    predictions: Mapping[Any, Any],
     y: Any,
     loss: Loss | None = None,
     *,
     positive: Any = None,
     prevalence: Any = None,
+    counts: Any = None,
+    weights: Any = None,
+    groups: Any = None,
+    by: Any = None,
     ci_prob: float = 0.95,
     ci_kind: str = "eti",
     draws: int = DRAWS,
     random_state: Seed = 0,
 ) -> xr.Dataset:
-    """Compare models on the same test rows and the same bootstrap weights.
+    """Compare models and markers on the same rows and the same bootstrap weights.
 
     Parameters
     ----------
     predictions
         ``{name: prediction}``. Differences are taken from the first. Any classifier can take part
-        through :meth:`Prediction.from_probability`.
-    y, loss, positive, prevalence, ci_prob, ci_kind, draws, random_state
+        through :func:`validate` or :meth:`Prediction.from_probability`. In place of a prediction,
+        one score for each row is a plain marker, which has an AUC, and NaN for all else.
+    y, loss, positive, prevalence, counts, weights, groups, by
+        As in :func:`evaluate`.
+    ci_prob, ci_kind, draws, random_state
         As in :func:`evaluate`.
 
     Returns
@@ -46,67 +58,121 @@ def compare(
         ``_diff`` and ``_diff_ci``; ``prob_best``, the probability of the least risk; ``flips``, the
         number of actions that differ from the first model's, and ``flip_cost``, what those cost in
         all, not reweighted. By case: ``decision(model, obs)``, ``cost(model, obs)``,
-        ``probability(model, obs, label)``, ``truth(obs)`` and ``disagree(obs)``. The AUC is
-        that of :func:`roc`: with more than two classes, the rest keeps the test rows' own mix.
+        ``probability(model, obs, label)``, ``truth(obs)`` and ``disagree(obs)``. With `by`,
+        differences from the first subgroup end in ``_subgroup_diff``.
     """
-    (models, names), intervals = read_models(predictions), Intervals(ci_prob, ci_kind)
-    sampling, sample = Sampling.read(draws, random_state), sample_for(models, y, prevalence)
-    every = list(models.values())
-    indexed = next((cases for cases in every if cases.rows.index is not None), every[0])
-    costs, place = costs_for(loss, sample.labels, indexed), find_positive(positive, sample.labels)
-    logs = [cases.log_probability for cases in every]
-    probability = np.exp(logs)
-    actions = np.stack([costs.choose(one) for one in probability])
-    incurred = np.stack([costs.incurred(one, sample.codes) for one in actions])
+    intervals, sampling = Intervals(ci_prob, ci_kind), Sampling.read(draws, random_state)
+    weighting = Weighting(prevalence, counts, weights, groups, by)
+    scoring = Scoring.of_several(predictions, y, weighting, markers=True)
+    models = list(scoring.models.values())
+    modelled = np.array([one.cases is not None for one in models])
+    place = scoring.positive(positive, required=not modelled.all())
+    if place is not None and positive is None and not all(one.ranks(place) for one in models):
+        place = None
+    costs = costs_for(loss, scoring.labels, (len(scoring.codes), scoring.index))
 
-    distinct, copies = _distinct(logs)
-    rng = sampling.rng()
-    means = MeanSampler(sample, sample.mix_draws(sampling.size, rng), rng)
-    metrics = {
-        "risk": means.risk(costs, actions[distinct].T),
-        "log_loss": means.log_loss([logs[m] for m in distinct]),
-    }
-    attrs = sample.attrs()
-    settled = any(cases.scorer.prior.mean.max() == 1 for cases in every)
-    if place is not None and (positive is not None or not settled):
-        scores = [Scores(sample, every[m]).of(place) for m in distinct]
-        metrics["auc"] = paired_areas(scores, place, sample, sampling)
-        attrs["positive"] = str(sample.labels[place])
-    variables: Variables = {}
-    for name, (estimate, drawn) in metrics.items():
-        variables |= _with_differences(name, (estimate[copies], drawn[:, copies]), intervals)
+    def risk(boot: Bootstrap, some: list[Scores]) -> means.Estimate:
+        own = costs.at(boot.sample.rows)
+        return means.risks(
+            boot, own, [own.choose_each(one.probability(boot.sample)) for one in some]
+        )
 
-    flipped = actions != actions[0]
-    variables |= {
-        "prob_best": ("model", _share_of_least(metrics["risk"][1][:, copies])),
-        "flips": ("model", flipped.sum(axis=1)),
-        "flip_cost": ("model", (incurred - incurred[0]).sum(axis=1)),
-        "decision": (("model", "obs"), costs.actions[actions]),
-        "cost": (("model", "obs"), incurred),
-        "probability": (("model", "obs", "label"), probability),
-        "truth": ("obs", sample.labels[sample.codes]),
-        "disagree": ("obs", flipped.any(axis=0)),
-    }
-    coords = {"model": names, "obs": indexed.obs, "label": sample.labels}
-    return intervals.dataset(variables, coords, f"{TEST_SAMPLE}; differences are paired", **attrs)
+    def log_loss(boot: Bootstrap, some: list[Scores]) -> means.Estimate:
+        return means.log_loss(boot, [one.log_probability[:, boot.sample.rows] for one in some])
 
+    def auc(boot: Bootstrap, some: list[Scores]) -> means.Estimate:
+        assert place is not None
+        boot.sample.require_both_sides(place)
+        sides = boot.on(boot.sample.against_rest(place))
+        orders = [Order.of_scores(one, place, boot.sample) for one in some]
+        return np.array([order.area(sides.sample) for order in orders]), paired_areas(sides, orders)
 
-def _distinct(logs: list[FloatArray]) -> tuple[IntArray, IntArray]:
-    """The first of each set of equal predictions, and each one's place among those."""
-    first = [
-        next(i for i, other in enumerate(logs) if np.allclose(one, other, 1e-12, 1e-14))
-        for one in logs
-    ]
-    return np.unique(first, return_inverse=True)
+    def score(boot: Bootstrap) -> xr.Dataset:
+        variables, joint = _paired("risk", risk, boot, models, modelled, intervals)
+        variables["prob_best"] = ("model", np.where(modelled, _share_of_least(joint), np.nan))
+        variables |= _paired("log_loss", log_loss, boot, models, modelled, intervals)[0]
+        if place is not None:
+            variables |= _paired("auc", auc, boot, models, np.ones_like(modelled), intervals)[0]
+        covers = f"{scoring.covers}; differences are paired"
+        return intervals.dataset(variables, {"model": scoring.names}, covers)
+
+    result = scoring.run(score, sampling, intervals, "subgroup_diff")
+    obs = pd.RangeIndex(len(scoring.codes), name="obs") if scoring.index is None else scoring.index
+    result = result.assign_coords(obs=obs, label=scoring.labels).assign(_by_case(scoring, costs))
+    return result if place is None else result.assign_attrs(positive=str(scoring.labels[place]))
 
 
-def _with_differences(name: str, metric: Estimate, intervals: Intervals) -> Variables:
-    (estimate, draws), dims = metric, ("model",)
-    return intervals.variables(name, estimate, draws, dims) | intervals.variables(
-        f"{name}_diff", estimate - estimate[0], draws - draws[:, :1], dims
-    )
+def _paired(
+    name: str,
+    metric: Metric,
+    boot: Bootstrap,
+    models: list[Scores],
+    able: Array,
+    intervals: Intervals,
+) -> tuple[Variables, FloatArray]:
+    """A score and its differences from the first model's, and draws that all models share.
+
+    On folds, each model and each difference has a bootstrap as wide as its own instability.
+    """
+    copies = [_first_alike(one, models) for one in models]
+    distinct = sorted({copies[m] for m in np.flatnonzero(able)})
+    place = [distinct.index(copies[m]) if able[m] else len(distinct) for m in range(len(models))]
+
+    @cache
+    def run(width: float) -> means.Estimate:
+        if not distinct:
+            return np.full(len(models), np.nan), np.full((boot.size, len(models)), np.nan)
+        estimate, draws = metric(boot.inflated(width), [models[m] for m in distinct])
+        return np.r_[estimate, np.nan][place], np.c_[draws, np.full(boot.size, np.nan)][:, place]
+
+    alone = [inflation(name, boot.sample, one) for one in models]
+    together = [inflation(name, boot.sample, one, models[0]) for one in models]
+    together[0] = max(together[1:], default=alone[0])
+    estimate = run(alone[0])[0]
+    draws = np.column_stack([run(width)[1][:, m] for m, width in enumerate(alone)])
+    gaps = np.column_stack([run(w)[1][:, m] - run(w)[1][:, 0] for m, w in enumerate(together)])
+    variables = intervals.variables(name, estimate, draws, ("model",))
+    variables |= intervals.variables(f"{name}_diff", estimate - estimate[0], gaps, ("model",))
+    return variables, run(together[0])[1]
+
+
+def _first_alike(one: Scores, models: list[Scores]) -> int:
+    def alike(other: Scores) -> bool:
+        if one.cases is None or other.cases is None or (one.folds is None) != (other.folds is None):
+            return one is other
+        mine, theirs = one.log_probability, other.log_probability
+        return mine.shape == theirs.shape and np.allclose(mine, theirs, 1e-12, 1e-14)
+
+    return next(m for m, other in enumerate(models) if alike(other))
 
 
 def _share_of_least(draws: FloatArray) -> FloatArray:
+    draws = np.nan_to_num(draws, nan=np.inf)
     least = draws == draws.min(axis=1, keepdims=True)
     return (least / least.sum(axis=1, keepdims=True)).mean(axis=0)
+
+
+def _by_case(scoring: Scoring, costs: Costs) -> Variables:
+    """After validation, a case's probabilities are the mean over the repeats."""
+    codes, every = scoring.codes, [one.cases for one in scoring.models.values()]
+    modelled, times = np.array([cases is not None for cases in every]), np.zeros(len(codes))
+    times[scoring.sample.rows] = scoring.sample.counts
+    blank = np.full((len(codes), len(scoring.labels)), np.nan)
+    probability = np.array(
+        [blank if cases is None else np.exp(cases.log_probability) for cases in every]
+    )
+    actions: IntArray = costs.choose_each(np.nan_to_num(probability))
+    incurred = np.array([costs.incurred(one, codes) for one in actions])
+    decision, flips = costs.actions[actions], ((actions != actions[0]) @ times).astype(int)
+    if not modelled.all():
+        incurred[~modelled], decision = np.nan, decision.astype(object)
+        decision[~modelled], flips = np.nan, np.where(modelled & modelled[0], flips, np.nan)
+    return {
+        "flips": ("model", flips),
+        "flip_cost": ("model", (incurred - incurred[0]) @ times),
+        "decision": (("model", "obs"), decision),
+        "cost": (("model", "obs"), incurred),
+        "probability": (("model", "obs", "label"), probability),
+        "truth": ("obs", scoring.labels[codes]),
+        "disagree": ("obs", (actions[modelled] != actions[modelled][:1]).any(axis=0)),
+    }

@@ -1,6 +1,8 @@
 """Risk and net benefit across a range of costs, for users who are not sure of theirs."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -8,11 +10,25 @@ import xarray as xr
 
 from pymc_decide._data.arguments import finite_array
 from pymc_decide._data.labels import require_positive
-from pymc_decide._evaluation.rates import Rates, RateSampler
-from pymc_decide._evaluation.sample import TEST_SAMPLE, read_models, sample_for
-from pymc_decide._prediction.scorer import log_odds
-from pymc_decide._results import DRAWS, Intervals, Sampling, Variables, with_bounds
+from pymc_decide._data.prevalence import log
+from pymc_decide._evaluation.bootstrap import Bootstrap
+from pymc_decide._evaluation.means import DISCORD
+from pymc_decide._evaluation.rates import Rates, label_rates
+from pymc_decide._evaluation.sample import Sample
+from pymc_decide._evaluation.scores import Scores, inflation
+from pymc_decide._evaluation.scoring import Scoring, Weighting
+from pymc_decide._results import DRAWS, Intervals, Sampling, Variables
+from pymc_decide._runtime.memory import require_memory
 from pymc_decide._types import FloatArray, Seed
+
+
+@dataclass(frozen=True)
+class _Curve:
+    name: str
+    dim: str
+    grid: FloatArray
+    odds: FloatArray  #: from which a model acts, at each point of the grid
+    value: Callable[[Rates, FloatArray], Any]  #: of the rates, at these odds
 
 
 def cost_curve(
@@ -22,6 +38,10 @@ def cost_curve(
     positive: Any = None,
     ratios: Any = None,
     prevalence: Any = None,
+    counts: Any = None,
+    weights: Any = None,
+    groups: Any = None,
+    by: Any = None,
     ci_prob: float = 0.95,
     ci_kind: str = "eti",
     draws: int = DRAWS,
@@ -35,25 +55,23 @@ def cost_curve(
         One prediction, or ``{name: prediction}``.
     ratios
         By default from 0.1 to 100. At each, the model acts from the probability 1 / (1 + ratio).
-    y, positive, prevalence, ci_prob, ci_kind, draws, random_state
+    y, positive, prevalence, counts, weights, groups, by, ci_prob, ci_kind, draws, random_state
         As in :func:`evaluate`.
 
     Returns
     -------
     xarray.Dataset
         ``risk(model, ratio)``, and the baselines ``act_for_all(ratio)`` and ``act_for_none``, each
-        with a pointwise ``_ci``.
+        with a pointwise ``_ci``; ``risk_diff`` is paired, from the first model.
     """
-    grid = _grid(np.logspace(-1, 2, 61) if ratios is None else ratios, "ratios", np.inf)
-    settings = Intervals(ci_prob, ci_kind), Sampling.read(draws, random_state)
-    curve: tuple[Any, ...] = (
-        "risk",
-        "ratio",
-        grid,
-        1 / grid,
-        lambda r, odds: r.misses / odds + r.alarms,
+    grid = np.unique(finite_array(np.logspace(-1, 2, 61) if ratios is None else ratios, "ratios"))
+    if not grid.size or grid[0] <= 0:
+        raise ValueError("ratios must be one or more numbers above 0.")
+    curve = _Curve("risk", "ratio", grid, 1 / grid, lambda r, odds: r.misses / odds + r.alarms)
+    scoring = Scoring.of_several(predictions, y, Weighting(prevalence, counts, weights, groups, by))
+    return _trace(
+        curve, scoring, positive, Intervals(ci_prob, ci_kind), Sampling.read(draws, random_state)
     )
-    return _curves(predictions, y, positive, prevalence, *settings, *curve)
 
 
 def decision_curve(
@@ -63,6 +81,10 @@ def decision_curve(
     positive: Any = None,
     thresholds: Any = None,
     prevalence: Any = None,
+    counts: Any = None,
+    weights: Any = None,
+    groups: Any = None,
+    by: Any = None,
     ci_prob: float = 0.95,
     ci_kind: str = "eti",
     draws: int = DRAWS,
@@ -78,68 +100,80 @@ def decision_curve(
         One prediction, or ``{name: prediction}``.
     thresholds
         By default from 0.01 to 0.99.
-    y, positive, prevalence, ci_prob, ci_kind, draws, random_state
+    y, positive, prevalence, counts, weights, groups, by, ci_prob, ci_kind, draws, random_state
         As in :func:`evaluate`.
 
     Returns
     -------
     xarray.Dataset
         ``net_benefit(model, threshold)``, and the baselines ``act_for_all(threshold)`` and
-        ``act_for_none``, each with a pointwise ``_ci``.
+        ``act_for_none``, each with a pointwise ``_ci``; ``net_benefit_diff`` is paired, from the
+        first model.
     """
-    grid = _grid(np.arange(1, 100) / 100 if thresholds is None else thresholds, "thresholds", 1)
-    settings = Intervals(ci_prob, ci_kind), Sampling.read(draws, random_state)
-    odds = grid / (1 - grid)
-    curve: tuple[Any, ...] = (
+    given = np.arange(1, 100) / 100 if thresholds is None else thresholds
+    grid = np.unique(finite_array(given, "thresholds"))
+    if not grid.size or grid[0] < 0 or grid[-1] >= 1:
+        raise ValueError("thresholds must be one or more numbers from 0 up to, but not at, 1.")
+    curve = _Curve(
         "net_benefit",
         "threshold",
         grid,
-        odds,
+        grid / (1 - grid),
         lambda r, odds: r.hits - odds * r.alarms,
     )
-    return _curves(predictions, y, positive, prevalence, *settings, *curve)
+    scoring = Scoring.of_several(predictions, y, Weighting(prevalence, counts, weights, groups, by))
+    return _trace(
+        curve, scoring, positive, Intervals(ci_prob, ci_kind), Sampling.read(draws, random_state)
+    )
 
 
-def _grid(values: Any, name: str, limit: float) -> FloatArray:
-    grid = np.unique(finite_array(values, name))
-    if not grid.size or grid[0] <= 0 or grid[-1] >= limit:
-        raise ValueError(f"{name} must be one or more numbers strictly between 0 and {limit}.")
-    return grid
-
-
-def _curves(
-    predictions: Any,
-    y: Any,
-    positive: Any,
-    prevalence: Any,
-    intervals: Intervals,
-    sampling: Sampling,
-    name: str,
-    dim: str,
-    grid: FloatArray,
-    threshold_odds: FloatArray,
-    value: Callable[[Rates, float], Any],
+def _trace(
+    curve: _Curve, scoring: Scoring, positive: Any, intervals: Intervals, sampling: Sampling
 ) -> xr.Dataset:
-    models, names = read_models(predictions)
-    sample = sample_for(models, y, prevalence)
-    place = require_positive(positive, sample.labels)
-    sample.require_rows([place], "so that label has no curve")
-    rates = RateSampler(sample, intervals, sampling.size, sampling.rng())
+    place, models = require_positive(positive, scoring.labels), list(scoring.models.values())
+    cuts, shape = log(curve.odds) - 1e-12, (len(models), len(curve.grid))
+    what = f"{sampling.size:,} draws at {len(models) * len(cuts):,} points"
+    require_memory(
+        16 * sampling.size * len(models) * len(cuts), what, "Pass fewer draws= or points."
+    )
 
-    def summarise(pairs: Any) -> tuple[FloatArray, FloatArray]:
-        steps = zip(pairs, threshold_odds, strict=True)
-        return rates.summarise((value(one, odds), value(s, odds)) for (one, s), odds in steps)
+    def score(boot: Bootstrap) -> xr.Dataset:
+        sample, ordered = boot.sample, np.sort(cuts)
+        sample.require_both_sides(place)
+        scores = [_log_odds(one, place, sample) for one in models]
+        cells, kept = sample.condensed(
+            np.vstack([np.searchsorted(ordered, s, "right") for s in scores]).T
+        )
+        called = np.hstack([(one[:, kept, None] >= cuts).mean(axis=0) for one in scores])
 
-    each = []
-    for cases in models.values():
-        scores = log_odds(cases.log_probability, place)
-        called = (sample.codes[scores >= cut - 1e-12] for cut in np.log(threshold_odds))
-        counts = (np.bincount(codes, minlength=len(sample.labels)) for codes in called)
-        each.append(summarise(rates.rates(place, count) for count in counts))
-    estimates, bounds = (np.stack(part) for part in zip(*each, strict=True))
-    variables: Variables = with_bounds(name, estimates, bounds, ("model", dim))
-    for baseline, rate in (("act_for_all", 1), ("act_for_none", 0)):
-        pair = [Rates(mix[..., place], rate, rate) for mix in (sample.mix, rates.mix_draws)]
-        variables |= with_bounds(baseline, *summarise([pair] * len(grid)), (dim,))
-    attrs = sample.attrs() | {"positive": str(sample.labels[place]), "band": "pointwise"}
-    return intervals.dataset(variables, {"model": names, dim: grid}, TEST_SAMPLE, **attrs)
+        @cache
+        def run(width: float) -> tuple[FloatArray, FloatArray, Rates]:
+            discord = DISCORD if len(models) > 1 else 0
+            rates = label_rates(boot.on(cells).inflated(width), place, called, discord)
+            values = [curve.value(one, np.tile(curve.odds, len(models))) for one in rates]
+            return values[0].reshape(shape), values[1].reshape(-1, *shape), rates[1]
+
+        alone = [inflation("risk", sample, one) for one in models]
+        together = [inflation("risk", sample, one, models[0]) for one in models]
+        estimate, dims = run(1.0)[0], ("model", curve.dim)
+        own = np.stack([run(width)[1][:, m] for m, width in enumerate(alone)], axis=1)
+        gaps = np.stack([run(w)[1][:, m] - run(w)[1][:, 0] for m, w in enumerate(together)], axis=1)
+        gaps[:, [np.array_equal(one, scores[0]) for one in scores]] = 0
+        variables: Variables = intervals.variables(curve.name, estimate, own, dims)
+        variables |= intervals.variables(f"{curve.name}_diff", estimate - estimate[0], gaps, dims)
+        for name, rate in (("act_for_all", 1), ("act_for_none", 0)):
+            shares = sample.mix[place], run(1.0)[2].share
+            values = [curve.value(Rates(share, rate, rate), curve.odds) for share in shares]
+            variables |= intervals.variables(name, values[0], values[1], dims[1:])
+        coords = {"model": scoring.names, curve.dim: curve.grid}
+        attrs = {"positive": str(scoring.labels[place]), "band": "pointwise"}
+        return intervals.dataset(variables, coords, scoring.covers, **attrs)
+
+    return scoring.run(score, sampling, intervals)
+
+
+def _log_odds(scores: Scores, label: int, sample: Sample) -> FloatArray:
+    """(repeat, obs), also where a prevalence of 0 or 1 settles the label."""
+    if scores.ranks(label):
+        return scores.of(label, sample)
+    return np.where(scores.probability(sample)[..., label] > 0.5, np.inf, -np.inf)

@@ -5,13 +5,19 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_decide._data.labels import find_positive
+from pymc_decide._data.names import quote
+from pymc_decide._data.row_values import read_column
 from pymc_decide._decision.costs import Costs
 from pymc_decide._decision.loss import Loss, costs_for
-from pymc_decide._evaluation.means import MeanSampler
-from pymc_decide._evaluation.rates import BIN_EDGES, RateSampler
-from pymc_decide._evaluation.sample import TEST_SAMPLE, Sample, sample_for
-from pymc_decide._prediction.prediction import Prediction, cases_of
+from pymc_decide._evaluation import means
+from pymc_decide._evaluation.bootstrap import Bootstrap
+from pymc_decide._evaluation.calibration import COORDS, calibration
+from pymc_decide._evaluation.rates import LIKELIHOOD_RATIOS, action_rates, label_rates
+from pymc_decide._evaluation.referral import among_decided, referral_costs, referral_curve
+from pymc_decide._evaluation.sample import Sample
+from pymc_decide._evaluation.scores import inflation
+from pymc_decide._evaluation.scoring import Scoring, Weighting
+from pymc_decide._prediction.prediction import Prediction
 from pymc_decide._results import DRAWS, Intervals, Sampling, Variables, with_bounds
 from pymc_decide._types import FloatArray, IntArray, Seed
 
@@ -23,6 +29,7 @@ POSITIVE_RATES = (
     "precision",
     "npv",
     "f1",
+    *LIKELIHOOD_RATIOS,
 )
 CLASS_RATES = ("sensitivity", "specificity", "precision", "f1")
 
@@ -34,12 +41,17 @@ def evaluate(
     *,
     positive: Any = None,
     prevalence: Any = None,
+    decisions: Any = None,
+    counts: Any = None,
+    weights: Any = None,
+    groups: Any = None,
+    by: Any = None,
     ci_prob: float = 0.95,
     ci_kind: str = "eti",
     draws: int = DRAWS,
     random_state: Seed = 0,
 ) -> xr.Dataset:
-    """Score the actions of least risk on test rows.
+    """Score the actions of least risk, on test rows or on the folds of :func:`validate`.
 
     Parameters
     ----------
@@ -49,7 +61,19 @@ def evaluate(
         The label that sensitivity and the like refer to, against all the rest.
     prevalence
         The class mix to reweight to: a mapping by label, or a ``priors.Dirichlet``. By default the
-        one that the prediction was made for, or else the test rows' own.
+        one that the prediction was made for, or else the rows' own. It changes no probability.
+    decisions
+        An action for each row, to be scored in place of those of least risk: current practice,
+        say, or what :func:`decide` gave under a capacity.
+    counts
+        How often each row occurred.
+    weights
+        Sampling weights. Their scale means nothing.
+    groups
+        The unit that is independent, such as the patient. By default the groups of ``validate``.
+    by
+        Subgroups. Every score then runs along ``subgroup``, and each scalar has a ``_diff`` from
+        the first subgroup, which is paired where the two share `groups`.
     ci_prob, ci_kind, draws, random_state
         The intervals' width and kind, and the number and the seed of the draws behind them.
 
@@ -58,52 +82,102 @@ def evaluate(
     xarray.Dataset
         ``confusion(label, action)`` in counts, and ``action_rate``, its rows as shares; ``risk``;
         ``baseline_risk``, of the best action that ignores x; ``risk_saved``, their difference;
-        ``log_loss``; ``brier``; ``calibration_observed(label, bin)`` against
-        ``calibration_predicted``. Where the actions are the labels: ``error_rate``, ``accuracy``,
-        and along ``label`` ``class_sensitivity``, ``class_specificity``, ``class_precision`` and
+        ``log_loss`` and ``brier``. On folds, counts are the mean over the repeats.
+
+        Calibration: ``calibration_slope``, ``calibration_intercept`` (with the slope held at 1) and
+        ``observed_over_expected``, along ``label`` if none is positive; the smooth
+        ``calibration_curve(label, predicted)``; and in ten bins, ``calibration_observed`` against
+        ``calibration_predicted``.
+
+        Where each label has an action of its own: ``error_rate``, ``accuracy``, and along
+        ``label`` ``class_sensitivity``, ``class_specificity``, ``class_precision`` and
         ``class_f1``. With a positive label also ``sensitivity``, ``specificity``,
-        ``false_positive_rate``, ``false_negative_rate``, ``precision``, ``npv`` and ``f1``.
+        ``false_positive_rate``, ``false_negative_rate``, ``precision``, ``npv``, ``f1``,
+        ``positive_likelihood_ratio`` and ``negative_likelihood_ratio``.
+
+        Where a further action refers a case, at one cost for all labels: ``decided``, the share
+        not referred; among those ``decided_error_rate`` and, with a positive label,
+        ``decided_sensitivity``, ``decided_specificity``, ``decided_precision`` and
+        ``decided_npv``; and ``referral_risk`` and ``referred`` along ``referral_cost``.
+
         Each estimate has a ``_ci``. A rate with nothing in its denominator is NaN.
     """
-    cases, intervals = cases_of(prediction), Intervals(ci_prob, ci_kind)
-    sampling, sample = Sampling.read(draws, random_state), sample_for({"": cases}, y, prevalence)
-    costs, place = costs_for(loss, cases.labels, cases), find_positive(positive, cases.labels)
-    probability = np.exp(cases.log_probability)
-    actions = costs.choose(probability)
-    confusion = np.zeros((len(cases.labels), len(costs.actions)), dtype=int)
-    np.add.at(confusion, (sample.codes, actions), 1)
+    intervals, sampling = Intervals(ci_prob, ci_kind), Sampling.read(draws, random_state)
+    scoring = Scoring.of_one(prediction, y, Weighting(prevalence, counts, weights, groups, by))
+    scores, labels, place = scoring.only, scoring.labels, scoring.positive(positive, required=False)
+    all_costs = costs_for(loss, labels, (len(scoring.codes), scoring.index))
+    given = None if decisions is None else _read_decisions(decisions, all_costs, scoring)
+    own, referring = all_costs.roles(labels) or (None, np.empty(0, int))
+    coords: dict[str, Any] = {"label": labels, "action": all_costs.actions, **COORDS}
+    if len(referring) == 1:
+        coords["referral_cost"] = referral_costs(all_costs, int(referring[0]))
 
-    rates = RateSampler(sample, intervals, sampling.size, sampling.rng())
-    means = MeanSampler(sample, rates.mix_draws, rates.rng)
-    variables: Variables = {"confusion": (("label", "action"), confusion)}
-    variables |= _risks(means, costs, actions, intervals)
-    scores = {
-        "log_loss": means.log_loss([cases.log_probability]),
-        "brier": means.brier(probability),
-    }
-    if (own_action := costs.action_of_label(cases.labels)) is not None:
-        error, error_draws = means.error_rate(actions != own_action[sample.codes])
-        scores |= {"error_rate": (error, error_draws), "accuracy": (1 - error, 1 - error_draws)}
-    for name, (estimate, drawn) in scores.items():
-        variables |= intervals.variables(name, estimate[0], drawn[:, 0])
-    if own_action is not None:
-        variables |= _label_rates(rates, confusion[:, own_action], place)
-    variables |= rates.action_rates(confusion) | rates.calibration(probability)
+    def score(boot: Bootstrap) -> xr.Dataset:
+        sample, costs = boot.sample, all_costs.at(boot.sample.rows)
+        probability = scores.probability(sample)
+        actions = costs.choose_each(probability) if given is None else given[None, sample.rows]
+        on_losses = boot.inflated(inflation("log_loss", sample, scores))
+        on_actions = boot.inflated(inflation("risk", sample, scores))
+        variables = _confusion(sample, actions, costs) | _risks(
+            on_actions, costs, actions, intervals
+        )
+        losses = {
+            "log_loss": means.log_loss(on_losses, [scores.log_probability[:, sample.rows]]),
+            "brier": means.brier(on_losses, probability),
+        }
+        for name, (estimate, drawn) in losses.items():
+            variables |= intervals.variables(name, estimate[0], drawn[:, 0])
+        cells, kept = sample.condensed(actions.T)
+        on_cells, taken = on_actions.on(cells), actions[:, kept]
+        variables |= action_rates(on_cells, taken, len(costs.actions), intervals)
+        if own is not None and len(referring):
+            variables |= among_decided(on_cells, taken, own, place, intervals)
+        elif own is not None:
+            variables |= _rates(on_cells, taken, own, place, intervals)
+        if len(referring) == 1:
+            prices = int(referring[0]), coords["referral_cost"]
+            variables |= referral_curve(on_actions, costs, probability, *prices, intervals)
+        variables |= calibration(on_losses, probability, place, intervals)
+        return intervals.dataset(variables, coords, scoring.covers)
 
-    coords = {"label": cases.labels, "action": costs.actions, "bin": BIN_EDGES[:-1] + 0.05}
-    attrs = sample.attrs() | ({} if place is None else {"positive": str(cases.labels[place])})
-    return intervals.dataset(variables, coords, TEST_SAMPLE, **attrs)
+    result = scoring.run(score, sampling, intervals)
+    return result if place is None else result.assign_attrs(positive=str(labels[place]))
 
 
 def prior_only_actions(costs: Costs, sample: Sample) -> IntArray:
     """(obs,): the action of least risk for one who knows the class mix and not x."""
     mix = np.broadcast_to(sample.mix, (len(costs.expected), len(sample.labels)))
-    return np.broadcast_to(costs.choose(mix), len(sample.codes))
+    return np.broadcast_to(costs.choose(mix), len(sample))
 
 
-def _risks(means: MeanSampler, costs: Costs, actions: IntArray, intervals: Intervals) -> Variables:
-    rules = np.column_stack([actions, prior_only_actions(costs, means.sample)])
-    (risk, baseline), draws = means.risk(costs, rules, fixed=1)
+def _read_decisions(decisions: Any, costs: Costs, scoring: Scoring) -> IntArray:
+    if isinstance(decisions, xr.Dataset) and "decision" in decisions:
+        decisions = decisions["decision"]
+    column = read_column(decisions, "decisions", len(scoring.codes), scoring.index).astype(object)
+    place = {action: a for a, action in enumerate(costs.actions.tolist())}
+    if unknown := [action for action in column.unique() if action not in place]:
+        raise ValueError(
+            f"decisions has the action {quote(unknown)}, which the loss lacks. Its actions are "
+            f"{quote(costs.actions)}."
+        )
+    return column.map(place).to_numpy(dtype=int)
+
+
+def _confusion(sample: Sample, actions: IntArray, costs: Costs) -> Variables:
+    table: FloatArray = np.zeros((len(sample.labels), len(costs.actions)))
+    for repeat in actions:
+        np.add.at(table, (sample.codes, repeat), sample.counts)
+    return {
+        "confusion": (
+            ("label", "action"),
+            table.astype(int) if len(actions) == 1 else table / len(actions),
+        )
+    }
+
+
+def _risks(boot: Bootstrap, costs: Costs, actions: IntArray, intervals: Intervals) -> Variables:
+    rules = [actions, prior_only_actions(costs, boot.sample)[None]]
+    (risk, baseline), draws = means.risks(boot, costs, rules, fixed=1)
     return (
         intervals.variables("risk", risk, draws[:, 0])
         | intervals.variables("baseline_risk", baseline, draws[:, 1])
@@ -111,20 +185,24 @@ def _risks(means: MeanSampler, costs: Costs, actions: IntArray, intervals: Inter
     )
 
 
-def _label_rates(rates: RateSampler, called: IntArray, positive: int | None) -> Variables:
-    variables: Variables = {}
-    rows: list[tuple[FloatArray, FloatArray]] = []
-    for label, count in enumerate(rates.sample.counts):
-        estimate, draws = rates.rates(label, called[:, label])
-        pairs = {name: (getattr(estimate, name), getattr(draws, name)) for name in POSITIVE_RATES}
-        if count == 0:
-            for name in ("sensitivity", "false_negative_rate"):
-                pairs[name] = np.nan, pairs[name][1]
-        rows.append(rates.summarise(pairs[name] for name in CLASS_RATES))
-        if label == positive:
-            for name, pair in pairs.items():
-                variables |= rates.intervals.variables(name, *pair)
-    estimates, bounds = (np.stack(part, axis=1) for part in zip(*rows, strict=True))
-    for i, name in enumerate(CLASS_RATES):
-        variables |= with_bounds(f"class_{name}", estimates[i], bounds[i], ("label",))
+def _rates(
+    boot: Bootstrap, actions: IntArray, own: IntArray, positive: int | None, intervals: Intervals
+) -> Variables:
+    wrong = (actions != own[boot.sample.codes]).mean(axis=0)
+    error, draws = (part[..., 0] for part in means.mean_losses(boot, wrong[:, None], 1.0))
+    variables = intervals.variables("error_rate", error, draws)
+    variables |= intervals.variables("accuracy", 1 - error, 1 - draws)
+    estimates, bounds = (
+        np.empty((len(CLASS_RATES), len(own))),
+        np.empty((len(CLASS_RATES), len(own), 2)),
+    )
+    for label, action in enumerate(own):
+        rates = label_rates(boot, label, (actions == action).mean(axis=0)[:, None])
+        pairs = {name: [getattr(one, name)[..., 0] for one in rates] for name in POSITIVE_RATES}
+        for i, name in enumerate(CLASS_RATES):
+            estimates[i, label], bounds[i, label] = pairs[name][0], intervals.of(pairs[name][1])
+        for name, (estimate, drawn) in pairs.items() if label == positive else ():
+            variables |= intervals.variables(name, estimate, drawn)
+    for name, estimate, ends in zip(CLASS_RATES, estimates, bounds, strict=True):
+        variables |= with_bounds(f"class_{name}", estimate, ends, ("label",))
     return variables

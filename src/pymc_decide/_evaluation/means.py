@@ -1,124 +1,115 @@
-"""Mean losses over test rows, with a Bayesian bootstrap that all models share."""
+"""Mean losses over rows, with one bootstrap for all models.
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+In each class and draw, the prior adds a little weight on the best or on the worst outcome. For a
+rate this gives the mid-p interval, which covers better than a weight on both.
+"""
 
 import numpy as np
 
 from pymc_decide._decision.costs import Costs
-from pymc_decide._evaluation.sample import Sample
-from pymc_decide._prediction.jobs import same_rows
+from pymc_decide._evaluation.bootstrap import Bootstrap
 from pymc_decide._types import BoolArray, FloatArray, IntArray
 
-_OWN_WEIGHTS = 256
 _CLIP = np.finfo(float).eps
+#: The prior's rows, in each class, on which one model fails alone or succeeds alone. Without
+#: them, models that agree on a few rows would be called equal for certain.
+DISCORD = 0.1
+SURPRISE = 1.0
 Estimate = tuple[FloatArray, FloatArray]  #: (model,) and (draw, model)
 
 
-@dataclass
-class MeanSampler:
-    """In each class and draw, the prior adds a little weight on the best or on the worst outcome.
+def mean_losses(
+    boot: Bootstrap,
+    losses: FloatArray,
+    worst: FloatArray | float,
+    discord: FloatArray | None = None,
+) -> Estimate:
+    """Of `losses` (obs, model), which run from 0 to about `worst` (model,).
 
-    For a rate this gives the mid-p interval, which covers better than a weight on both.
+    `discord` (draw, label, model) is added to each class's sums, as a prior on the differences.
     """
+    sums, mass = boot.totals(losses)
+    prior, fails = _prior(boot)
+    sums = sums + prior * fails * worst + (0 if discord is None else discord)
+    return boot.sample.mean(losses), (boot.mix(mass) * sums / (mass + prior)).sum(axis=1)
 
-    sample: Sample
-    mix_draws: FloatArray
-    rng: np.random.Generator
 
-    def risk(self, costs: Costs, actions: IntArray, fixed: int = 0) -> Estimate:
-        """The mean cost of each column of `actions` (obs, model).
+def risks(boot: Bootstrap, costs: Costs, actions: list[IntArray], fixed: int = 0) -> Estimate:
+    """The mean cost of each rule's actions (repeat, obs). `costs` are those of the sample's rows.
 
-        The last `fixed` columns ignore x, so they hold no surprise and need no prior. The others
-        may each fail where the rest do not: without that, models that agree on a few rows would
-        be called equal for certain.
-        """
-        n_free = actions.shape[1] - fixed
-        alone = np.eye(n_free, dtype=bool)
-        fails = np.vstack([np.zeros(n_free, bool), np.ones(n_free, bool), alone, ~alone])
-        shares = np.r_[1, 1, np.full(2 * n_free, 1 / n_free)] / 4
-        tables = costs.tables(len(self.mix_draws)) if costs.draws is not None else None
+    The last `fixed` rules ignore x, so they hold no surprise and need no prior.
+    """
+    sample, n_rules, n_free = boot.sample, len(actions), len(actions) - fixed
+    incurred = np.column_stack([incurred_cost(costs, one, sample.codes) for one in actions])
+    if costs.draws is None:
+        sums, mass = boot.totals(incurred)
+        ends = np.zeros((2, 1, len(sample.labels), 1))
+        for label, own in sample.members.items():
+            table = costs.at(own).expected[:, :, label]
+            ends[:, 0, label, 0] = table.min(axis=1).mean(), table.max(axis=1).mean()
+    else:  # how often each action is taken, priced by each draw of the costs
+        tables, taken = costs.tables(boot.size).mT, np.eye(len(costs.actions))
+        sums, mass = boot.totals(np.hstack([taken[one].mean(axis=0) for one in actions]))
+        sums = (sums.reshape(*sums.shape[:2], n_rules, -1) * tables[:, :, None]).sum(axis=3)
+        ends = np.array([tables.min(axis=2), tables.max(axis=2)])[..., None]
+    (prior, fails), (best, worst) = _prior(boot), ends
+    means = sums / np.maximum(mass, 1e-300)
+    free = (sums[..., :n_free] + prior * np.where(fails, worst, best)) / (mass + prior)
+    if n_free > 1:
+        weights = boot.prior(DISCORD / 2, (n_free, 2)) / (mass + prior)[..., None]
+        free = (free + weights[..., 0] * best + weights[..., 1] * worst) / (1 + weights.sum(axis=3))
+    means[..., :n_free] = free
+    return sample.mean(incurred), (boot.mix(mass) * means).sum(axis=1)
 
-        def class_draws(label: int, rows: IntArray) -> FloatArray:
-            table = costs.at(rows).expected[:, :, label]
-            if tables is None:
-                values = np.take_along_axis(table, actions[rows], axis=1)[..., None]
-                best, worst = table.min(axis=1).mean(), table.max(axis=1).mean()
-            else:  # how often each action is taken, to be priced by each draw of the costs
-                taken = np.eye(table.shape[1])
-                values, best, worst = taken[actions[rows]], *taken[[table.argmin(), table.argmax()]]
-            prior = np.repeat(values.mean(axis=0, keepdims=True), len(fails), axis=0)
-            prior[:, :n_free] = np.where(fails[..., None], worst, best)
-            means = self._bootstrap(values, prior, shares)
-            return means[..., 0] if tables is None else (means * tables[:, None, :, label]).sum(2)
 
-        incurred = [costs.incurred(column, self.sample.codes) for column in actions.T]
-        return self._estimate(np.column_stack(incurred)), self._mixed(class_draws)
+def log_loss(boot: Bootstrap, log_probabilities: list[FloatArray]) -> Estimate:
+    """From each model's (repeat, obs, label)."""
+    sample = boot.sample
+    every = np.stack([-_clipped(one).mean(axis=0) for one in log_probabilities], axis=-1)
+    losses = every[np.arange(len(sample)), sample.codes]
+    worst = np.maximum(losses.max(axis=0), np.log(len(sample.labels)))
+    if len(log_probabilities) == 1:
+        return mean_losses(boot, losses, worst)
+    # A difference is often made by a few rows whose label one model all but ruled out, and a
+    # sample may have none. So the prior relabels a row, by how surprising either would find that.
+    chances = np.exp(-POWER * every.min(axis=2)) * sample.shares[:, None]
+    chances[np.arange(len(sample)), sample.codes] = 0
+    discord = np.zeros((boot.size, len(sample.labels), losses.shape[1]))
+    for label in sample.members:
+        rows = boot.rng.choice(
+            len(sample), boot.size, p=chances[:, label] / chances[:, label].sum()
+        )
+        discord[:, label] = every[rows, label] - every[rows, label].mean(axis=1, keepdims=True)
+    return mean_losses(boot, losses, worst, discord * boot.prior(SURPRISE, (1,)))
 
-    def log_loss(self, log_probabilities: list[FloatArray]) -> Estimate:
-        losses = np.column_stack([log_losses(one, self.sample.codes) for one in log_probabilities])
-        return self._mean(losses, np.maximum(losses.max(axis=0), np.log(len(self.sample.labels))))
 
-    def brier(self, probability: FloatArray) -> Estimate:
-        """As scikit-learn's: summed over labels, and halved for two."""
-        errors = probability.copy()
-        errors[np.arange(len(errors)), self.sample.codes] -= 1
-        scale = 0.5 if errors.shape[1] == 2 else 1.0
-        return self._mean(scale * (errors**2).sum(axis=1, keepdims=True), np.array([2 * scale]))
+POWER = 0.5
 
-    def error_rate(self, wrong: BoolArray) -> Estimate:
-        return self._mean(wrong[:, None].astype(float), np.ones(1))
 
-    def _mean(self, losses: FloatArray, worst: FloatArray) -> Estimate:
-        prior, shares = np.stack([0 * worst, worst]), np.full(2, 0.5)
-        draws = self._mixed(lambda _, rows: self._bootstrap(losses[rows], prior, shares))
-        return self._estimate(losses), draws
+def brier(boot: Bootstrap, probability: FloatArray) -> Estimate:
+    """As scikit-learn's: summed over labels, and halved for two."""
+    errors = probability.copy()
+    errors[:, np.arange(len(boot.sample)), boot.sample.codes] -= 1
+    scale = 0.5 if errors.shape[2] == 2 else 1.0
+    return mean_losses(boot, scale * (errors**2).sum(axis=2).mean(axis=0)[:, None], 2 * scale)
 
-    def _estimate(self, losses: FloatArray) -> FloatArray:
-        weights = None if self.sample.stated is None else self.sample.row_weights
-        return np.array([np.average(column, weights=weights) for column in losses.T])
 
-    def _mixed(self, class_draws: Callable[[int, IntArray], FloatArray]) -> FloatArray:
-        members = self.sample.members.items()
-        return np.asarray(sum(self.mix_draws[:, [k]] * class_draws(k, rows) for k, rows in members))
-
-    def _bootstrap(self, values: FloatArray, prior: FloatArray, shares: FloatArray) -> FloatArray:
-        """Draws of one class's mean: (obs, ...) -> (draw, ...)."""
-        flat, size = values.reshape(len(values), -1), len(self.mix_draws)
-        _, first, counts = np.unique(same_rows(flat), return_index=True, return_counts=True)
-        order = np.lexsort(flat[first].T)  # so that the order of the rows changes nothing
-        cells, counts = flat[first[order]], counts[order]
-        total: Any = 0.0
-        bulk: Any = 0.0
-        if len(cells) > 2 * _OWN_WEIGHTS:
-            extreme = _most_extreme(cells)
-            total, bulk = self._normal_part(cells[~extreme], counts[~extreme], size)
-            cells, counts = cells[extreme], counts[extreme]
-        prior_rows = self.sample.prior_rows * self.rng.multinomial(1, shares, size)
-        weights = np.asarray(self.rng.standard_gamma(np.c_[np.tile(counts, (size, 1)), prior_rows]))
-        sums = weights @ np.vstack([cells, prior.reshape(len(prior), -1)]) + total * bulk
-        means = sums / (weights.sum(axis=1, keepdims=True) + total)
-        return means.reshape(size, *values.shape[1:])
-
-    def _normal_part(self, cells: FloatArray, counts: IntArray, size: int) -> tuple[Any, Any]:
-        """The weight and the mean of many unremarkable rows, by the bootstrap's own moments."""
-        mean = np.average(cells, axis=0, weights=counts)
-        cov = np.atleast_2d(np.cov(cells.T, fweights=counts, ddof=0)) / (counts.sum() + 1)
-        draws = self.rng.multivariate_normal(mean, cov, size, check_valid="ignore", method="eigh")
-        return self.rng.standard_gamma(counts.sum(), (size, 1)), draws
+def incurred_cost(costs: Costs, actions: IntArray, codes: IntArray) -> FloatArray:
+    """(repeat, obs) -> (obs,)."""
+    return np.mean([costs.incurred(one, codes) for one in actions], axis=0)
 
 
 def log_losses(log_probability: FloatArray, codes: IntArray) -> FloatArray:
-    """(obs,), as scikit-learn's, which clips probabilities at machine precision."""
-    true = log_probability[np.arange(len(codes)), codes]
-    return -np.clip(true, np.log(_CLIP), np.log1p(-_CLIP))
+    """(obs,)."""
+    return -_clipped(log_probability[np.arange(len(codes)), codes])
 
 
-def _most_extreme(cells: FloatArray) -> BoolArray:
-    """The rows that would skew a mean, or a difference from the first column."""
-    contrasts = np.hstack([cells, cells[:, 1:] - cells[:, :1]])
-    distance = np.abs(contrasts - contrasts.mean(axis=0)) / (contrasts.std(axis=0) + 1e-300)
-    extreme = np.zeros(len(cells), dtype=bool)
-    extreme[np.argpartition(-distance.max(axis=1), _OWN_WEIGHTS)[:_OWN_WEIGHTS]] = True
-    return extreme
+def _clipped(log_probability: FloatArray) -> FloatArray:
+    """As scikit-learn clips probabilities, at machine precision."""
+    return np.clip(log_probability, np.log(_CLIP), np.log1p(-_CLIP))
+
+
+def _prior(boot: Bootstrap) -> tuple[FloatArray, BoolArray]:
+    """(draw, label, 1): its weight, two rows in all, and whether that is on the worst outcome."""
+    weight = boot.prior(2 / len(boot.sample.members), (1,)) + 1e-300
+    return weight, boot.rng.random(weight.shape) < 0.5

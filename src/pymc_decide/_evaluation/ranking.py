@@ -1,14 +1,12 @@
-"""Scores as cells of weight, best first, and the Bayesian bootstrap on them."""
+"""Scores as cells of weight, best first."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_decide._types import BoolArray, FloatArray
+from pymc_decide._evaluation.sample import Sample
+from pymc_decide._types import FloatArray
 
-#: The prior's weight at each end of the score axis, in each class. Without it, separated scores
-#: would give the interval (1, 1).
-END_WEIGHT = 0.15
 _LEVELS = 512
 
 
@@ -30,8 +28,10 @@ class Ranking:
         return cls(ordered[starts], *weights)
 
     @classmethod
-    def of_rows(cls, scores: FloatArray, is_positive: BoolArray) -> "Ranking":
-        return cls.of(scores, is_positive.astype(float), (~is_positive).astype(float))
+    def of_rows(cls, scores: FloatArray, sides: Sample) -> "Ranking":
+        """From scores (repeat, obs) for the second of two classes."""
+        positive, negative = (np.tile(sides.mass * (sides.codes == k), len(scores)) for k in (1, 0))
+        return cls.of(scores.ravel(), positive, negative)
 
     @property
     def hits(self) -> FloatArray:
@@ -48,7 +48,13 @@ class Ranking:
         upper, lower = self.scores[:-1], self.scores[1:]
         with np.errstate(invalid="ignore"):
             middle = upper / 2 + lower / 2
-        return np.r_[np.inf, np.where(middle > lower, middle, upper), self.scores[-1]]
+        inside = np.where((middle > lower) & (middle < upper), middle, upper)
+        return np.r_[np.inf, inside, self.scores[-1]]
+
+    def rates_from(self, cuts: FloatArray) -> FloatArray:
+        """(2, cut): the true-positive and the false-positive rate of calling from each cut."""
+        corners = np.searchsorted(-self.scores, -cuts, "right")
+        return np.array([side[corners] / side[-1] for side in (self.hits, self.alarms)])
 
     def thresholds_at(self, fpr: FloatArray) -> FloatArray:
         """The lowest threshold whose false-positive rate is within each of `fpr`."""
@@ -70,11 +76,3 @@ class Ranking:
             starts = np.unique(np.r_[0, crossings, crossings + 1].clip(max=len(starts) - 1))
             cells = [np.add.reduceat(side, starts) for side in cells]
         return cells[0], cells[1]
-
-
-def resample(counts: FloatArray, size: int, rng: np.random.Generator) -> FloatArray:
-    """(cell,) -> (size, cell + 2): one class's bootstrap weights, between the prior's two ends."""
-    shapes = np.r_[END_WEIGHT, counts, END_WEIGHT]
-    weights, filled = np.zeros((size, len(shapes))), shapes > 0
-    weights[:, filled] = rng.standard_gamma(shapes[filled], (size, filled.sum()))
-    return weights

@@ -1,18 +1,19 @@
-"""Rates of one label against the rest, and calibration."""
+"""Rates of one label against the rest, and other shares of rows.
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property
+Each has Jeffreys' prior, by which no errors in ten cases is not a rate of 0.
+"""
+
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from pymc_decide._evaluation.sample import Sample
+from pymc_decide._evaluation.bootstrap import Bootstrap
 from pymc_decide._results import Intervals, Variables, ratio, with_bounds
 from pymc_decide._types import FloatArray, IntArray
 
 JEFFREYS = 0.5
-BIN_EDGES = np.arange(11) / 10
+LIKELIHOOD_RATIOS = ("positive_likelihood_ratio", "negative_likelihood_ratio")
 
 
 @dataclass(frozen=True)
@@ -36,15 +37,15 @@ class Rates:
 
     @property
     def hits(self) -> Any:
-        return self.share * self.sensitivity
+        return _part(self.share, self.sensitivity)
 
     @property
     def misses(self) -> Any:
-        return self.share * self.false_negative_rate
+        return _part(self.share, self.false_negative_rate)
 
     @property
     def alarms(self) -> Any:
-        return (1 - self.share) * self.false_positive_rate
+        return _part(1 - self.share, self.false_positive_rate)
 
     @property
     def precision(self) -> Any:
@@ -52,93 +53,80 @@ class Rates:
 
     @property
     def npv(self) -> Any:
-        cleared = (1 - self.share) * self.specificity
+        cleared = _part(1 - self.share, self.specificity)
         return ratio(cleared, cleared + self.misses)
 
     @property
     def f1(self) -> Any:
         return ratio(2 * self.hits, 2 * self.hits + self.alarms + self.misses)
 
+    @property
+    def positive_likelihood_ratio(self) -> Any:
+        return ratio(self.sensitivity, self.false_positive_rate)
 
-@dataclass
-class RateSampler:
-    """Estimates and draws of rates on one test sample."""
+    @property
+    def negative_likelihood_ratio(self) -> Any:
+        return ratio(self.false_negative_rate, self.specificity)
 
-    sample: Sample
-    intervals: Intervals
-    size: int
-    rng: np.random.Generator
 
-    @cached_property
-    def mix_draws(self) -> FloatArray:
-        return self.sample.mix_draws(self.size, self.rng)
+def _part(share: Any, rate: Any) -> Any:
+    """A class with no rows has no rate, and adds nothing."""
+    return np.where(share > 0, share * rate, 0.0)
 
-    def proportion(self, count: Any, total: Any) -> FloatArray:
-        """Draws under Jeffreys' prior, by which no errors in ten cases is not a rate of 0."""
-        return self.rng.beta(count + JEFFREYS, np.maximum(total - count, 0) + JEFFREYS, self.size)
 
-    def rates(self, label: int, called: IntArray) -> tuple[Rates, Rates]:
-        """The estimate and the draws, where `called` counts each class's rows called `label`."""
-        sample = self.sample
-        rest = (np.arange(len(called)) != label) & (sample.counts > 0)
-        counts, each = sample.counts[rest], called[rest] / sample.counts[rest]
-        weights = sample.mix[rest] if sample.mix[rest].any() else counts
-        weights = weights / weights.sum()
-        rate = centre = min(float(weights @ each), 1.0)
-        # The rest is one binomial, of the size that its unequal weights are worth.
-        size = 1 / (weights**2 / counts).sum()
-        if (variance := (weights**2 * each * (1 - each) / counts).sum()) > 0:
-            size = min(size, rate * (1 - rate) / variance)
-        if sample.stated is not None and sample.stated.counts is not None:
-            mixes = self.mix_draws[:, rest] + 1e-300
-            centre = mixes @ each / mixes.sum(axis=1)
-        own = sample.counts[label]
-        estimate = Rates(sample.mix[label], ratio(called[label], own) if own else 0.0, rate)
-        drawn = self.proportion(called[label], own), self.proportion(centre * size, size)
-        return estimate, Rates(self.mix_draws[:, label], *drawn)
+def label_rates(
+    boot: Bootstrap, label: int, called: FloatArray, discord: float = 0
+) -> tuple[Rates, Rates]:
+    """The estimates (m,) and the draws (draw, m), where `called` (obs, m) says how often each row
+    is called `label`. The columns share the prior, but for `discord` rows of their own."""
+    sample, sides = boot.sample, boot.on(boot.sample.against_rest(label), label)
+    own, mass = np.eye(2)[sides.sample.codes].T * sides.sample.mass, sides.sample.class_mass
+    rest, sensitivity = np.minimum(ratio(own @ called, mass[:, None]), 1)
+    sums, totals = sides.totals(called)
+    prior = sides.prior(JEFFREYS, (2, 1))
+    if discord:
+        prior = prior + sides.prior(discord / 2, (2, called.shape[1]))
+    drawn = (np.clip(sums, 0, totals) + prior[:, :, 0]) / (totals + prior.sum(axis=2))
+    drawn[:, mass == 0] = np.nan
+    if sample.stated is not None and sample.stated.counts is not None and len(sample.labels) > 2:
+        drawn[:, 0] = np.clip(drawn[:, 0] + _shift_of_the_rest(boot, label, called) - rest, 0, 1)
+    share = sides.mix(totals)[:, 1]
+    return Rates(sample.mix[label], sensitivity, rest), Rates(share, drawn[:, 1], drawn[:, 0])
 
-    def summarise(self, pairs: Iterable[tuple[Any, FloatArray]]) -> tuple[FloatArray, FloatArray]:
-        """Stack estimates, and the intervals of their draws."""
-        estimates, bounds = zip(*((one, self.intervals.of(s)) for one, s in pairs), strict=True)
-        return np.array(estimates), np.array(bounds)
 
-    def action_rates(self, confusion: IntArray) -> Variables:
-        """The share of each class's rows that get each action."""
-        totals = np.broadcast_to(confusion.sum(axis=1, keepdims=True), confusion.shape)
-        cells = np.column_stack([confusion.ravel(), totals.ravel()])
-        distinct, place = np.unique(cells, axis=0, return_inverse=True)
-        rates, bounds = self.summarise((ratio(*c), self.proportion(*c)) for c in distinct)
-        place = place.reshape(confusion.shape)
-        return with_bounds("action_rate", rates[place], bounds[place], ("label", "action"))
+def _shift_of_the_rest(boot: Bootstrap, label: int, called: FloatArray) -> FloatArray:
+    """(draw, m): the rest's rate under each draw of an uncertain prevalence."""
+    sample = boot.sample
+    each = [np.average(called[own], 0, sample.mass[own]) for own in sample.members.values()]
+    mixes = np.delete(boot.mix(np.empty(0))[..., 0], label, axis=1) + 1e-300
+    return mixes @ np.delete(each, label, axis=0) / mixes.sum(axis=1, keepdims=True)
 
-    def calibration(self, probability: FloatArray) -> Variables:
-        """In ten bins of each label's probability: its mean, and how often the label was true."""
-        each = [self._calibrate(label, column) for label, column in enumerate(probability.T)]
-        count, predicted, observed, bounds = (np.stack(part) for part in zip(*each, strict=True))
-        dims = ("label", "bin")
-        return {
-            "calibration_count": (dims, count),
-            "calibration_predicted": (dims, predicted),
-            **with_bounds("calibration_observed", observed, bounds, dims),
-        }
 
-    def _calibrate(self, label: int, probability: FloatArray) -> tuple[Any, ...]:
-        sample, n_bins = self.sample, len(BIN_EDGES) - 1
-        bins, weights = np.searchsorted(BIN_EDGES[1:-1], probability), sample.row_weights
-        own, count = sample.codes == label, np.bincount(bins, minlength=n_bins)
-        total, filled = np.bincount(bins, weights, n_bins), count > 0
-        mass = []
-        for side in (own, ~own):
-            # A side's weight in a bin is Gamma, matched in mean and variance, plus half a row.
-            first, second = (np.bincount(bins[side], weights[side] ** p, n_bins) for p in (1, 2))
-            typical = (weights[side] ** 2).sum() / max(weights[side].sum(), 1e-300)
-            scale = np.where(first > 0, ratio(second, first), typical)[filled]
-            shape = np.nan_to_num(ratio(first[filled], scale)) + JEFFREYS
-            mass.append(scale * self.rng.standard_gamma(shape, (self.size, filled.sum())))
-        if sample.stated is not None and sample.stated.counts is not None:
-            drawn, mean = self.mix_draws[:, [label]], sample.mix[label]
-            mass = [mass[0] * drawn / mean, mass[1] * (1 - drawn) / (1 - mean)]
-        bounds = np.full((n_bins, 2), np.nan)
-        bounds[filled] = self.intervals.of(ratio(mass[0], mass[0] + mass[1]))
-        sums = (np.bincount(bins, weights * values, n_bins) for values in (probability, own))
-        return count, *(ratio(part, total) for part in sums), bounds
+def shares(boot: Bootstrap, hits: FloatArray, among: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The population's share of `hits` (obs, m) `among` (obs, m): estimates, and draws."""
+    sample, width = boot.sample, hits.shape[1]
+    drawn = np.maximum(boot.means(np.hstack([hits, among - hits])), 0)
+    units = (sample.mix * sample.unit_mass / np.maximum(sample.class_mass, 1e-300))[sample.codes]
+    # Half a unit on either side, of the weight that one has among the rows concerned.
+    unit = boot.variance * ratio((sample.shares * units) @ among, sample.shares @ among)
+    drawn += np.tile(unit, 2) * boot.rng.standard_gamma(JEFFREYS, drawn.shape)
+    estimate = ratio(sample.mean(hits), sample.mean(among))
+    return estimate, drawn[:, :width] / (drawn[:, :width] + drawn[:, width:])
+
+
+def action_rates(
+    boot: Bootstrap, actions: IntArray, n_actions: int, intervals: Intervals
+) -> Variables:
+    """The share of each class's rows that get each action, from actions (repeat, obs)."""
+    sample = replace(boot.sample, stated=None)
+    estimates = np.full((len(sample.labels), n_actions), np.nan)
+    bounds = np.full((*estimates.shape, 2), np.nan)
+    for label, own in sample.members.items():
+        taken = np.unique(actions[:, own])
+        place = np.full(n_actions, len(taken))  # those never taken share one column of zeros
+        place[taken] = np.arange(len(taken))
+        hits = (actions[:, own, None] == np.r_[taken, -1]).mean(axis=0)
+        alone = replace(sample.take(own), labels=sample.labels[[label]], codes=0 * own)
+        estimate, draws = shares(boot.on(alone, label), hits, np.ones_like(hits))
+        estimates[label], bounds[label] = estimate[place], intervals.of(draws)[place]
+    return with_bounds("action_rate", estimates, bounds, ("label", "action"))

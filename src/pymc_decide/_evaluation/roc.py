@@ -1,4 +1,4 @@
-"""The ROC curve on test rows, with a credible band."""
+"""The ROC curve on test rows or on folds, with a credible band."""
 
 from typing import Any
 
@@ -6,20 +6,22 @@ import numpy as np
 import xarray as xr
 
 from pymc_decide._data.arguments import one_of
-from pymc_decide._evaluation.areas import Order, Weights, averaged_areas
+from pymc_decide._data.names import quote
+from pymc_decide._evaluation.areas import Order, averaged_areas
 from pymc_decide._evaluation.bands import FPR, Band, Curves, along_labels
-from pymc_decide._evaluation.ranking import Ranking, resample
-from pymc_decide._evaluation.sample import TEST_SAMPLE, Sample
-from pymc_decide._evaluation.scores import read_scores
+from pymc_decide._evaluation.bootstrap import Bootstrap
+from pymc_decide._evaluation.curves import Curve, label_curve
+from pymc_decide._evaluation.scores import Scores, inflation
+from pymc_decide._evaluation.scoring import Scoring, Weighting
 from pymc_decide._prediction.prediction import Cases
 from pymc_decide._prediction.scorer import log_odds
 from pymc_decide._results import DRAWS, Intervals, Sampling, spread_out
 from pymc_decide._runtime.blocks import BLOCK_FLOATS, gather, slices
 from pymc_decide._runtime.memory import require_memory
 from pymc_decide._types import FloatArray, Seed
+from pymc_decide._warnings import DataWarning, warn
 
 _COVERS = {
-    "sample": TEST_SAMPLE,
     "parameters": "which classifier each posterior draw would be; the test rows are fixed",
     "both": "the population behind the test rows, and which classifier each draw would be",
 }
@@ -33,6 +35,10 @@ def roc(
     uncertainty: str = "sample",
     band: str = "pointwise",
     fpr_range: tuple[float, float] | None = None,
+    counts: Any = None,
+    weights: Any = None,
+    groups: Any = None,
+    by: Any = None,
     ci_prob: float = 0.95,
     ci_kind: str = "eti",
     draws: int = DRAWS,
@@ -44,11 +50,13 @@ def roc(
     ----------
     prediction
         A :class:`Prediction`, or one score for each row, higher for the positive label.
+        After :func:`validate` or ``leave_one_out``, only rows that one fit scored are ranked.
     y
         The true labels.
     positive
         The positive label; with more than two, against the rest. Without it, a prediction of
-        three or more labels gives every label's curve.
+        three or more labels gives every label's curve. The rest are mixed by the prevalence that
+        the prediction was made for, or else as in these rows.
     uncertainty
         ``"sample"``: how good is this classifier in the population behind the test rows?
         ``"parameters"``: how much would the curve on these rows move with the posterior draw?
@@ -57,8 +65,8 @@ def roc(
         ``"pointwise"`` holds the curve at each rate; ``"simultaneous"`` holds all of it at once.
     fpr_range
         ``(low, high)``: also give the area between these false-positive rates, not rescaled.
-    ci_prob, ci_kind, draws, random_state
-        The intervals' width and kind, and the number and the seed of the draws behind them.
+    counts, weights, groups, by, ci_prob, ci_kind, draws, random_state
+        As in :func:`evaluate`.
 
     Returns
     -------
@@ -73,51 +81,74 @@ def roc(
     >>> round(roc([2, 1, 1, 1, 0, 1], [1, 0, 1, 0, 0, 1])["auc"].item(), 4)
     0.7778
     """
-    covers = _COVERS[one_of(uncertainty, _COVERS, "uncertainty")]
-    request = Band(band, fpr_range, Intervals(ci_prob, ci_kind))
-    sampling, scores = Sampling.read(draws, random_state), read_scores(prediction, y)
-    sample, place = scores.sample, scores.positive(positive, may_lack=True)
-    labels = list(range(len(sample.labels))) if place is None else [place]
-    what = f"{sampling.size:,} draws of {len(labels):,} curves"
-    require_memory(2 * len(labels) * sampling.size * len(FPR), what, "Pass fewer draws=.")
+    one_of(uncertainty, ("sample", *_COVERS), "uncertainty")
+    request, sampling = (
+        Band(band, fpr_range, Intervals(ci_prob, ci_kind)),
+        Sampling.read(draws, random_state),
+    )
+    scoring = Scoring.of_one(
+        prediction, y, Weighting(None, counts, weights, groups, by), marker=True
+    )
+    scores, labels = scoring.only, scoring.labels
+    place = scoring.positive(positive, required=scores.cases is None or len(labels) == 2)
+    wanted = list(range(len(labels))) if place is None else [place]
+    what = f"{sampling.size:,} draws of {len(wanted):,} curves"
+    require_memory(2 * len(wanted) * sampling.size * len(FPR), what, "Pass fewer draws=.")
     cases = None if uncertainty == "sample" else _with_whole_draws(scores.cases)
-    rankings = [Ranking.of_rows(scores.of(label), sample.codes == label) for label in labels]
-    orders = [Order.of(scores.of(label)) for label in labels] if place is None else []
-    if cases is None:
-        curves = [_bootstrap(ranking, request, sampling) for ranking in rankings]
-        averages = averaged_areas(orders, sample, sampling) if orders else np.empty((0, 2))
-    else:
-        curves, averages = _over_draws(
-            cases, sample, labels, request, sampling, uncertainty == "both"
-        )
-    each = [
-        request.variables(request.trace(one.positive, one.negative), drawn, one.thresholds_at(FPR))
-        for one, drawn in zip(rankings, curves, strict=True)
-    ]
-    variables = along_labels(each) if orders else each[0]
-    if orders:
-        estimates = Weights.equal(sample).averages(orders)[0]
-        for i, name in enumerate(("macro_auc", "hand_till_auc")):
-            variables |= request.intervals.variables(name, estimates[i], averages[:, i])
-    attrs = {
-        "uncertainty": uncertainty,
-        "threshold_scale": scores.scale,
-        "n_rows": len(sample.codes),
-    }
-    return request.dataset(variables, sample.labels, place, covers, **attrs)
+    if place is None and not scoring.sample.class_mass.all():
+        absent = quote(labels[scoring.sample.class_mass == 0])
+        warn(f"y has no row with the label {absent}, so its curve is NaN.", DataWarning)
+
+    def score(boot: Bootstrap) -> xr.Dataset:
+        boot = boot.inflated(inflation("auc", boot.sample, scores))
+        present = list(boot.sample.members) if place is None else [place]
+        boot.sample.require_both_sides(present[0])
+        orders = {k: Order.of_scores(scores, k, boot.sample) for k in present if place is None}
+        if cases is None:
+            traced = {k: label_curve(boot, scores, k, request) for k in present}
+            averages = _averages(boot, orders)
+        else:
+            drawn, averages = _over_draws(boot, cases, present, request, uncertainty == "both")
+            traced = {
+                k: _around(boot, scores, k, request, one)
+                for k, one in zip(present, drawn, strict=True)
+            }
+        size = len(traced[present[0]][1].auc)
+        undefined = Curves.undefined(1), Curves.undefined(size), np.full(len(FPR), np.nan)
+        each = [request.variables(*traced.get(k, undefined)) for k in wanted]
+        variables = along_labels(each) if orders else each[0]
+        if orders:
+            estimates = averaged_areas(boot, orders, boot.sample.mass[None], None)[0]
+            for i, name in enumerate(("macro_auc", "hand_till_auc")):
+                variables |= request.intervals.variables(name, estimates[i], averages[:, i])
+        covers = _COVERS.get(uncertainty, scoring.covers)
+        attrs = {"uncertainty": uncertainty, "threshold_scale": scores.scale}
+        return request.dataset(variables, labels, place, covers, **attrs)
+
+    return scoring.run(score, sampling, request.intervals)
 
 
-def _bootstrap(ranking: Ranking, request: Band, sampling: Sampling) -> Curves:
-    cells = ranking.condensed()
+def _averages(boot: Bootstrap, orders: dict[int, Order]) -> FloatArray:
+    def work(block: slice) -> FloatArray:
+        rng = boot.sampling.rng(4, boot.stream, block.start)
+        return averaged_areas(boot, orders, boot.row_weights(block), rng)
 
-    def work(block: slice) -> Curves:
-        rng = sampling.rng(block.start)
-        return request.trace(*(resample(side, block.stop - block.start, rng) for side in cells))
+    return np.concatenate(gather(work, boot.blocks(), "Averaging AUCs")) if orders else np.empty(0)
 
-    return Curves.join(gather(work, slices(sampling.size, len(cells[0])), "Resampling"))
+
+def _around(
+    boot: Bootstrap, scores: Scores, label: int, request: Band, draws: Curves
+) -> tuple[Curves, Curves, FloatArray]:
+    curve = Curve(boot.on(boot.sample.against_rest(label)), scores.of(label, boot.sample), request)
+    return curve.estimate(), draws, curve.ranking.thresholds_at(FPR)
 
 
 def _with_whole_draws(cases: Cases | None) -> Cases:
+    if cases is not None and (cases.left_out or cases.folds is not None):
+        raise ValueError(
+            "Each of these rows was scored by a fit that left it out, so the rows share no draws "
+            "of the parameters. This prediction has only uncertainty='sample'."
+        )
     if cases is None or cases.scorer.n_parameter_draws == 1:
         raise ValueError(
             "These scores come with no draws of a model's parameters, so they have only "
@@ -128,35 +159,30 @@ def _with_whole_draws(cases: Cases | None) -> Cases:
 
 
 def _over_draws(
-    cases: Cases,
-    sample: Sample,
-    labels: list[int],
-    request: Band,
-    sampling: Sampling,
-    resampled: bool,
+    boot: Bootstrap, cases: Cases, labels: list[int], request: Band, resampled: bool
 ) -> tuple[list[Curves], FloatArray]:
     """Each label's curve under each posterior draw, and the draws of their averaged areas."""
-    available = cases.scorer.n_parameter_draws
-    size = sampling.size if resampled else min(sampling.size, available)
-    chosen, repeats = np.unique(spread_out(size, available), return_counts=True)
+    sample, available = boot.sample, cases.scorer.n_parameter_draws
+    size = boot.size if resampled else min(boot.size, available)
+    chosen, starts = np.unique(spread_out(size, available), return_index=True)
+    ends, sides = np.r_[starts[1:], size], [boot.on(sample.against_rest(k)) for k in labels]
 
     def one_draw(log_joint: FloatArray, at: int) -> tuple[list[Curves], FloatArray]:
-        rng, odds = sampling.rng(1, at), [log_odds(log_joint, label) for label in labels]
-        curves = []
-        for label, values in zip(labels, odds, strict=True):
-            ranking = Ranking.of_rows(values, sample.codes == label)
-            cells = ranking.positive, ranking.negative
-            if resampled:
-                sides = ranking.condensed()
-                cells = resample(sides[0], repeats[at], rng), resample(sides[1], repeats[at], rng)
-            curves.append(request.trace(*cells))
+        odds, block = [log_odds(log_joint, k)[None] for k in labels], slice(starts[at], ends[at])
+        curves = [Curve(*pair, request) for pair in zip(sides, odds, strict=True)]
+        traced = [curve.drawn(block) if resampled else curve.estimate() for curve in curves]
         if len(labels) == 1:
-            return curves, np.empty((0, 2))
-        weights = Weights.drawn(sample, repeats[at], rng) if resampled else Weights.equal(sample)
-        return curves, weights.averages([Order.of(values) for values in odds])
+            return traced, np.empty((0, 2))
+        orders = {k: Order.of(values) for k, values in zip(labels, odds, strict=True)}
+        if not resampled:
+            return traced, averaged_areas(boot, orders, sample.mass[None], None)
+        return traced, averaged_areas(
+            boot, orders, boot.row_weights(block), boot.sampling.rng(1, at)
+        )
 
     def work(block: slice) -> list[tuple[list[Curves], FloatArray]]:
         log_joint = cases.log_joint(chosen[block])
+        log_joint = log_joint if len(sample) == len(cases) else log_joint[sample.rows]
         return [one_draw(log_joint[..., i], block.start + i) for i in range(log_joint.shape[2])]
 
     blocks = slices(len(chosen), len(cases) * len(sample.labels), 4 * BLOCK_FLOATS)

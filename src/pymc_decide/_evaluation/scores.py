@@ -1,71 +1,137 @@
-"""What a ROC curve ranks: a prediction's log odds, or plain scores."""
+"""What one model or marker says of the rows: probabilities, a ranking, and how stable they are."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import logit
 
-from pymc_decide._data.labels import find_positive, read_vector
-from pymc_decide._data.names import counted, quote
-from pymc_decide._data.prevalence import stated_prevalence
-from pymc_decide._data.tables import row_name
-from pymc_decide._evaluation.sample import Sample, read_truth, sample_for
+from pymc_decide._data.names import quote
+from pymc_decide._data.row_values import read_marker
+from pymc_decide._evaluation.sample import Sample
+from pymc_decide._prediction.folds import Folds
 from pymc_decide._prediction.prediction import Cases, Prediction, cases_of
 from pymc_decide._prediction.scorer import log_odds
 from pymc_decide._types import FloatArray
 
+_ROUNDING = 1e-13
+_SURE = 6.0  #: log odds beyond which a change alters no score much
+
 
 @dataclass(frozen=True)
 class Scores:
-    sample: Sample
+    """Arrays lead with the repeat. A prediction for test rows, or a marker, has one."""
+
     source: Cases | FloatArray
+    index: pd.Index | None
+
+    @classmethod
+    def read(cls, given: Any, name: str, markers: bool) -> "Scores":
+        if isinstance(given, Prediction) or not markers:
+            cases = cases_of(given, name)
+            return cls(cases, cases.rows.index)
+        return cls(*read_marker(given, name))
+
+    def __len__(self) -> int:
+        return len(self.source)
 
     @property
     def cases(self) -> Cases | None:
         return self.source if isinstance(self.source, Cases) else None
 
     @property
+    def folds(self) -> Folds | None:
+        return None if self.cases is None else self.cases.folds
+
+    @property
     def scale(self) -> str:
         return "score" if self.cases is None else "log odds"
 
-    def positive(self, positive: Any, *, may_lack: bool = False) -> int | None:
-        """The positive label's place. Only a prediction of three or more labels `may_lack` one."""
-        labels = self.sample.labels
-        optional = may_lack and self.cases is not None and len(labels) > 2
-        return find_positive(positive, labels, required=not optional)
+    @cached_property
+    def log_probability(self) -> FloatArray:
+        """(repeat, obs, label), for scores that concern one row at a time."""
+        assert self.cases is not None
+        if self.folds is None or self.cases.left_out:
+            return self.cases.log_probability[None]
+        return self.folds.log_probability
 
-    def of(self, label: int) -> FloatArray:
-        """A score for each row, high where it favours `label`."""
-        self.sample.require_rows([label], "so that label has no curve")
-        if not isinstance(self.source, Cases):
-            return self.source
-        if self.source.scorer.prior.mean[label] in (0, 1):
+    def probability(self, sample: Sample) -> FloatArray:
+        """(repeat, obs, label)."""
+        if self.cases is not None and self.cases.given is not None:
+            return self.cases.given[None, sample.rows]
+        return np.exp(self.log_probability[:, sample.rows])
+
+    def ranks(self, label: int) -> bool:
+        return self.cases is None or 0 < self.cases.scorer.prior.mean[label] < 1
+
+    def of(self, label: int, sample: Sample) -> FloatArray:
+        """(repeat, obs): high where it favours `label`. Across fits they may only meet a cut."""
+        cases = self.source
+        if not isinstance(cases, Cases):
+            return cases[None, sample.rows]
+        if not self.ranks(label):
             raise ValueError(
-                f"The prevalence settles the label {quote(self.sample.labels[[label]])} for every "
+                f"The prevalence settles the label {quote(cases.labels[[label]])} for every "
                 "row, so there is nothing to rank. Classify with a prevalence between 0 and 1."
             )
-        return log_odds(self.source.log_probability, label)
+        if cases.folds is not None:
+            return _without_rounding(cases.folds.log_odds(label)[:, sample.rows])
+        odds = log_odds(cases.log_probability[sample.rows], label)
+        if cases.given is None:
+            return _without_rounding(odds[None])
+        own = cases.given[sample.rows, label]
+        return np.where(own < 1, logit(own), np.maximum(odds, 37))[None]
+
+    def profile(self, sample: Sample) -> FloatArray:
+        """(repeat, obs, m): the log odds of each label, in the range where they matter."""
+        if self.cases is None:
+            return np.zeros((1, len(sample), 1))
+        logs = self.log_probability if self.folds is None else self.folds.log_probability
+        with np.errstate(divide="ignore"):
+            odds = logs[:, sample.rows] - np.log(-np.expm1(np.minimum(logs[:, sample.rows], 0)))
+        return _SURE * np.tanh(odds / _SURE)
 
 
-def read_scores(scores: Any, y: Any, prevalence: Any = None, *, reweigh: bool = False) -> Scores:
-    """Read a prediction or plain scores. Only if it is to `reweigh` does the mix matter."""
-    if isinstance(scores, Prediction):
-        cases = cases_of(scores)
-        if reweigh:
-            return Scores(sample_for({"": cases}, y, prevalence), cases)
-        sample = read_truth(y, len(cases), cases.rows.index, "The prediction", cases.labels)
-        cases.warn_of_weights()
-        return Scores(sample, cases)
-    vector, index = read_vector(scores, "scores")
-    column = pd.Series(vector).infer_objects()
-    if (gaps := np.flatnonzero(column.isna())).size:
-        raise ValueError(
-            f"The scores have {counted(gaps.size, 'NaN')}; the first is in row "
-            f"{row_name(index, gaps[0])}. No row is dropped for you: remove them from both sides."
-        )
-    if len(column) and column.dtype.kind not in "biuf":
-        raise TypeError(f"Scores must be numbers, not {column.dtype} such as {column.iloc[0]!r}.")
-    truth = read_truth(y, len(column), index, "The score vector")
-    sample = Sample(truth.labels, truth.codes, stated_prevalence(prevalence, truth.labels))
-    return Scores(sample, column.to_numpy(dtype=float))
+def _without_rounding(scores: FloatArray) -> FloatArray:
+    """Scores that differ by rounding alone become equal."""
+    order = np.argsort(scores, axis=None)
+    ordered, result = scores.ravel()[order], np.empty(scores.size)
+    with np.errstate(invalid="ignore"):
+        tied = np.diff(ordered) < _ROUNDING * (1 + np.minimum(abs(ordered[1:]), 1e3))
+    starts = np.where(np.r_[False, tied], 0, np.arange(scores.size))
+    result[order] = ordered[np.maximum.accumulate(starts)]
+    return result.reshape(scores.shape)
+
+
+def instability(sample: Sample, one: Scores, other: Scores | None = None) -> float:
+    """How much of the spread of the scores within a class, or of the difference between two
+    models' scores, is owed to the chance of the training rows: from 0 to 1.
+
+    A row's score moves between repeats because each fit lacks another fold, so that movement is
+    one fold's part of what a whole new training set would do.
+    """
+    models = [one] if other is None else [one, other]
+    held = [model.folds for model in models if model.folds is not None]
+    if not held:
+        return 0.0
+    if min(len(folds.fit) for folds in held) < 2:
+        return 1.0
+    profiles = [model.profile(sample) for model in models]
+    repeats = min(len(folds.fit) for folds in held)
+    scores = profiles[0][:repeats] - (0 if other is None else profiles[1][:repeats])
+    moving = scores.var(axis=0, ddof=1).mean()
+    centres = {k: scores[:, own].mean(axis=(0, 1)) for k, own in sample.members.items()}
+    within = sum(((scores[:, own] - centres[k]) ** 2).sum() for k, own in sample.members.items())
+    n_folds = max(folds.n_folds for folds in held)
+    return float(min(n_folds * moving * scores.size / within, 1.0)) if within > 0 else 1.0
+
+
+#: What full instability adds to the variance of each kind of score, as a multiple of that on test
+#: rows. Each held-out row trains the others' fits, and the model's own true score varies too.
+EXCESS = {"auc": 1.5, "risk": 1.5, "log_loss": 3.0}
+
+
+def inflation(kind: str, sample: Sample, one: Scores, other: Scores | None = None) -> float:
+    return 1 + EXCESS[kind] * instability(sample, one, other)

@@ -67,7 +67,7 @@ class Tally:
         if kept.all():
             return self
         used, numeric = self.schema.used.copy(), kept[self.schema.numeric]
-        used[used] = kept
+        used[self.schema.used] = kept
         levels = tuple(
             one for one, keep in zip(self.levels, kept[~self.schema.numeric], strict=True) if keep
         )

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pymc_decide._kernels.jit import kernel, total
-from pymc_decide._types import BoolArray, FloatArray, IntArray
+from pymc_decide._types import FloatArray, IntArray
 
 
 @kernel
@@ -35,14 +35,15 @@ def trace(
 
 @kernel
 def concordance(
-    weights: FloatArray, order: IntArray, closes: BoolArray, codes: IntArray, label: int, size: int
+    weights: FloatArray, order: IntArray, closes: IntArray, codes: IntArray, label: int, size: int
 ) -> FloatArray:
-    """(draw, obs) -> (draw, size): the weight of pairs in which `label` outranks each class.
+    """(draw, obs) -> (2, draw, size): the weight of the pairs in which `label` outranks each class,
+    and of all such pairs. Ties count half.
 
-    `order` lists the rows from the best score down, and `closes` marks the last of each tie.
-    Ties count half.
+    `order` lists the rows of one fit after another, each from the best score down. `closes` is 1
+    at the last row of a tie, and 2 at the last of a fit, beyond which no pair reaches.
     """
-    result = np.zeros((weights.shape[0], size))
+    result, seen = np.zeros((2, weights.shape[0], size)), np.zeros(size)
     for s in range(weights.shape[0]):
         above, tied, start = 0.0, 0.0, 0
         for end in range(order.size):
@@ -51,6 +52,12 @@ def concordance(
             if closes[end]:
                 for place in range(start, end + 1):
                     row = order[place]
-                    result[s, codes[row]] += weights[s, row] * (above + 0.5 * tied)
+                    result[0, s, codes[row]] += weights[s, row] * (above + 0.5 * tied)
+                    seen[codes[row]] += weights[s, row]
                 above, tied, start = above + tied, 0.0, end + 1
+            if closes[end] == 2:
+                for k in range(size):
+                    result[1, s, k] += above * seen[k]
+                    seen[k] = 0.0
+                above = 0.0
     return result

@@ -1,6 +1,7 @@
 """A model's answer for some rows."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -9,9 +10,12 @@ import pandas as pd
 import xarray as xr
 from scipy.special import logsumexp
 
+from pymc_decide._data.labels import require_same_order
 from pymc_decide._data.names import counted, quote
 from pymc_decide._data.prevalence import Prevalence
 from pymc_decide._data.rows import Rows
+from pymc_decide._data.tables import row_index
+from pymc_decide._prediction.folds import Folds
 from pymc_decide._prediction.foreign import ForeignDraws
 from pymc_decide._prediction.jobs import RowJob, same_rows
 from pymc_decide._prediction.scorer import Scorer, log_posterior
@@ -35,7 +39,10 @@ class Cases:
     knows_prior: bool = True
     knows_typicality: bool = True
     pareto_k: FloatArray | None = None
-    left_out: bool = False  #: each row has a posterior of its own, so no draws are shared
+    left_out: bool = False  #: its own probabilities are those of leaving one row out
+    folds: Folds | None = None  #: where the rows trained the fits that scored the others
+    given: FloatArray | None = None  #: (obs, label), where they are the user's own, digit for digit
+    trained_on: Callable[[Rows, IntArray], bool] | None = None  #: recognises training rows
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -70,6 +77,21 @@ class Cases:
             values = values[np.unique(codes, return_index=True)[1][codes]]
         values.flags.writeable = False
         return values
+
+    def are_training_rows(self, codes: IntArray) -> bool:
+        return (
+            self.trained_on is not None and not self.rows.lazy and self.trained_on(self.rows, codes)
+        )
+
+    def take(self, positions: IntArray) -> "Cases":
+        rows = replace(self.rows, index=self.obs).take(positions)
+        return replace(
+            self,
+            rows=rows,
+            pareto_k=None if self.pareto_k is None else self.pareto_k[positions],
+            folds=None if self.folds is None else self.folds.take(positions),
+            given=None if self.given is None else self.given[positions],
+        )
 
     def warn_of_weights(self) -> None:
         if self.scorer.weighted and not self.rows.lazy:
@@ -132,8 +154,11 @@ class Prediction:
         >>> round(prediction.probability.sel(label="ill").item(), 6)
         0.25
         """
-        draws = ForeignDraws.read(p, labels, "p", positive).as_probabilities()
-        return cls._from_foreign(draws, training_prevalence, prevalence)
+        given = ForeignDraws.read(p, labels, "p", positive)
+        cases = _foreign_cases(given.as_probabilities(), training_prevalence, prevalence)
+        if prevalence is None and given.values.shape[2] == 1:
+            cases = replace(cases, given=np.minimum(given.values[..., 0], 1))
+        return cls(cases)
 
     @classmethod
     def from_log_joint(
@@ -151,18 +176,16 @@ class Prediction:
         probabilities inside `log_joint`, and may be their draws ``(chain, draw, label)``.
         """
         draws = ForeignDraws.read(log_joint, labels, "log_joint")
-        return cls._from_foreign(draws, training_prevalence, prevalence)
-
-    @classmethod
-    def _from_foreign(cls, draws: ForeignDraws, training: Any, prevalence: Any) -> "Prediction":
-        scorer, rows, stated = draws.scorer(training, prevalence)
-        return cls(Cases(scorer, rows, stated, draws.labels, training is not None, False))
+        return cls(_foreign_cases(draws, training_prevalence, prevalence))
 
     @property
     def probability(self) -> xr.DataArray:
         """``(obs, label)``: class probabilities, with the parameters integrated out."""
-        self._cases.warn_of_weights()
-        return self._labelled(np.exp(self._cases.lazy_log_probability), "probability")
+        cases = self._cases
+        cases.warn_of_weights()
+        if cases.given is not None and np.allclose(cases.given.sum(axis=1), 1, 0, 1e-14):
+            return self._labelled(cases.given.copy(), "probability")
+        return self._labelled(np.exp(cases.lazy_log_probability), "probability")
 
     @property
     def log_probability(self) -> xr.DataArray:
@@ -186,7 +209,7 @@ class Prediction:
 
     @property
     def pareto_k(self) -> xr.DataArray | None:
-        """``(obs,)`` after ``leave_one_out`` under NUTS, else None. Distrust rows above 0.7."""
+        """``(obs,)`` after a smoothed ``leave_one_out``, else None. Distrust rows above 0.7."""
         if self._cases.pareto_k is None:
             return None
         return xr.DataArray(self._cases.pareto_k.copy(), [self._cases.obs], name="pareto_k")
@@ -202,6 +225,27 @@ class Prediction:
             bounds, coords, list(coords), "probability_ci", intervals.attrs(PER_CASE)
         )
 
+    def isel(self, obs: Any) -> "Prediction":
+        """The prediction for some of the rows: by position, by a slice or by a mask.
+
+        The rows keep their index, and a validated prediction keeps their folds and groups.
+        """
+        cases = self._cases
+        if isinstance(obs, pd.Series | xr.DataArray) and obs.dtype.kind == "b":
+            require_same_order(cases.rows.index, row_index(obs), "obs")
+        chosen = obs if isinstance(obs, slice) else np.atleast_1d(np.asarray(obs))
+        if not isinstance(chosen, slice) and not chosen.size:
+            chosen = chosen.astype(int)
+        if not isinstance(chosen, slice) and (chosen.ndim > 1 or chosen.dtype.kind not in "biu"):
+            raise TypeError(
+                f"obs must be positions, a slice or a mask with no gaps, not {obs!r:.60}."
+            )
+        try:
+            positions = np.arange(len(cases))[chosen]
+        except IndexError as error:
+            raise ValueError(f"obs does not fit {counted(len(cases), 'row')}: {error}.") from None
+        return Prediction(cases.take(positions))
+
     def __len__(self) -> int:
         return len(self._cases)
 
@@ -210,6 +254,8 @@ class Prediction:
         n_draws = cases.scorer.n_draws
         parts = [counted(len(cases), "row"), f"labels {quote(cases.labels, 6)}"]
         parts.append(counted(n_draws, "draw") if n_draws > 1 else "no parameter uncertainty")
+        if cases.folds is not None and not cases.left_out:
+            parts.append(f"validated in {cases.folds.describe()}")
         if cases.stated is not None and len(cases.labels) <= 6:
             parts.append(f"prevalence {cases.stated.describe(cases.labels)}")
         return f"<Prediction: {'; '.join(parts)}>"
@@ -217,6 +263,11 @@ class Prediction:
     def _labelled(self, values: Any, name: str) -> xr.DataArray:
         coords = {"obs": self._cases.obs, "label": self._cases.labels}
         return xr.DataArray(values, coords, list(coords), name)
+
+
+def _foreign_cases(draws: ForeignDraws, training: Any, prevalence: Any) -> Cases:
+    scorer, rows, stated = draws.scorer(training, prevalence)
+    return Cases(scorer, rows, stated, draws.labels, training is not None, False)
 
 
 def cases_of(prediction: Any, name: str = "prediction") -> Cases:

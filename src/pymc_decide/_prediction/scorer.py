@@ -49,10 +49,7 @@ class Scorer(ABC):
 
     def log_joint(self, rows: FloatArray, draws: IntArray) -> FloatArray:
         """(obs, label, draw) under whole parameter draws, up to a term that labels share."""
-        raise ValueError(
-            "Each of these rows was scored by a fit that left it out, so the rows share no draws "
-            "of the parameters. This prediction has only uncertainty='sample'."
-        )
+        raise NotImplementedError("Rows that were left out share no draws.")
 
     def typicality(self, rows: FloatArray) -> FloatArray | None:
         """(obs,), where the model knows the distribution of x."""

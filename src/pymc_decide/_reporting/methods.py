@@ -5,7 +5,7 @@ from importlib.metadata import version
 import numpy as np
 
 from pymc_decide._data.names import counted
-from pymc_decide._evaluation.ranking import END_WEIGHT
+from pymc_decide._evaluation.areas import END_WEIGHT
 from pymc_decide._families.discriminant import Discriminant
 from pymc_decide._reporting.results import Results
 from pymc_decide._rounding import percent, plain_number

@@ -22,7 +22,8 @@ from pymc_decide._evaluation.compare import compare
 from pymc_decide._evaluation.cost_curves import cost_curve
 from pymc_decide._evaluation.evaluate import evaluate
 from pymc_decide._evaluation.roc import roc
-from pymc_decide._evaluation.sample import Sample, sample_for
+from pymc_decide._evaluation.sample import Sample
+from pymc_decide._evaluation.scoring import Scoring, Weighting
 from pymc_decide._families.discriminant import Discriminant
 from pymc_decide._families.product import Product
 from pymc_decide._families.protocols import Degenerate
@@ -65,11 +66,11 @@ class Results:
 
     @cached_property
     def sample(self) -> Sample:
-        return sample_for({"": self.cases}, self.y, None)
+        return Scoring.of_one(self.prediction, self.y, Weighting()).sample
 
     @cached_property
     def costs(self) -> Costs:
-        return costs_for(self.loss, self.cases.labels, self.cases)
+        return costs_for(self.loss, self.cases.labels, (len(self.cases), self.cases.rows.index))
 
     @cached_property
     def chosen(self) -> IntArray:
@@ -111,7 +112,7 @@ class Results:
 
     @cached_property
     def cost_curve(self) -> xr.Dataset | None:
-        if self.place is None or not self.sample.counts[self.place]:
+        if self.place is None or not self.sample.class_mass[self.place]:
             return None
         return cost_curve(self.predictions, self.y, positive=self.positive, **self.options)
 
@@ -122,11 +123,16 @@ class Results:
         fewer: dict[str, Any] = self.options | {"draws": min(self.sampling.size, DRAWS)}
         kinds = {"sample": self._by_label(partial(on_rows, **self.options))}
         try:
-            if self.cases.scorer.n_parameter_draws > 1 and not self.cases.left_out:
+            if self.cases.scorer.n_parameter_draws > 1 and not (
+                self.cases.left_out or self.cases.folds
+            ):
                 kinds["both"] = self._by_label(partial(on_rows, uncertainty="both", **fewer))
             if (posterior := self.posterior) is not None:
                 # On the test rows "the rest" has their own mix, so it must have that here too.
-                mixes = Prevalence(self.sample.counts / len(self.cases)), self.cases.scorer.prior
+                mixes = (
+                    Prevalence(self.sample.class_mass / len(self.cases)),
+                    self.cases.scorer.prior,
+                )
                 judge, rule = (from_product(replace(posterior, prevalence=mix)) for mix in mixes)
                 kinds["implied"] = self._by_label(partial(implied_roc, judge, rule=rule, **fewer))
         except TooLarge as error:
@@ -137,20 +143,20 @@ class Results:
     def check(self) -> xr.Dataset | None:
         if self.posterior is None or "implied" not in self.curves:
             return None
-        if self.sample.counts.max() < FEWEST_ROWS or not self.posterior.schema.numeric.any():
+        if self.sample.class_mass.max() < FEWEST_ROWS or not self.posterior.schema.numeric.any():
             return None
         return check_rows(self.posterior, self.X, self.y, Sampling(DRAWS, self.sampling.seed))
 
     @cached_property
     def on_training_rows(self) -> bool:
-        if self.fit is None or not np.array_equal(self.fit.class_rows, self.sample.counts):
+        if self.fit is None or not np.array_equal(self.fit.class_rows, self.sample.class_mass):
             return False
         return self.fit.was_fitted_to(self.cases.rows.in_memory().values, self.sample.codes)
 
     def _by_label(self, curve: Callable[..., xr.Dataset]) -> Curves:
         """The positive label's curve; without one, that of each label that has any."""
         labels, prior = self.cases.labels.tolist(), self.cases.scorer.prior.mean
-        drawable = (self.sample.counts > 0) & (prior > 0) & (prior < 1)
+        drawable = (self.sample.class_mass > 0) & (prior > 0) & (prior < 1)
         if self.place is None and len(labels) > 2 and drawable.all():
             whole = curve()
             return {label: whole.isel(label=k) for k, label in enumerate(labels)}

@@ -141,9 +141,7 @@ def _cost_sensitivity(results: Results) -> pd.DataFrame | None:
         for factor in (0.5, 2.0):
             other = replace(costs, expected=costs.expected * np.where(cells, factor, 1))
             anew = other.choose(probability)
-            kept, new = (
-                sample.row_weights @ other.incurred(a, sample.codes) for a in (chosen, anew)
-            )
+            kept, new = (sample.shares @ other.incurred(a, sample.codes) for a in (chosen, anew))
             rows.append((title, factor, int((anew != chosen).sum()), kept, new))
     titles = ["cost of", "times", "actions that change", "cost, actions kept", "cost, decided anew"]
     return pd.DataFrame(rows, columns=titles).set_index("cost of") if rows else None

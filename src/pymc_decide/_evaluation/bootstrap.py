@@ -1,0 +1,145 @@
+"""The Bayesian bootstrap behind every score: one way to weigh rows, for counts, weights, groups,
+folds and prevalence."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from pymc_decide._evaluation.sample import Sample
+from pymc_decide._prediction.jobs import same_rows
+from pymc_decide._results import Sampling
+from pymc_decide._runtime.blocks import slices
+from pymc_decide._types import BoolArray, FloatArray
+
+_OWN_WEIGHTS = 256
+_FEW_UNITS = 4  #: widens the variance by this over the number of units, as Student's t would
+_GROUP_STREAM, _MIX_STREAM = 8, 9
+
+
+@dataclass(frozen=True)
+class Bootstrap:
+    """Each independent unit gets a gamma weight of mean 1.
+
+    Subgroups have a `stream` each, but a group has the same weights in all of them. So their
+    differences are paired where they share groups, and independent otherwise.
+    """
+
+    sample: Sample
+    sampling: Sampling
+    n_groups: int = 0
+    stream: int = 0
+    inflation: float = 1.0  #: of the variance: a unit counts for its inverse
+
+    @property
+    def size(self) -> int:
+        return self.sampling.size
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        return self.sampling.rng(0, self.stream)
+
+    def on(self, sample: Sample, part: int = 0) -> "Bootstrap":
+        """For another view of the rows. Views that are to be independent differ in `part`."""
+        return replace(self, sample=sample, stream=self.stream + 2**20 * part)
+
+    def inflated(self, inflation: float) -> "Bootstrap":
+        return replace(self, inflation=inflation)
+
+    @cached_property
+    def variance(self) -> float:
+        """Of a unit's weight."""
+        sample = self.sample
+        if sample.plain:
+            return self.inflation
+        units = self.n_groups or (sample.class_mass / sample.unit_mass)[list(sample.members)].min()
+        return self.inflation * (1 + _FEW_UNITS / units)
+
+    def prior(
+        self, rows: float, shape: tuple[int, ...] = (), rng: np.random.Generator | None = None
+    ) -> FloatArray:
+        """(draw, label, ...): the weight of a prior that is worth so many units in each class."""
+        unit = (self.variance * self.sample.unit_mass).reshape(-1, *(1,) * len(shape))
+        return unit * (rng or self.rng).standard_gamma(rows, (self.size, len(unit), *shape))
+
+    def blocks(self, floats: int = 0) -> list[slice]:
+        """Of draws. Those of grouped rows are cut alike in every subgroup."""
+        return slices(self.size, 4 * self.n_groups or max(len(self.sample), floats))
+
+    def row_weights(self, block: slice) -> FloatArray:
+        """(draw, obs)."""
+        sample, size = self.sample, block.stop - block.start
+        if sample.groups is not None:
+            return self._group_weights(block)[:, sample.groups] * sample.mass
+        rng, shapes = self.sampling.rng(2, self.stream, block.start), sample.counts / self.variance
+        drawn = rng.standard_gamma(shapes, (size, len(sample)))
+        return drawn * (self.variance * sample.mass / sample.counts)
+
+    def totals(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """(obs, m) -> each class's weighted sums (draw, label, m), and weight (draw, label, 1)."""
+        sample, n_labels = self.sample, len(self.sample.labels)
+        rows = np.c_[values, np.ones(len(values))] * (sample.mass / sample.counts)[:, None]
+        if sample.groups is None:
+            result = np.zeros((self.size, n_labels, rows.shape[1]))
+            for label, own in sample.members.items():
+                result[:, label] = self._sums(rows[own], sample.counts[own])
+        else:
+            units = np.zeros((self.n_groups, n_labels, rows.shape[1]))
+            np.add.at(units, (sample.groups, sample.codes), rows * sample.counts[:, None])
+            result = np.concatenate(
+                [np.tensordot(self._group_weights(b), units, 1) for b in self.blocks()]
+            )
+        return result[..., :-1], result[..., -1:]
+
+    def mix(self, mass: FloatArray) -> FloatArray:
+        """(draw, label, 1), from the classes' weights. The rows' own mix is a sample too."""
+        sample = self.sample
+        if sample.stated is not None:
+            return sample.stated.draws(self.size, self.sampling.rng(_MIX_STREAM))[..., None]
+        weights = mass + (self.prior(2 / len(sample.members)) * (sample.class_mass > 0))[..., None]
+        return weights / weights.sum(axis=1, keepdims=True)
+
+    def means(self, values: FloatArray) -> FloatArray:
+        """(obs, m) -> (draw, m): the population's means, with no prior on the values."""
+        sums, mass = self.totals(values)
+        return (self.mix(mass) * sums / np.maximum(mass, 1e-300)).sum(axis=1)
+
+    def _group_weights(self, block: slice) -> FloatArray:
+        rng, shape = (
+            self.sampling.rng(_GROUP_STREAM, block.start),
+            (block.stop - block.start, self.n_groups),
+        )
+        return rng.gamma(1 / self.variance, self.variance, shape)
+
+    def _sums(self, rows: FloatArray, counts: FloatArray) -> FloatArray:
+        """(obs, m) -> (draw, m). Of many distinct rows, the unremarkable make one normal term."""
+        cells = same_rows(rows)
+        rows, counts = (
+            rows[np.unique(cells, return_index=True)[1]],
+            np.bincount(cells, counts) * 1.0,
+        )
+        total = np.zeros((self.size, rows.shape[1]))
+        if len(rows) > 2 * _OWN_WEIGHTS:
+            extreme = _most_extreme(rows, counts)
+            bulk, times = rows[~extreme], counts[~extreme]
+            cov = self.variance * (bulk.T * times) @ bulk
+            total += self.rng.multivariate_normal(
+                times @ bulk, cov, self.size, check_valid="ignore", method="eigh"
+            )
+            rows, counts = rows[extreme], counts[extreme]
+        order = np.lexsort(rows.T)  # so that the order of the rows changes nothing
+        weights = self.rng.gamma(
+            counts[order] / self.variance, self.variance, (self.size, len(rows))
+        )
+        return total + weights @ rows[order]
+
+
+def _most_extreme(rows: FloatArray, counts: FloatArray) -> BoolArray:
+    """The rows that would skew a mean, or a difference from the first column."""
+    contrasts = np.hstack([rows, rows[:, 1:-1] - rows[:, :1]])
+    contrasts -= np.average(contrasts, axis=0, weights=counts)
+    spread = np.sqrt(np.average(contrasts**2, axis=0, weights=counts))
+    distance = (abs(contrasts) / (spread + 1e-12 * abs(rows).max() + 1e-300)).max(axis=1)
+    extreme = np.zeros(len(rows), dtype=bool)
+    extreme[np.argpartition(-distance, _OWN_WEIGHTS)[:_OWN_WEIGHTS]] = True
+    return extreme
