@@ -52,7 +52,7 @@ class Population:
 
 def delong(scores, n):
     wins = (1 + np.sign(scores[n:, None] - scores[:n])) / 2
-    error = np.sqrt(sum(wins.mean(axis=axis).var(ddof=1) / n for axis in (0, 1)))
+    error = np.sqrt(sum(wins.mean(axis=axis).var(ddof=1) / wins.shape[1 - axis] for axis in (0, 1)))
     return np.clip(wins.mean() + stats.norm.ppf([0.025, 0.975]) * error, 0, 1)
 
 
