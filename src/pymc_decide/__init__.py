@@ -19,6 +19,8 @@ from pymc_decide._decision.threshold import threshold
 from pymc_decide._estimators.discriminant import BayesianDiscriminant
 from pymc_decide._estimators.gaussian_classes import GaussianClasses
 from pymc_decide._estimators.loading import load
+from pymc_decide._estimators.logistic import BayesianLogistic
+from pymc_decide._estimators.stack import Stack
 from pymc_decide._evaluation.compare import compare
 from pymc_decide._evaluation.cost_curves import cost_curve, decision_curve
 from pymc_decide._evaluation.evaluate import evaluate
@@ -31,6 +33,7 @@ from pymc_decide._warnings import DataWarning, DecideWarning, ModelWarning, Samp
 __version__ = _version("pymc-decide")
 __all__ = [
     "BayesianDiscriminant",
+    "BayesianLogistic",
     "DataWarning",
     "DecideWarning",
     "GaussianClasses",
@@ -39,6 +42,7 @@ __all__ = [
     "Prediction",
     "Report",
     "SamplingWarning",
+    "Stack",
     "compare",
     "compare_covariances",
     "cost_curve",

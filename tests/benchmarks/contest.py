@@ -65,13 +65,13 @@ def peers():
 
 
 def ours():
-    return {
-        f"{covariance}{', gaussianized' if mapped else ''}": pdc.BayesianDiscriminant(
-            covariance, gaussianize=mapped, random_state=0
-        )
+    discriminants = {
+        covariance + suffix: pdc.BayesianDiscriminant(covariance, gaussianize=mapped)
         for covariance in ("full", "shared")
-        for mapped in (False, True)
+        for suffix, mapped in (("", False), (", gaussianized", True))
     }
+    models = discriminants | {"BayesianLogistic": pdc.BayesianLogistic(), "Stack": pdc.Stack()}
+    return {name: model.set_params(random_state=0) for name, model in models.items()}
 
 
 def split(y, size, seed):

@@ -11,7 +11,6 @@ from pymc_decide._data.names import name_array, require_distinct
 from pymc_decide._decision.decide import decide
 from pymc_decide._decision.loss import Loss
 from pymc_decide._estimators.discriminant import BayesianDiscriminant, require_discriminant
-from pymc_decide._estimators.left_out import training_rows
 from pymc_decide._families.gaussian.stated_prior import Completed
 from pymc_decide.priors import LKJ, Conjugate
 
@@ -49,7 +48,7 @@ def prior_sensitivity(
         decisions. ``changed(obs)`` marks the rows that change under any.
     """
     fit = require_discriminant(model)._fit
-    training_rows(fit, X_train, y_train)
+    model._training_again(X_train, y_train)
     others = _alternatives(model.prior_) if priors is None else priors
     if not isinstance(others, Mapping):
         raise TypeError(f"priors must be a mapping from a name to a prior, not {others!r}.")

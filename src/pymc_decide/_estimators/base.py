@@ -10,6 +10,8 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from pymc_decide._data.labels import Target
+from pymc_decide._data.names import quote
 from pymc_decide._data.prevalence import stated_prevalence
 from pymc_decide._data.rows import Rows, Schema, read_rows, read_rows_for
 from pymc_decide._data.training import LazyTraining, Training, read_training, warn_of_misreading
@@ -19,7 +21,7 @@ from pymc_decide._estimators.storage.container import write_file
 from pymc_decide._families.protocols import Posterior
 from pymc_decide._families.record import Record
 from pymc_decide._prediction.prediction import Cases, Prediction
-from pymc_decide._types import Array, FloatArray
+from pymc_decide._types import Array, FloatArray, IntArray
 
 
 class Fit(Protocol):
@@ -27,6 +29,9 @@ class Fit(Protocol):
 
     @property
     def posterior(self) -> Posterior: ...
+
+    @property
+    def class_rows(self) -> FloatArray: ...
 
     def plug_in(self, estimate: str) -> Posterior: ...
 
@@ -58,11 +63,30 @@ class Model:
         return replace(cases_for(self._posterior, rows, prevalence), trained_on=self._recogniser)
 
 
+class PlugIn(Model):
+    """A model whose parameters are taken as known."""
+
+    def __init__(self, posterior: Posterior, recogniser: Recogniser) -> None:
+        self._known, self._trained_on = posterior, recogniser
+
+    @property
+    def _posterior(self) -> Posterior:
+        return self._known
+
+    @property
+    def _recogniser(self) -> Recogniser:
+        return self._trained_on
+
+    def __repr__(self) -> str:
+        return f"<PlugIn: labels {quote(self._known.labels, 6)}; known parameters>"
+
+
 class Classifier(Model, ClassifierMixin, BaseEstimator):
     """A subclass gives `_solve`, and `_read_fit` for the record that its fit makes."""
 
     _SAVED_AS: str
     categorical: Any
+    random_state: Any
     classes_: Array
     _solved: Any
     _fingerprints: Fingerprints | None = None
@@ -118,20 +142,42 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
     def _posterior(self) -> Posterior:
         return self._fit.posterior
 
+    def _categorical_columns(self) -> Any:
+        return self.categorical
+
     def _read_training(self, X: Any, y: Any) -> Training | LazyTraining:
-        training = read_training(read_rows(X, self.categorical), y)
+        training = read_training(read_rows(X, self._categorical_columns()), y)
         warn_of_misreading(training.rows)
         return training
 
     def _read_in_memory(self, X: Any, y: Any) -> Training:
         """For refits: read once, with a label for every row."""
-        rows = read_rows(X, self.categorical)
+        rows = read_rows(X, self._categorical_columns())
         if rows.lazy:
             rows = rows.schema.encode(rows.values.compute(), rows.index, own_levels=True)
         warn_of_misreading(rows)
         training = Training.of(rows, y)
         training.target.require_labels()
         return training
+
+    def _training_again(self, X: Any, y: Any) -> Training:
+        """The rows that it was fitted to, with the fit's own labels and levels."""
+        posterior, rows = self._posterior, read_rows_for(X, self._posterior.schema)
+        if rows.lazy:
+            raise TypeError("This needs the training rows in memory. Pass X.compute().")
+        codes = Training.of(rows, y).target.codes_among(posterior.labels)
+        if not self._was_fitted_to(rows, codes):
+            raise ValueError(
+                "X and y are not the training rows: their counts or their values differ from "
+                "those of the fit. For new rows, use classify."
+            )
+        return Training(rows, Target(posterior.labels, codes, rows.index))
+
+    def _was_fitted_to(self, rows: Rows, codes: IntArray) -> bool:
+        counts = np.bincount(codes + 1, minlength=len(self.classes_) + 1)[1:]
+        if self._fingerprints is None or not np.array_equal(counts, self._fit.class_rows):
+            return False
+        return self._fingerprints.all_among(rows, codes)
 
     @property
     def _recogniser(self) -> Recogniser:
@@ -159,10 +205,20 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
         cases.warn_of_weights()
         return cases.log_probability
 
+    def _saved_params(self) -> dict[str, Any]:
+        params = self.get_params(deep=False)
+        if not isinstance(params["random_state"], int | np.integer | None):
+            params["random_state"] = None
+        return params
+
+    @classmethod
+    def _from_params(cls, params: dict[str, Any]) -> Any:
+        return cls(**params)
+
     def _record(self) -> Record:
         """The parameters are today's, which may have been set since the fit."""
-        record, params = self._fit.record(), self.get_params(deep=False)
-        if not isinstance(params["random_state"], int | np.integer | None):
+        record, params = self._fit.record(), self._saved_params()
+        if params["random_state"] is None and self.random_state is not None:
             params["random_state"] = record.values["fitted_with"]["random_state"]
         record.values.update(model=self._SAVED_AS, params=params)
         if self._fingerprints is not None:
@@ -171,9 +227,17 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:
-        model = cls(**record.values["params"])._keep(cls._read_fit(record))
+        model = cls._from_params(record.values["params"])._keep(cls._read_fit(record))
         model._fingerprints = Fingerprints.read(record)
         return model
+
+
+def kind_saved_as(name: str) -> type[Classifier]:
+    return next(kind for kind in Classifier.__subclasses__() if name == kind._SAVED_AS)
+
+
+def from_record(record: Record) -> Classifier:
+    return kind_saved_as(record.values["model"])._from_record(record)
 
 
 def _refit(model: Classifier, draws: int, training: Training) -> Posterior:
@@ -187,5 +251,8 @@ def cases_for(posterior: Posterior, rows: Rows, prevalence: Any) -> Cases:
 
 def require_classifier(model: Any) -> Classifier:
     if not isinstance(model, Classifier):
-        raise TypeError(f"model must be a BayesianDiscriminant, not {type(model).__name__}.")
+        raise TypeError(
+            "model must be a BayesianDiscriminant, a BayesianLogistic or a Stack, not "
+            f"{type(model).__name__}."
+        )
     return model

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import xarray as xr
 
+from pymc_decide._data.rows import Rows
 from pymc_decide._data.training import LazyTraining, Training
 from pymc_decide._estimators.base import Classifier
 from pymc_decide._estimators.batches import Batches
@@ -17,7 +18,7 @@ from pymc_decide._families.record import Record
 from pymc_decide._prediction.prediction import Prediction
 from pymc_decide._results import Sampling
 from pymc_decide._sampling.compat import inference_data
-from pymc_decide._types import Seed
+from pymc_decide._types import IntArray, Seed
 from pymc_decide.priors import Reference
 
 
@@ -145,7 +146,7 @@ class BayesianDiscriminant(Classifier):
         ``pareto_k`` for each row, and a warning says that :func:`validate` is the better way.
         ``gain`` is relative to the prevalence of the whole fit.
         """
-        return Prediction(left_out_cases(self._fit, X, y, prevalence))
+        return Prediction(left_out_cases(self._fit, self._training_again(X, y), prevalence))
 
     def plug_in(self, estimate: str = "mle") -> GaussianClasses:
         """The shortcut that takes point estimates as known.
@@ -184,7 +185,7 @@ class BayesianDiscriminant(Classifier):
 
         It is log p(label | x), by which classifiers are compared; with `joint`, log p(x, label).
         """
-        values = pointwise_log_likelihood(self._fit, X, y, bool(joint))
+        values = pointwise_log_likelihood(self._fit, self._training_again(X, y), bool(joint))
         return inference_data(self._fit.groups() | {"log_likelihood": values})
 
     @property
@@ -213,6 +214,9 @@ class BayesianDiscriminant(Classifier):
     def _fit(self) -> Discriminant:
         solved = super()._fit
         return self._batches.fit if solved is None and self._batches else solved
+
+    def _was_fitted_to(self, rows: Rows, codes: IntArray) -> bool:
+        return self._fit.was_fitted_to(rows.values, codes)
 
     def _settings(self) -> Settings:
         return Settings.read(vars(self))

@@ -1,4 +1,4 @@
-"""Recognise the training rows, and give them the scorer that leaves each out.
+"""Give the training rows the scorer that leaves each out.
 
 Scorers that make no refits take rows whose last column is the label's code.
 """
@@ -10,25 +10,29 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from scipy.special import logsumexp
+from sklearn.base import clone
 
-from pymc_decide._data.labels import MISSING, Target
+from pymc_decide._data.labels import MISSING
 from pymc_decide._data.names import counted
 from pymc_decide._data.prevalence import Prevalence, log, stated_prevalence
-from pymc_decide._data.rows import Rows, read_rows_for
+from pymc_decide._data.rows import Rows
 from pymc_decide._data.tables import row_name
 from pymc_decide._data.training import Training
+from pymc_decide._estimators.base import Classifier
 from pymc_decide._estimators.refit import OwnFits, OwnRefit, assign_folds, deal, hold_out
 from pymc_decide._families.discriminant import Design, Discriminant
 from pymc_decide._families.gaussian.blocks import ConjugateBlock
 from pymc_decide._families.gaussian.left_out import ExactLeftOut
 from pymc_decide._families.gaussian.settings import Settings
 from pymc_decide._families.product import Classes, Product
+from pymc_decide._families.protocols import Posterior
 from pymc_decide._prediction.folds import Folds, HeldOutScorer
 from pymc_decide._prediction.jobs import RowJob
 from pymc_decide._prediction.prediction import Cases
 from pymc_decide._prediction.scorer import WeightedDraws
 from pymc_decide._runtime.memory import require_memory
 from pymc_decide._sampling.compat import pareto_smooth
+from pymc_decide._sampling.run import Run
 from pymc_decide._types import FloatArray, IntArray
 from pymc_decide._warnings import ModelWarning, SamplingWarning, holding_warnings, warn
 from pymc_decide.priors import Conjugate
@@ -37,10 +41,20 @@ _MOST_K = 0.7
 _MOST_FITS, _FEWEST_FITS = 1000, 20
 _REFITTED_VALUES = 200_000_000  #: that all refits together read
 _FOLDS, _REPEATS = 10, 5
+_DRAWS = 1000
 
 
-def left_out_cases(fit: Discriminant, X: Any, y: Any, prevalence: Any) -> Cases:
-    training = training_rows(fit, X, y)
+def refitted_cases(model: Classifier, X: Any, y: Any, prevalence: Any) -> Cases:
+    """For any family."""
+    training, posterior = model._training_again(X, y).labelled(), model._posterior
+    stated = stated_prevalence(prevalence, posterior.labels)
+    seeded = clone(model).set_params(random_state=posterior.seed)
+    refit = OwnRefit(seeded._refitter(_DRAWS), replace(training, rows=training.rows.copy()), stated)
+    folds = _folds(replace(refit, prior=stated or posterior.prevalence))
+    return replace(_refitted_cases(posterior, refit), folds=folds)
+
+
+def left_out_cases(fit: Discriminant, training: Training, prevalence: Any) -> Cases:
     stated = stated_prevalence(prevalence, fit.posterior.labels)
     if fit.diagnostics is not None:
         return _smoothed_cases(fit.posterior, _with_codes(training), stated)
@@ -48,7 +62,7 @@ def left_out_cases(fit: Discriminant, X: Any, y: Any, prevalence: Any) -> Cases:
         _refit, replace(fit.settings, run=fit.settings.run.briefly(fit.settings.run.size))
     )
     refit = OwnRefit(solve, replace(training, rows=training.rows.copy()), stated)
-    cases = _downdated_cases(fit, training, stated) or _refitted_cases(fit, refit)
+    cases = _downdated_cases(fit, training, stated) or _refitted_cases(fit.posterior, refit)
     return replace(cases, folds=_folds(replace(refit, prior=stated or fit.posterior.prevalence)))
 
 
@@ -78,8 +92,8 @@ def _downdated_cases(
     return Cases(scorer, rows, stated, posterior.labels, left_out=True)
 
 
-def _refitted_cases(fit: Discriminant, refit: OwnRefit) -> Cases:
-    posterior, codes, rows = fit.posterior, refit.training.codes, refit.training.rows
+def _refitted_cases(posterior: Posterior, refit: OwnRefit) -> Cases:
+    codes, rows = refit.training.codes, refit.training.rows
     n_fits = min(len(codes), max(_REFITTED_VALUES // rows.values.size, _FEWEST_FITS), _MOST_FITS)
     which = deal(codes, n_fits, np.random.default_rng(0))[None]
     held, posteriors = hold_out(refit, which, codes, None, 1, ranked=False)
@@ -132,8 +146,8 @@ def _smoothed_cases(posterior: Product, rows: Rows, stated: Prevalence | None) -
     )
 
 
-def pointwise_log_likelihood(fit: Discriminant, X: Any, y: Any, joint: bool) -> xr.Dataset:
-    training, run = training_rows(fit, X, y), fit.settings.run
+def pointwise_log_likelihood(fit: Discriminant, training: Training, joint: bool) -> xr.Dataset:
+    run = fit.settings.run
     rows, densities = _with_codes(training), _Smoothed.of(fit.posterior)
     what = f"The log likelihood of {len(rows):,} rows under {run.size:,} draws"
     require_memory(2 * len(rows) * run.size, what, "Use leave_one_out.")
@@ -141,24 +155,15 @@ def pointwise_log_likelihood(fit: Discriminant, X: Any, y: Any, joint: bool) -> 
     values = RowJob(work, ((run.size,),), densities.floats_per_row, "Scoring").on(rows)[0]
     if joint:
         values += densities.classes.log_jacobian(training.rows.values)[:, None]
+    return likelihood_dataset(values, run, rows.index)
+
+
+def likelihood_dataset(values: FloatArray, run: Run, index: Any) -> xr.Dataset:
+    """From (obs, draw)."""
     by_chain = values.T.reshape(run.chains, run.draws, len(values))
     coords = {"chain": np.arange(run.chains), "draw": np.arange(run.draws)}
-    coords["obs"] = np.arange(len(values)) if rows.index is None else rows.index
+    coords["obs"] = np.arange(len(values)) if index is None else index
     return xr.Dataset({"y": (("chain", "draw", "obs"), by_chain)}, coords)
-
-
-def training_rows(fit: Discriminant, X: Any, y: Any) -> Training:
-    """The rows with the fit's own labels and levels. They must be those that it was fitted to."""
-    posterior, rows = fit.posterior, read_rows_for(X, fit.posterior.schema)
-    if rows.lazy:
-        raise TypeError("This needs the training rows in memory. Pass X.compute().")
-    codes = Training.of(rows, y).target.codes_among(posterior.labels)
-    if not fit.was_fitted_to(rows.values, codes):
-        raise ValueError(
-            "X and y are not the training rows: their counts, means or variances differ from "
-            "those of the fit. For new rows, use classify."
-        )
-    return Training(rows, Target(posterior.labels, codes, rows.index))
 
 
 def _with_codes(training: Training) -> Rows:

@@ -7,6 +7,7 @@ import numpy as np
 
 from pymc_decide._data.rows import Rows, Schema
 from pymc_decide._data.training import Training
+from pymc_decide._families.discriminant import Discriminant
 from pymc_decide._families.record import Record
 from pymc_decide._results import spread_out
 from pymc_decide._types import Array, FloatArray, IntArray
@@ -41,6 +42,9 @@ class Fingerprints:
             return False
         return all(len(np.unique(one)) >= _DISTINCT * len(one) for one in (own, hashes))
 
+    def all_among(self, rows: Rows, codes: IntArray) -> bool:
+        return bool(np.isin(self.hashes, _hashes(rows.values, codes)).all())
+
     def add_to(self, record: Record) -> None:
         record.values["fingerprints"] = self.n_rows, self.hashes
 
@@ -60,12 +64,11 @@ class Recogniser:
     def __call__(self, rows: Rows, codes: IntArray) -> bool:
         if self.fingerprints is not None and self.fingerprints.match(rows, codes):
             return True
-        class_rows = getattr(self.fit, "class_rows", None)
-        if class_rows is None or not np.array_equal(
-            class_rows, np.bincount(codes, minlength=len(class_rows))
-        ):
+        fit = self.fit
+        if not isinstance(fit, Discriminant) or fit.gaussian is None:
             return False
-        return self.fit.gaussian is not None and self.fit.was_fitted_to(rows.values, codes)
+        counts = np.bincount(codes, minlength=len(fit.class_rows))
+        return np.array_equal(fit.class_rows, counts) and fit.was_fitted_to(rows.values, codes)
 
 
 def _hashes(values: FloatArray, codes: IntArray) -> Array:

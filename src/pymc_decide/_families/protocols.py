@@ -34,6 +34,9 @@ class Posterior(Protocol):
     @property
     def prevalence(self) -> Prevalence: ...
 
+    @property
+    def seed(self) -> int: ...
+
     def scorer(self, prevalence: Prevalence | None = None) -> Scorer: ...
 
 

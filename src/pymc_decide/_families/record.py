@@ -6,6 +6,8 @@ Each family spells its names out, so that renaming a field cannot change the for
 from dataclasses import dataclass, field
 from typing import Any
 
+import xarray as xr
+
 from pymc_decide._data.maps import Maps
 from pymc_decide._data.prevalence import Prevalence
 from pymc_decide._data.rows import Schema
@@ -46,6 +48,14 @@ class Record:
     def get_schema(self) -> Schema:
         values = self.values
         return Schema(values["columns"], values["named"], self.arrays["used"], values["levels"])
+
+    def put_statistics(self, stats: xr.Dataset | None) -> None:
+        """A sampler's, along chain and draw."""
+        self.arrays.update({f"sample_stats.{k}": one.values for k, one in (stats or {}).items()})
+
+    def get_statistics(self) -> xr.Dataset | None:
+        found = self.part("sample_stats").arrays
+        return xr.Dataset({k: (("chain", "draw"), a) for k, a in found.items()}) if found else None
 
     def include(self, prefix: str, other: "Record") -> None:
         self.values.update({f"{prefix}.{name}": one for name, one in other.values.items()})

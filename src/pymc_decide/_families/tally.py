@@ -13,9 +13,9 @@ from pymc_decide._data.symptoms import MISSING_MARKS
 from pymc_decide._data.training import LazyTraining, Training
 from pymc_decide._families.gaussian.screening import screen_numbers
 from pymc_decide._families.gaussian.statistics import Statistics
-from pymc_decide._families.gaussian.structure import Structure
+from pymc_decide._families.gaussian.structure import STRUCTURES, Structure
 from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
-from pymc_decide._warnings import DataWarning, warn
+from pymc_decide._warnings import DataWarning, ModelWarning, warn
 
 _IDENTIFIER_SHARE = 0.8
 _FEWEST_TO_JUDGE = 8
@@ -99,6 +99,19 @@ class Tally:
             if levels is not None and not skipped:
                 _warn_of_odd_levels(plain(name), levels)
         return ~useless, found["leak"]
+
+
+def screened(training: Training) -> Training:
+    """For a family that works on the rows themselves: those with a label, in the useful columns."""
+    given = Tally.of(STRUCTURES["diagonal"], training)
+    schema, training = given.select(given.screen()[0]).schema, training.labelled()
+    if (single := given.rows == 1).any():
+        warn(
+            f"The class {quote(given.labels[single])} has too few rows (1), so it rests on the "
+            "prior in part.",
+            ModelWarning,
+        )
+    return replace(training, rows=training.rows.used_by(schema))
 
 
 def _count(structure: Structure, training: Training) -> Tally:

@@ -47,6 +47,8 @@ class Diagnostics:
         if not self.faults:
             return
         remedies = ["take more draws= or sample_kwargs={'tune': 2000}"]
+        if self.sampler == "Hamiltonian":
+            remedies = ["take more draws=", "use sampler='nuts'"]
         if self.divergences:
             remedies.insert(0, "pass sample_kwargs={'target_accept': 0.95}")
         if self.sampler == "Gibbs":

@@ -1,7 +1,6 @@
 """The saved form of a Gaussian fit."""
 
 import numpy as np
-import xarray as xr
 
 from pymc_decide._data.rows import Schema
 from pymc_decide._families.gaussian.blocks import ConjugateBlock, GaussianBlock, GaussianDraws
@@ -40,8 +39,7 @@ def record_fit(fit: GaussianFit) -> Record:
         record.put("prior_average", fit.prior.average, _STACK)
     record.put("features", fit.by_feature, MOMENTS)
     record.put("sample", fit.sample, MOMENTS)
-    stats = {str(name): one.values for name, one in (fit.sample_stats or {}).items()}
-    record.include("sample_stats", Record(arrays=stats))
+    record.put_statistics(fit.sample_stats)
     return record
 
 
@@ -52,14 +50,13 @@ def read_fit(record: Record, schema: Schema, run: Run) -> GaussianFit:
     block: GaussianBlock = GaussianDraws(coordinates, draws)
     if members is not None:
         block = ConjugateBlock(coordinates, members, run.size, run.seed, draws)
-    stats = {name: (("chain", "draw"), a) for name, a in record.part("sample_stats").arrays.items()}
     prior, average = _get_members(record, "prior"), record.get("prior_average", _STACK)
     return GaussianFit(
         block,
         record.get("features", MOMENTS),
         record.get("sample", MOMENTS),
         None if prior is None else Prior(prior, average, record.values["learned"]),
-        xr.Dataset(stats) if stats else None,
+        record.get_statistics(),
         record.values["diagnostics"] and Diagnostics(*record.values["diagnostics"]),
     )
 

@@ -1,0 +1,1 @@
+"""Multinomial logistic regression, with the scale of its prior integrated out."""

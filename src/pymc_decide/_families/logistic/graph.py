@@ -1,0 +1,52 @@
+"""The regression as a PyMC model."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+
+from pymc_decide._families.logistic.regression import INTERCEPT_SD, SIGNAL_SPREAD, Regression
+from pymc_decide._families.logistic.terms import Terms
+from pymc_decide._sampling import nuts
+from pymc_decide._sampling.run import Run
+from pymc_decide._types import Array, FloatArray
+
+
+def sample(regression: Regression, run: Run) -> tuple[FloatArray, FloatArray, xr.Dataset]:
+    """The flattened coefficients (draw, D), the scales (draw,), and the sampler's statistics."""
+    model = _graph(regression)[0]
+    target = nuts.Target(model, ["standard_coef", "prior_scale"], {}, "logistic")
+    draws, stats = nuts.sample(target, run)
+    return draws["standard_coef"].reshape(run.size, -1), draws["prior_scale"].ravel(), stats
+
+
+def for_user(regression: Regression, terms: Terms, labels: Array) -> pm.Model:
+    model, logits = _graph(regression)
+    with model:
+        names = labels.tolist()
+        model.add_coords({"label": names, "other_label": names[1:], "feature": terms.names})
+        model.add_coord("obs", range(len(regression.codes)))
+        odds = regression.to_odds @ model["standard_coef"] @ terms.to_user.T
+        pm.Deterministic("intercept", odds[:, 0], dims="other_label")
+        pm.Deterministic("coef", odds[:, 1:], dims=("other_label", "feature"))
+        pm.Deterministic("p", pt.special.softmax(logits, axis=1), dims=("obs", "label"))
+    return model
+
+
+def _graph(regression: Regression) -> tuple[pm.Model, pt.TensorVariable]:
+    def data(name: str, values: Array) -> pt.TensorVariable:
+        return pm.Data(name, np.array(values, order="C"), shape=values.shape)
+
+    n_contrasts, n_terms = regression.shape
+    with pm.Model(model=None) as model:
+        center = data("log_scale_center", np.array(regression.log_scale_center))
+        log_scale = center + SIGNAL_SPREAD * pm.Normal("standard_log_scale")
+        scale = pm.Deterministic("prior_scale", pt.exp(log_scale))
+        intercept = pm.Normal("standard_intercept", 0, INTERCEPT_SD, shape=(n_contrasts, 1))
+        slopes = scale * pm.Normal("standard_slopes", shape=(n_contrasts, n_terms - 1))
+        coef = pm.Deterministic("standard_coef", pt.concatenate([intercept, slopes], axis=1))
+        to_logits = np.pad(regression.to_odds, [(1, 0), (0, 0)])
+        logits = data("design", regression.design) @ (to_logits @ coef).T
+        own = data("indicators", np.eye(regression.n_labels)[regression.codes])
+        pm.Potential("likelihood", (own * pt.special.log_softmax(logits, axis=1)).sum())
+    return model, logits

@@ -1,0 +1,144 @@
+"""Rows as the terms of a regression: centred, scaled, and with their gaps modelled."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pymc_decide._data.maps import Maps
+from pymc_decide._data.rows import Schema
+from pymc_decide._families.categorical.blocks import level_names
+from pymc_decide._families.gaussian.covariance_prior import learn_covariances
+from pymc_decide._families.gaussian.problem import whole_moments
+from pymc_decide._families.gaussian.screening import Spread
+from pymc_decide._families.gaussian.statistics import Statistics
+from pymc_decide._families.gaussian.structure import STRUCTURES
+from pymc_decide._families.gaussian.units import Coordinates, Units
+from pymc_decide._families.record import MAPS, Layout, Record
+from pymc_decide._prediction.jobs import group_positions, patterns
+from pymc_decide._types import BoolArray, FloatArray, IntArray
+
+_UNITS: Layout = Units, ("center", "scale")
+_FURTHEST = 1e100
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The constant, each numeric feature in standard units, and a centred 0/1 for each level.
+
+    A numeric gap is normal given the row's other numbers, and a categorical one has the levels'
+    shares. Neither looks at the label, so the same model serves new rows.
+    """
+
+    schema: Schema
+    coordinates: Coordinates
+    precision: FloatArray  #: of the numeric terms
+    shares: tuple[FloatArray, ...]  #: of each categorical feature's levels
+
+    @classmethod
+    def learn(cls, values: FloatArray, schema: Schema, gaussianize: bool) -> "Terms":
+        numbers, maps, shares = values[:, schema.numeric], None, []
+        if gaussianize and numbers.size:
+            maps = Maps.learn(numbers)
+            numbers = maps.forward(numbers)
+        for column, levels in zip(values.T, schema.feature_levels, strict=True):
+            if levels is not None:
+                counts = np.bincount(column[~np.isnan(column)].astype(int), minlength=len(levels))
+                shares.append(counts / counts.sum())
+        units, precision = _joint_normal(numbers)
+        coordinates = Coordinates(np.flatnonzero(schema.numeric), units, maps)
+        return cls(schema, coordinates, precision, tuple(shares))
+
+    @cached_property
+    def edges(self) -> IntArray:
+        """Where the terms of each categorical feature start, and where the last ones end."""
+        return 1 + np.cumsum([len(self.precision), *map(len, self.shares)])
+
+    @property
+    def names(self) -> list[str]:
+        """Of all but the constant."""
+        numeric = self.schema.features[self.schema.numeric].tolist()
+        return [*map(str, numeric), *level_names(self.schema)]
+
+    def design(self, rows: FloatArray) -> FloatArray:
+        """(obs, term), with each gap at its expectation."""
+        result, width = np.zeros((len(rows), self.edges[-1])), len(self.precision)
+        result[:, 0] = 1
+        if width:
+            numbers = np.clip(self.coordinates.standard(rows), -_FURTHEST, _FURTHEST)
+            for missing, places in _incomplete(np.isnan(numbers)):
+                own = self.precision[missing]
+                slopes = np.linalg.solve(own[:, missing], own[:, ~missing])
+                numbers[np.ix_(places, missing)] = -numbers[np.ix_(places, ~missing)] @ slopes.T
+            result[:, 1 : 1 + width] = numbers
+        columns = rows[:, ~self.schema.numeric].T
+        for start, codes, shares in zip(self.edges, columns, self.shares, strict=False):
+            seen = np.flatnonzero(~np.isnan(codes))
+            result[seen, start : start + len(shares)] = -shares
+            result[seen, start + codes[seen].astype(int)] += 1
+        return result
+
+    def deviations(
+        self, rows: FloatArray, normal: FloatArray, uniform: FloatArray
+    ) -> Iterator[tuple[IntArray, IntArray, FloatArray]]:
+        """For each pattern of gaps: its rows, the terms that it hides, and draws of those around
+        their expectation (draw, term). The variates are (draw, numeric) and (draw, categorical)."""
+        numeric = self.schema.numeric
+        for missing, places in _incomplete(np.isnan(rows)):
+            gaps = np.flatnonzero(missing[numeric])
+            root = np.linalg.cholesky(np.linalg.inv(self.precision[np.ix_(gaps, gaps)]))
+            terms, parts = [1 + gaps], [normal[:, gaps] @ root.T]
+            for j in np.flatnonzero(missing[~numeric]):
+                shares = self.shares[j]
+                levels = np.searchsorted(np.cumsum(shares)[:-1], uniform[:, j], "right")
+                terms.append(np.arange(self.edges[j], self.edges[j + 1]))
+                parts.append((levels[:, None] == np.arange(len(shares))) - shares)
+            yield places, np.concatenate(terms), np.hstack(parts)
+
+    @property
+    def to_user(self) -> FloatArray:
+        """(term, term): turns coefficients into those of the features as they were given."""
+        units = self.coordinates.units
+        scale = np.r_[1, units.scale, np.ones(self.edges[-1] - self.edges[0])]
+        matrix = np.diag(1 / scale)
+        matrix[0] -= np.r_[0, units.center, *self.shares] / scale
+        return matrix
+
+    def add_to(self, record: Record) -> None:
+        record.put_schema(self.schema)
+        record.put("units", self.coordinates.units, _UNITS)
+        record.put("maps", self.coordinates.maps, MAPS)
+        record.put_list("level_shares", self.shares)
+        record.arrays["precision"] = self.precision
+
+    @classmethod
+    def read(cls, record: Record) -> "Terms":
+        schema, units, maps = (
+            record.get_schema(),
+            record.get("units", _UNITS),
+            record.get("maps", MAPS),
+        )
+        coordinates = Coordinates(np.flatnonzero(schema.numeric), units, maps)
+        return cls(schema, coordinates, record.arrays["precision"], record.get_list("level_shares"))
+
+
+def _incomplete(missing: BoolArray) -> Iterator[tuple[BoolArray, IntArray]]:
+    holed = np.flatnonzero(missing.any(axis=1))
+    for group in group_positions(patterns(missing[holed])):
+        yield missing[holed[group[0]]], holed[group]
+
+
+def _joint_normal(numbers: FloatArray) -> tuple[Units, FloatArray]:
+    """The features' units, and in those their precision, shrunk as a shared covariance is."""
+    if not numbers.size:
+        return Units(np.empty(0), np.empty(0)), np.empty((0, 0))
+    codes = np.zeros(len(numbers), int)
+    statistics = Statistics.of(STRUCTURES["shared"], 1, numbers, codes, complete=False)
+    units = Spread.of(statistics.by_feature).units()
+    moments = whole_moments(statistics, units, ridge=1.0)
+    assert moments is not None
+    strength = learn_covariances(None, None, moments).average.strength[0]
+    scatter = moments.scatter[0, 0] + strength * np.eye(numbers.shape[1])
+    precision = np.linalg.inv(scatter) * (moments.dof.item() + strength)
+    return Units(units.user_mean(moments.mean).ravel(), units.scale), precision
