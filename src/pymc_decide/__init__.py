@@ -7,9 +7,12 @@ from types import ModuleType as _ModuleType
 from pymc_decide import priors
 from pymc_decide._analysis.checks import predictive_check
 from pymc_decide._analysis.covariances import compare_covariances, covariance_difference
+from pymc_decide._analysis.explain import explain
 from pymc_decide._analysis.implied.risk import implied_risk
 from pymc_decide._analysis.implied.roc import implied_roc
 from pymc_decide._analysis.learning import learning_curve
+from pymc_decide._analysis.measuring import value_of_measuring
+from pymc_decide._analysis.prevalence import estimate_prevalence
 from pymc_decide._analysis.regions import cut_points, decision_regions
 from pymc_decide._analysis.sensitivity import prior_sensitivity
 from pymc_decide._analysis.validation import validate
@@ -28,6 +31,7 @@ from pymc_decide._evaluation.operating import operating_points
 from pymc_decide._evaluation.roc import roc
 from pymc_decide._prediction.prediction import Prediction
 from pymc_decide._reporting.report import Report, report
+from pymc_decide._reporting.summary import summary
 from pymc_decide._warnings import DataWarning, DecideWarning, ModelWarning, SamplingWarning
 
 __version__ = _version("pymc-decide")
@@ -51,7 +55,9 @@ __all__ = [
     "decide",
     "decision_curve",
     "decision_regions",
+    "estimate_prevalence",
     "evaluate",
+    "explain",
     "implied_risk",
     "implied_roc",
     "learning_curve",
@@ -62,8 +68,10 @@ __all__ = [
     "priors",
     "report",
     "roc",
+    "summary",
     "threshold",
     "validate",
+    "value_of_measuring",
 ]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-_OURS = ("pymc_decide", "functools")  # cached properties stand between our frames
+_OURS = ("pymc_decide", "functools", "contextlib")  # the last two stand between our frames
 _held: ContextVar[list[Warning] | None] = ContextVar("held", default=None)
 
 

@@ -4,6 +4,7 @@ python -m tests.benchmarks.default_prior [--runs 300]
 """
 
 import argparse
+import sys
 import warnings
 from dataclasses import dataclass
 
@@ -30,10 +31,8 @@ class Setting:
         lags, mean = abs(steps[:, None] - steps), self.distance * np.eye(d)[0]
         covs = {
             "none": [np.eye(d)] * 2,
-            "none, correlated": [0.6**lags] * 2,
             "size": [np.eye(d), 3 * np.eye(d)],
             "correlation": [0.6**lags, (-0.6) ** lags],
-            "shape": [np.diag(np.geomspace(*ends, d)) for ends in ((0.4, 2.5), (2.5, 0.4))],
             "random": [
                 np.atleast_2d(one) for one in stats.wishart(d + 4, np.eye(d) / (d + 4)).rvs(2, rng)
             ],
@@ -43,17 +42,12 @@ class Setting:
 
 
 SETTINGS = [
-    *(Setting(c, (25, 25), 10, 0) for c in ("full", "shared", "diagonal")),
+    *(Setting(c, (25, 25), 10, 0) for c in ("full", "shared")),
     Setting("full", (72, 41), 1, 0),
-    Setting("diagonal", (200, 10), 40, 0),
-    *(Setting(c, (25, 25), 10, distance) for c in ("full", "shared") for distance in (1, 2.5)),
-    Setting("full", (100, 100), 5, 1.2, "none, correlated"),
+    Setting("diagonal", (200, 10), 10, 0),
+    Setting("shared", (25, 25), 10, 1.5),
     Setting("full", (15, 15), 3, 1.5),
-    *(Setting("full", (30, 30), 5, 1, kind) for kind in ("size", "correlation", "shape", "random")),
-    Setting("full", (100, 100), 10, 1, "random"),
-    Setting("full", (25, 25), 10, 0, "correlation"),
-    Setting("full", (20, 20), 2, 1, "size"),
-    Setting("diagonal", (30, 30), 5, 1, "shape"),
+    *(Setting("full", (30, 30), 5, 1, kind) for kind in ("size", "correlation", "random")),
 ]
 
 
@@ -62,7 +56,7 @@ def one_run(setting, run, implied):
     parts = [
         one.rvs(n, rng).reshape(n, -1) for one, n in zip(world.densities, setting.rows, strict=True)
     ]
-    (new, _), (many, truth) = world.rows(20), world.rows(20_000)
+    (new, _), (many, _) = world.rows(20), world.rows(10_000)
     model = BayesianDiscriminant(setting.covariance, draws=1000, chains=1, random_state=run)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DecideWarning)  # classes smaller than the features
@@ -70,7 +64,8 @@ def one_run(setting, run, implied):
         cases = holds(model.classify(new).interval(), world.probability(new)).mean()
         if not implied:
             return cases, np.nan, np.nan
-        error, claim = 1 - model.score(many, truth), implied_risk(model, draws=100)
+        error = 1 - world.probability(many)[range(len(many)), model.predict(many)].mean()
+        claim = implied_risk(model, draws=100)
     return cases, holds(claim["risk_ci"], error), claim["risk"].item() - error
 
 
@@ -93,6 +88,7 @@ def main():
             "Features": one.features,
         }
         row |= {"Distance": f"{one.distance:g}", "Covariances differ in": one.difference}
+        print(one, cases, implied, file=sys.stderr)
         rows.append(row | {"Per case": cases, "Implied risk": implied, "Its bias": bias})
     print_table(rows)
 

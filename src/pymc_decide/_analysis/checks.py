@@ -6,26 +6,27 @@ import numpy as np
 import xarray as xr
 
 from pymc_decide._analysis.implied.nodes import DRAWS
-from pymc_decide._data.rows import read_rows_for
+from pymc_decide._data.names import listed
+from pymc_decide._data.rows import Rows, read_rows_for
 from pymc_decide._data.training import Training
 from pymc_decide._estimators.gaussian_classes import generative_posterior
-from pymc_decide._families.gaussian.blocks import gaussian_block
+from pymc_decide._families.gaussian.blocks import GaussianBlock, gaussian_block
 from pymc_decide._families.gaussian.gaussians import Gaussians
 from pymc_decide._families.gaussian.structure import dense, flat, variances
 from pymc_decide._families.product import Product
 from pymc_decide._results import Sampling, spread_out
 from pymc_decide._runtime.blocks import BLOCK_FLOATS, gather, slices
 from pymc_decide._runtime.memory import require_memory
-from pymc_decide._types import FloatArray, Seed
+from pymc_decide._types import FloatArray, IntArray, Seed
 from pymc_decide._warnings import ModelWarning, warn
 
 _LEVEL = 0.05
 FEWEST_ROWS = 3
 _FINDINGS = {
-    "tails": "heavier tails (try likelihood='student')",
-    "flatness": "flatter shapes, as from subgroups or bounds",
-    "skew": "skewed features (try gaussianize=True)",
-    "covariance": "other covariances (try covariance='full', or a weaker prior)",
+    "tails": "heavier tails",
+    "flatness": "flatter shapes, as from subgroups, bounds or few distinct values",
+    "skew": "skewed features",
+    "covariance": "other covariances",
 }
 
 
@@ -46,17 +47,18 @@ def predictive_check(
         and ``covariance``. ``fits`` is false if any is below 0.05 divided by their number, and the
         attribute ``finding`` says it in words. A class with under three rows has NaN.
     """
-    result = check_rows(generative_posterior(model), X, y, Sampling.read(draws, random_state))
+    posterior, sampling = generative_posterior(model), Sampling.read(draws, random_state)
+    given = Training.of(read_rows_for(X, posterior.schema).in_memory(), y)
+    result = check_rows(posterior, given.rows, given.target.codes_among(posterior.labels), sampling)
     if not result["fits"]:
         warn(f"{result.attrs['finding']} Implied ROC curves and risks will mislead.", ModelWarning)
     return result
 
 
-def check_rows(posterior: Product, X: Any, y: Any, sampling: Sampling) -> xr.Dataset:
+def check_rows(posterior: Product, given: Rows, codes: IntArray, sampling: Sampling) -> xr.Dataset:
     if (block := gaussian_block(posterior)) is None:
         raise ValueError("The check concerns numeric columns, and this model has none.")
-    given, labels = Training.of(read_rows_for(X, posterior.schema).in_memory(), y), posterior.labels
-    rows, codes = block.coordinates.standard(given.rows.values), given.target.codes_among(labels)
+    rows, labels = block.coordinates.standard(given.values), posterior.labels
     empty = np.isnan(rows).all(axis=1)
     require_memory(32 * rows.shape[1] ** 2, "A check of the covariances", "Use fewer features.")
     classes = block.draws.classes.thinned(sampling.size)
@@ -67,10 +69,27 @@ def check_rows(posterior: Product, X: Any, y: Any, sampling: Sampling) -> xr.Dat
     if not (tested := np.isfinite(p_value).sum()):
         raise ValueError(f"The check needs at least {FEWEST_ROWS} rows of some class.")
     failed = (p_value < _LEVEL / tested).any(axis=1)
-    found = "; ".join(text for text, bad in zip(_FINDINGS.values(), failed, strict=True) if bad)
-    finding = f"The model does not fit: the rows have {found}." if found else "No misfit was found."
+    found = [check for check, bad in zip(_FINDINGS, failed, strict=True) if bad]
+    finding = "No misfit was found."
+    if found:
+        faults = "; ".join(_FINDINGS[check] for check in found)
+        finding = (
+            f"The model does not fit: the rows have {faults}. {_advice(found, block, classes)}"
+        )
     variables = {"p_value": (("check", "label"), p_value), "fits": not found}
     return xr.Dataset(variables, {"check": list(_FINDINGS), "label": labels}, {"finding": finding})
+
+
+def _advice(failed: list[str], block: GaussianBlock, classes: Gaussians) -> str:
+    """Only what this model does not have already."""
+    full = classes.cov.shape[1] > 1 and (classes.cov.shape[-1] == classes.width)
+    remedies = {
+        "gaussianize=True": block.coordinates.maps is None and {"skew", "flatness"} & set(failed),
+        "likelihood='student'": classes.dof is None and "tails" in failed,
+        "covariance='full'": not full and "covariance" in failed,
+    }
+    apt = [remedy for remedy, helps in remedies.items() if helps]
+    return f"Try {listed([*apt, 'Stack()'], 'or')}."
 
 
 def _p_values(classes: Gaussians, label: int, rows: FloatArray, sampling: Sampling) -> FloatArray:

@@ -19,17 +19,29 @@ from pymc_decide._estimators.gaussian_classes import generative_posterior
 from pymc_decide._families.gaussian.blocks import GaussianBlock, gaussian_block
 from pymc_decide._families.product import Product
 from pymc_decide._families.protocols import Degenerate
-from pymc_decide._prediction.prediction import Prediction
+from pymc_decide._prediction.prediction import Cases, Prediction
 from pymc_decide._runtime.memory import require_memory
 from pymc_decide._types import FloatArray, IntArray
+from pymc_decide._warnings import DataWarning, holding_warnings, warn
 
 
-def cut_points(model: Any, loss: Loss | None = None, *, prevalence: Any = None) -> xr.Dataset:
+def cut_points(
+    model: Any, loss: Loss | None = None, *, limits: Any = None, prevalence: Any = None
+) -> xr.Dataset:
     """The values of a single feature at which the action changes.
 
     Cuts far out in the tails are listed too: that is where unequal variances, or the heavy tails
     of a predictive density, turn the decision again. After NUTS the search ends 12 standard
     deviations from the classes, and otherwise at 1e8.
+
+    Parameters
+    ----------
+    model, loss, prevalence
+        As in :func:`implied_risk`.
+    limits
+        ``(low, high)``: the feature's possible range, whose ends may be infinite. By default a
+        feature that was never negative in training starts at 0. Cuts beyond the range are in
+        the attribute ``impossible_cuts``.
 
     Returns
     -------
@@ -57,6 +69,12 @@ def cut_points(model: Any, loss: Loss | None = None, *, prevalence: Any = None) 
     cuts, actions = rule.cuts(costs)
     mean, spread = block.outline()
     fine = block.coordinates.user((mean + spread * np.linspace(-4, 4, 81)).reshape(-1, 1))[:, 0]
+    least, most = (
+        (posterior.schema.lowest[0], np.inf) if limits is None else _pair(limits, "limits")
+    )
+    start, stop = np.searchsorted(cuts, least, "right"), np.searchsorted(cuts, most)
+    impossible = np.r_[cuts[:start], cuts[stop:]].tolist()
+    cuts, actions, fine = cuts[start:stop], actions[start : stop + 1], fine.clip(least, most)
     low, high = fine.min(), fine.max()
     grid = np.unique(np.r_[np.linspace(low, high, 401), fine, cuts[(low < cuts) & (cuts < high)]])
     rows = grid[:, None]
@@ -70,7 +88,7 @@ def cut_points(model: Any, loss: Loss | None = None, *, prevalence: Any = None) 
         "cost": (("action", "label"), costs.expected[0]),
     }
     coords = {"x": grid, "label": posterior.labels, "action": costs.actions}
-    return xr.Dataset(variables, coords, {"x": _title(posterior, 0)})
+    return xr.Dataset(variables, coords, {"x": _title(posterior, 0), "impossible_cuts": impossible})
 
 
 def decision_regions(
@@ -91,7 +109,8 @@ def decision_regions(
     features
         The two numeric features, if the model has more. The others are taken as not measured.
     limits
-        ``{feature: (low, high)}``; by default three standard deviations around the classes.
+        ``{feature: (low, high)}``; by default three standard deviations around the classes, and
+        not below 0 for a feature that was never negative in training.
     resolution
         The number of points along each axis.
 
@@ -118,18 +137,18 @@ def decision_regions(
         )
     require_distinct(chosen, "features", "column")
     place = locate(chosen, names, "The model", "column", extra=True)
-    ranges = _ranges(_numeric(posterior, place), place, chosen, {} if limits is None else limits)
+    ranges = _ranges(posterior, place, chosen, {} if limits is None else limits)
     x, y = np.linspace(ranges[:, 0], ranges[:, 1], resolution, axis=1)
     rows = Rows(np.full((x.size * y.size, len(names)), np.nan), posterior.schema)
     rows.values[:, place] = np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
-    flat = decide(Prediction(cases_for(posterior, rows, prevalence)), loss)
+    flat = _on_grid(cases_for(posterior, rows, prevalence), loss, 0.95)
     if isinstance(model, BayesianDiscriminant):
         try:
             shortcut = cases_for(generative_posterior(model.plug_in()), rows, prevalence)
         except Degenerate as error:
             flat.attrs["plug_in"] = str(error)
         else:
-            own = decide(Prediction(shortcut), loss, ci_prob=None)
+            own = _on_grid(shortcut, loss, None)
             flat = flat.assign(plug_in_decision=own["decision"], plug_in_risk=own["risk"])
     variables = {
         name: (
@@ -143,6 +162,16 @@ def decision_regions(
     return xr.Dataset(variables, dict(flat.drop_dims("obs").coords) | {"x": x, "y": y}, attrs)
 
 
+def _on_grid(cases: Cases, loss: Loss | None, ci_prob: float | None) -> xr.Dataset:
+    """The corners of a grid are atypical, which is no fault in anyone's data."""
+    with holding_warnings() as held:
+        result = decide(Prediction(cases), loss, ci_prob=ci_prob)
+    for warning in held:
+        if not isinstance(warning, DataWarning):
+            warn(str(warning), type(warning))
+    return result
+
+
 def _numeric(posterior: Product, place: IntArray) -> GaussianBlock:
     block, levels = gaussian_block(posterior), place[~posterior.schema.numeric[place]]
     if block is None or levels.size:
@@ -153,20 +182,26 @@ def _numeric(posterior: Product, place: IntArray) -> GaussianBlock:
     return block
 
 
-def _ranges(block: GaussianBlock, place: IntArray, chosen: list[Any], limits: Any) -> FloatArray:
+def _ranges(posterior: Product, place: IntArray, chosen: list[Any], limits: Any) -> FloatArray:
     if not isinstance(limits, Mapping):
         raise TypeError(f"limits must be a mapping from feature to (low, high), not {limits!r}.")
+    block = _numeric(posterior, place)
     mean, spread = block.outline()
     ends = np.array([(mean - 3 * spread).min(axis=0), (mean + 3 * spread).max(axis=0)])
     ranges = block.coordinates.user(ends).T[np.searchsorted(block.coordinates.columns, place)]
+    ranges[:, 0] = np.maximum(ranges[:, 0], posterior.schema.lowest[place])
     for axis, name in zip(
         locate(limits, chosen, "The plane", "column", extra=True), limits, strict=True
     ):
-        pair = finite_array(limits[name], "limits")
-        if pair.shape != (2,) or pair[0] >= pair[1]:
-            raise ValueError(f"The limits of {name!r} must be (low, high), not {limits[name]!r}.")
-        ranges[axis] = pair
+        ranges[axis] = _pair(finite_array(limits[name], "limits"), f"The limits of {name!r}")
     return ranges
+
+
+def _pair(given: Any, name: str) -> FloatArray:
+    pair = np.asarray(given)
+    if pair.shape != (2,) or pair.dtype.kind not in "iuf" or not pair[0] < pair[1]:
+        raise ValueError(f"{name} must be (low, high), not {given!r}.")
+    return pair.astype(float)
 
 
 def _title(posterior: Product, feature: int) -> str:

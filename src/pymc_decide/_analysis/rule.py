@@ -50,6 +50,11 @@ class Rule:
         parts = [self.scorer.integrate(rows[block])[0] for block in blocks]
         return log_posterior(np.concatenate(parts), self.scorer.prior.mean)
 
+    def log_likelihood(self, rows: FloatArray) -> FloatArray:
+        """(obs, label): log p(x | label) of its own rows, but for a term that no parameter has."""
+        blocks = slices(len(rows), self.scorer.floats_per_row)
+        return np.concatenate([self.posterior.log_predictive(rows[block]) for block in blocks])
+
     def actions(self, points: FloatArray, costs: Costs) -> IntArray:
         return costs.choose(np.exp(self.log_probability(points)))
 

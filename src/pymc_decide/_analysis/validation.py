@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,17 @@ from pymc_decide._data.labels import Target, read_labels
 from pymc_decide._data.names import locate
 from pymc_decide._data.prevalence import Prevalence, log, stated_prevalence
 from pymc_decide._data.row_values import read_groups
-from pymc_decide._data.rows import Rows
+from pymc_decide._data.rows import Rows, read_rows
 from pymc_decide._data.tables import length_and_index, take_rows
 from pymc_decide._estimators.base import Classifier
 from pymc_decide._estimators.refit import OwnFits, OwnRefit, assign_folds, hold_out
-from pymc_decide._prediction.folds import HeldOutScorer
-from pymc_decide._prediction.prediction import Cases, Prediction
+from pymc_decide._families.protocols import Fit
+from pymc_decide._prediction.folds import Folds, HeldOutScorer
+from pymc_decide._prediction.prediction import Cases, Origin, Prediction
 from pymc_decide._prediction.scorer import log_posterior
 from pymc_decide._results import DRAWS
 from pymc_decide._types import FloatArray, IntArray, Seed
+from pymc_decide._warnings import holding_warnings
 
 
 def validate(
@@ -76,37 +79,75 @@ def validate(
     0.98
     """
     shape = whole_number(repeats, "repeats"), whole_number(folds, "folds", least=2)
-    seed, (n_rows, index) = fix_seed(random_state), length_and_index(X)
+    seed, (n_rows, index) = (
+        fix_seed(random_state),
+        (len(X), X.index) if isinstance(X, Rows) else length_and_index(X),
+    )
     fresh, target = _seeded_clone(model, seed), read_labels(y, n_rows, index)
     target.require_labels()
     if len(target.classes) < 2:
         raise ValueError("y has fewer than two classes, so there is nothing to validate.")
     units = None if groups is None else read_groups(groups, "groups", n_rows, target.index)[0]
     stated = stated_prevalence(prevalence, target.classes)
-    refit: OwnRefit | _ForeignRefit
-    if isinstance(fresh, Classifier):
-        training, solve = fresh._read_in_memory(X, y), fresh._refitter(-(-DRAWS // shape[0]))
-        # A fit to all rows gives each warning once. Its class shares hold for every fold, since
-        # those of a fold would lean away from the rows that it lacks.
-        prior = stated or replace(solve(training).prevalence, samples=None)
-        refit = OwnRefit(solve, replace(training, rows=training.rows.copy()), prior)
-    else:
-        prior = stated or Prevalence(np.bincount(target.codes) / n_rows)
-        refit = _ForeignRefit(fresh, X, target, stated)
     fit = assign_folds(target.classes, target.codes, units, shape, seed)
-    held, outcomes = hold_out(refit, fit, target.codes, units, n_jobs)
-    fits = OwnFits(refit, outcomes) if isinstance(refit, OwnRefit) else None
-    if fits is None:
-        for category, message in dict.fromkeys(one for caught in outcomes for one in caught):
-            warnings.warn(message, category, stacklevel=2)
-    scorer, rows = (
-        HeldOutScorer(held.log_probability, fit, prior, fits),
-        Rows.numbered(n_rows, index),
-    )
-    typical = scorer.typicality(rows.values[:1]) is not None
+    plan = _Plan(target, fit, units, stated, index, n_jobs)
     return Prediction(
-        Cases(scorer, rows, stated, target.classes, knows_typicality=typical, folds=held)
+        plan.own(fresh, X, y) if isinstance(fresh, Classifier) else plan.foreign(fresh, X)
     )
+
+
+@dataclass(frozen=True)
+class _Plan:
+    target: Target
+    fit: IntArray  #: (repeat, obs)
+    groups: IntArray | None
+    stated: Prevalence | None
+    index: Any
+    n_jobs: int | None
+
+    def own(self, model: Classifier, X: Any, y: Any) -> Cases:
+        """A fit to all rows gives each warning once. Its class shares hold for every fold, since
+        those of a fold would lean away from the rows that it lacks."""
+        training = model._read_in_memory(X, y)
+        training = replace(training, rows=training.rows.copy())
+        whole = clone(model)._keep(model._solve(training), training)
+        prior = self.stated or replace(whole._posterior.prevalence, samples=None)
+        refit = OwnRefit(model._refitter(-(-DRAWS // len(self.fit))), training, prior)
+        held, fits = hold_out(refit, self.fit, self.target.codes, self.groups, self.n_jobs)
+        cases = self._cases(held, prior, OwnFits(refit, [fit.posterior for fit in fits]))
+        plug_in = partial(self._plug_in, refit, fits, prior)
+        return replace(cases, origin=Origin(whole, training.rows, plug_in))
+
+    def foreign(self, model: Any, X: Any) -> Cases:
+        codes, refit = self.target.codes, _ForeignRefit(model, X, self.target, self.stated)
+        held, outcomes = hold_out(refit, self.fit, codes, self.groups, self.n_jobs)
+        for category, message in dict.fromkeys(one for caught in outcomes for one in caught):
+            warnings.warn(message, category, stacklevel=3)
+        cases = self._cases(held, self.stated or Prevalence(np.bincount(codes) / len(codes)), None)
+        return replace(cases, origin=Origin(model, _for_description(X), None))
+
+    def _plug_in(self, refit: OwnRefit, fits: list[Fit], prior: Prevalence, estimate: str) -> Cases:
+        shortcuts = (fit.plug_in(estimate) for fit in fits)  # in the order of the folds
+
+        def score(train: IntArray, scored: IntArray) -> tuple[None, FloatArray]:
+            return None, refit.score(next(shortcuts), scored)
+
+        held = hold_out(score, self.fit, self.target.codes, self.groups, 1)[0]
+        return self._cases(held, prior, None)
+
+    def _cases(self, held: Folds, prior: Prevalence, fits: OwnFits | None) -> Cases:
+        scorer = HeldOutScorer(held.log_probability, self.fit, prior, fits)
+        rows = Rows.numbered(len(held.codes), self.index)
+        return Cases(scorer, rows, self.stated, self.target.classes, folds=held)
+
+
+def _for_description(X: Any) -> Rows | None:
+    """A pipeline may take what is no table of ours, such as documents. A report then lists none."""
+    try:
+        with holding_warnings():
+            return read_rows(X).copy()
+    except (TypeError, ValueError):
+        return None
 
 
 def _seeded_clone(model: Any, seed: int) -> Any:

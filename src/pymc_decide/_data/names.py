@@ -35,6 +35,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def listed(items: list[str], last: str = "and") -> str:
+    return f" {last} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
 def loose(name: Any) -> str:
     """What is left of a name when case, surrounding space and type are ignored."""
     return str(name).strip().casefold()

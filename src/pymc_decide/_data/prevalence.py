@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import xarray as xr
 from scipy.special import log_softmax
 
 from pymc_decide._data.arguments import number, positive_number
@@ -86,14 +87,18 @@ def log_gamma(a: Any, shape: tuple[int, ...], rng: np.random.Generator) -> Float
 
 
 def read_prevalence(value: Any, labels: Array, name: str = "prevalence") -> Prevalence:
+    if isinstance(value, xr.Dataset) and "dirichlet_counts" in value:  # from estimate_prevalence
+        value = Dirichlet(value["dirichlet_counts"].to_series())
     if isinstance(value, Dirichlet):
         return Prevalence.from_counts(np.array(by_label(value.counts, labels, name), dtype=float))
     if (mapping := as_mapping(value)) is None:
         raise TypeError(
-            f"{name} must be a mapping from label to probability, or a priors.Dirichlet, "
-            f"not {value!r}."
+            f"{name} must be a mapping from label to probability, a priors.Dirichlet, or the "
+            f"result of estimate_prevalence, not {value!r}."
         )
-    shares = np.empty(len(labels))
+    known, shares = set(labels.tolist()), np.empty(len(labels))
+    # value_counts gives a 0 for each unused level of a categorical.
+    mapping = {k: share for k, share in mapping.items() if plain(k) in known or share != 0}
     for k, share in enumerate(by_label(mapping, labels, name)):
         shares[k] = number(share, what := f"The {name} of {plain(labels[k])!r}")
         if shares[k] < 0:

@@ -15,6 +15,7 @@ from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
 from pymc_decide._warnings import DataWarning, warn
 
 Levels = tuple[Array | None, ...]  #: for each column; None for a numeric one
+_ROWS_FOR_SIGNS = 20_000
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Schema:
     named: bool
     used: BoolArray
     levels: Levels
+    #: For each column, whether training had no value below 0. None where that is not known.
+    nonnegative: BoolArray | None = None
 
     @classmethod
     def of(cls, names: Array, levels: Levels | None = None) -> "Schema":
@@ -44,6 +47,13 @@ class Schema:
     def numeric(self) -> BoolArray:
         """For each feature."""
         return np.array([levels is None for levels in self.feature_levels], dtype=bool)
+
+    @property
+    def lowest(self) -> FloatArray:
+        """For each feature, the least value that it is taken to be able to have."""
+        if self.nonnegative is None:
+            return np.full(len(self.features), -np.inf)
+        return np.where(self.nonnegative[self.used], 0, -np.inf)
 
     def numeric_part(self) -> "Schema":
         """As if there were no categorical columns."""
@@ -75,13 +85,14 @@ class Schema:
                 else:
                     known = None if own_levels else levels[at]
                     values[:, j], levels[at] = read_levels(column, name, known)
-        schema = replace(self, levels=tuple(levels)) if own_levels else self
+        schema = self
+        if own_levels:
+            nonnegative = np.zeros(len(self.names), bool)
+            nonnegative[self.used] = ~(values[:: len(values) // _ROWS_FOR_SIGNS + 1] < 0).any(
+                axis=0
+            )
+            schema = replace(self, levels=tuple(levels), nonnegative=nonnegative)
         return Rows(values, schema, index, _is_complete(values, self.features, index))
-
-    def decode(self, feature: int, value: float) -> Any:
-        """One cell as the user wrote it."""
-        levels = self.feature_levels[feature]
-        return value if levels is None or np.isnan(value) else plain(levels[int(value)])
 
 
 @dataclass(frozen=True)
@@ -105,6 +116,19 @@ class Rows:
     def lazy(self) -> bool:
         return is_lazy(self.values)
 
+    @property
+    def obs(self) -> pd.Index:
+        return pd.RangeIndex(len(self), name="obs") if self.index is None else self.index
+
+    def decoded(self) -> Array:
+        """The cells with levels in place of their codes."""
+        cells = self.values.astype(float if self.schema.numeric.all() else object)
+        for j, levels in enumerate(self.schema.feature_levels):
+            if levels is not None:
+                seen = ~np.isnan(self.values[:, j])
+                cells[seen, j] = levels.astype(object)[self.values[seen, j].astype(int)]
+        return cells
+
     def take(self, positions: IntArray) -> "Rows":
         index = None if self.index is None else self.index[positions]
         return Rows(self.values[positions], self.schema, index, self.complete)
@@ -126,6 +150,8 @@ class Rows:
 
 def read_rows(X: Any, categorical: Any = None) -> Rows:
     """All of a training table. Text columns are categorical, and so are those named."""
+    if isinstance(X, Rows):
+        return X
     table = read_table(X)
     cells, width = table.cells, table.cells.shape[1]
     _require_columns(cells)

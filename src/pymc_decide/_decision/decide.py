@@ -8,8 +8,10 @@ import numpy as np
 import xarray as xr
 
 from pymc_decide import _kernels
+from pymc_decide._decision.capacity import allocate, read_capacity
 from pymc_decide._decision.costs import TIE, Costs
 from pymc_decide._decision.loss import Loss, costs_for
+from pymc_decide._prediction.atypical import too_many_atypical
 from pymc_decide._prediction.jobs import RowJob
 from pymc_decide._prediction.prediction import (
     PER_CASE,
@@ -22,12 +24,14 @@ from pymc_decide._prediction.scorer import Scorer, log_posterior
 from pymc_decide._results import Intervals, Variables, spread_out
 from pymc_decide._runtime.memory import require_memory
 from pymc_decide._types import Array, FloatArray, IntArray
+from pymc_decide._warnings import DataWarning, warn
 
 
 def decide(
     prediction: Prediction,
     loss: Loss | None = None,
     *,
+    capacity: Any = None,
     ci_prob: float | None = 0.95,
     ci_kind: str = "eti",
 ) -> xr.Dataset:
@@ -39,6 +43,10 @@ def decide(
         From a model's ``classify``.
     loss
         Zero-one by default, which picks the most probable label.
+    capacity
+        ``{action: limit}``: the most rows that may get an action, as an integer, or as a share of
+        the rows, which is a float up to 1.0. The actions are then those of least total risk within
+        the limits. Of equal rows, the first get the places.
     ci_prob, ci_kind
         The intervals' width, and ``"eti"`` (equal tails) or ``"hdi"`` (shortest).
         ``ci_prob=None`` leaves out all that needs draws.
@@ -50,6 +58,8 @@ def decide(
         probability that an action would win if the parameters were known; ``evpi(obs)``, what
         knowing them would save; ``weight_ess(obs)``, the effective number of draws; and from this
         package's models ``typicality(obs)``, which is near 0 for a row that resembles no class.
+        With `capacity` also ``shadow_price(action)``: what one more place would save in all.
+        ``prob_best`` and ``evpi`` ignore the limits.
 
     Examples
     --------
@@ -63,11 +73,22 @@ def decide(
     cases = cases_of(prediction)
     costs = costs_for(loss, cases.labels, (len(cases), cases.rows.index))
     intervals = None if ci_prob is None else Intervals(ci_prob, ci_kind)
+    if capacity is not None and cases.rows.lazy:
+        raise ValueError(
+            "capacity= needs every row at once. Classify X.compute(), not Dask arrays."
+        )
+    room = None if capacity is None else read_capacity(capacity, costs.actions, len(cases))
     if not cases.rows.lazy:
         floats = len(cases) * (len(costs.actions) * (1 if intervals is None else 4) + 5)
         what = f"Deciding {len(cases):,} rows among {len(costs.actions):,} actions"
         require_memory(floats, what, "Decide fewer rows at a time, or pass Dask arrays.")
     variables, chosen = _point_decisions(cases, costs)
+    if room is not None:
+        allotted, prices = allocate(variables["risk"][1], chosen, room)
+        variables |= {
+            "decision": ("obs", costs.actions[allotted]),
+            "shadow_price": ("action", prices),
+        }
     coords = {"obs": cases.obs, "action": costs.actions}
     if intervals is None:
         return xr.Dataset(variables, coords)
@@ -90,8 +111,15 @@ def _point_decisions(cases: Cases, costs: Costs) -> tuple[Variables, Any]:
         decision = costs.actions[chosen]
         warn_of_weights(ess, scorer.n_draws)
     variables = {"decision": ("obs", decision), "risk": (("obs", "action"), risk)}
-    if cases.knows_typicality:
+    if scorer.knows_typicality:
         variables["typicality"] = ("obs", typicality)
+        if not lazy and (found := too_many_atypical(typicality)):
+            warn(
+                f"{found} They resemble no class, so their decisions may be wrong. Check their "
+                "units, and that they come from the population of the training rows. For skewed "
+                "features, use gaussianize=True.",
+                DataWarning,
+            )
     if cases.pareto_k is not None:
         variables["pareto_k"] = ("obs", cases.pareto_k.copy())
     return variables, None if lazy else chosen
@@ -104,13 +132,8 @@ def _name(actions: Array, chosen: IntArray) -> Array:
 def _choose(scorer: Scorer, costs: Costs, rows: FloatArray, at: IntArray) -> tuple[Any, ...]:
     log_likelihood, ess = scorer.integrate(rows)
     probability, here = np.exp(log_posterior(log_likelihood, scorer.prior.mean)), costs.at(at)
-    typicality = scorer.typicality(rows)
-    return (
-        here.choose(probability),
-        here.risk(probability),
-        ess,
-        np.nan if typicality is None else typicality,
-    )
+    typicality = scorer.typicality(rows) if scorer.knows_typicality else np.nan
+    return here.choose(probability), here.risk(probability), ess, typicality
 
 
 def _certainty(cases: Cases, costs: Costs, chosen: Any, intervals: Intervals) -> Variables:

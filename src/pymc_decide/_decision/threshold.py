@@ -8,14 +8,14 @@ import xarray as xr
 from pymc_decide._data.labels import require_positive, sort_labels
 from pymc_decide._data.names import quote
 from pymc_decide._data.prevalence import read_prevalence
-from pymc_decide._decision.costs import Costs
+from pymc_decide._decision.costs import TIE, Costs
 from pymc_decide._decision.loss import Loss, costs_for, table_of
 from pymc_decide._results import ratio
-from pymc_decide._types import Array
+from pymc_decide._types import Array, FloatArray, IntArray
 
 
 def threshold(loss: Loss, *, positive: Any = None, prevalence: Any = None) -> xr.Dataset:
-    """Where the decision turns, for two labels and two actions.
+    """Where the decision turns, for two labels and any number of actions.
 
     Parameters
     ----------
@@ -30,7 +30,9 @@ def threshold(loss: Loss, *, positive: Any = None, prevalence: Any = None) -> xr
     -------
     xarray.Dataset
         The ``probability``, the ``odds`` and the ``likelihood_ratio`` of the positive label above
-        which ``action_above`` wins over ``action_below``.
+        which ``action_above`` wins over ``action_below``. With more than two actions they run
+        along ``point``, in ascending order. Each action wins from ``probability_from(action)``
+        to ``probability_to``, which are NaN for one that never does.
 
     Examples
     --------
@@ -39,23 +41,53 @@ def threshold(loss: Loss, *, positive: Any = None, prevalence: Any = None) -> xr
     >>> result = threshold(loss, prevalence={0: 0.9, 1: 0.1})
     >>> result["probability"].item(), result["odds"].item(), result["likelihood_ratio"].item()
     (0.2, 0.25, 2.25)
+    >>> threshold(loss.with_reject(0.4))["probability"].values.round(6).tolist()
+    [0.1, 0.6]
     """
     given = table_of(loss).labels
     labels = sort_labels([] if given is None else given, "The loss")[0]
     costs = costs_for(loss, labels)
-    require_two_by_two(costs, labels, "threshold")
+    if len(labels) != 2:
+        raise ValueError(
+            f"threshold needs a loss with two labels, but the labels are [{quote(labels)}]. Use "
+            "decide or cut_points."
+        )
     place = require_positive(positive, labels)
-    above, miss, alarm = error_costs(costs, place)
-    variables = {
+    winners, alarm, miss = turns(costs, place)
+    if not alarm.size:
+        raise ValueError(
+            f"There is no threshold: {quote(costs.actions[winners])} never costs more than any "
+            "other action, whichever label is true."
+        )
+    points = {
         "probability": alarm / (alarm + miss),
         "odds": alarm / miss,
-        "action_above": costs.actions[above],
-        "action_below": costs.actions[1 - above],
+        "action_above": costs.actions[winners[1:]],
+        "action_below": costs.actions[winners[:-1]],
     }
     if prevalence is not None:
         prior = read_prevalence(prevalence, labels).mean
-        variables["likelihood_ratio"] = ratio(alarm * prior[1 - place], miss * prior[place])
-    return xr.Dataset(variables, attrs={"positive": str(labels[place])})
+        points["likelihood_ratio"] = ratio(alarm * prior[1 - place], miss * prior[place])
+    result = xr.Dataset({name: ("point", values) for name, values in points.items()})
+    edges, ranges = np.r_[0, points["probability"], 1], np.full((2, len(costs.actions)), np.nan)
+    ranges[:, winners] = edges[:-1], edges[1:]
+    result = result.assign(
+        probability_from=("action", ranges[0]), probability_to=("action", ranges[1])
+    )
+    result = result.assign_coords(action=costs.actions).assign_attrs(positive=str(labels[place]))
+    return result.isel(point=0) if len(costs.actions) == 2 else result
+
+
+def turns(costs: Costs, positive: int) -> tuple[IntArray, FloatArray, FloatArray]:
+    """The actions that win as the positive label's probability rises from 0 to 1; and at each
+    turn, what the next one adds to the cost of the other label, and takes from that of this one."""
+    if_not, if_so = costs.regret[0, :, 1 - positive], costs.regret[0, :, positive]
+    winners = [int(np.lexsort([if_so, if_not])[0])]
+    while (rivals := np.flatnonzero(if_so < if_so[winners[-1]])).size:
+        odds = (if_not[rivals] - if_not[winners[-1]]) / (if_so[winners[-1]] - if_so[rivals])
+        first = rivals[odds <= odds.min() * (1 + TIE)]
+        winners.append(int(first[np.argmin(if_so[first])]))
+    return np.array(winners), np.diff(if_not[winners]), -np.diff(if_so[winners])
 
 
 def require_two_by_two(costs: Costs, labels: Array, what: str) -> None:

@@ -1,10 +1,11 @@
 """What all of the package's scikit-learn classifiers share."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from os import PathLike
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -18,24 +19,10 @@ from pymc_decide._data.training import LazyTraining, Training, read_training, wa
 from pymc_decide._decision.costs import most_probable
 from pymc_decide._estimators.memory import Fingerprints, Recogniser
 from pymc_decide._estimators.storage.container import write_file
-from pymc_decide._families.protocols import Posterior
+from pymc_decide._families.protocols import Fit, Posterior
 from pymc_decide._families.record import Record
-from pymc_decide._prediction.prediction import Cases, Prediction
+from pymc_decide._prediction.prediction import Cases, Origin, Prediction
 from pymc_decide._types import Array, FloatArray, IntArray
-
-
-class Fit(Protocol):
-    """What a family's fit offers to its estimator."""
-
-    @property
-    def posterior(self) -> Posterior: ...
-
-    @property
-    def class_rows(self) -> FloatArray: ...
-
-    def plug_in(self, estimate: str) -> Posterior: ...
-
-    def record(self) -> Record: ...
 
 
 class Model:
@@ -56,11 +43,11 @@ class Model:
         ``priors.Dirichlet`` where it is itself uncertain.
         """
         cases = self._cases(X, prevalence)
-        return Prediction(replace(cases, rows=cases.rows.copy()))
+        return Prediction(replace(cases, rows=cases.rows.copy(), origin=Origin(copy(self))))
 
     def _cases(self, X: Any, prevalence: Any) -> Cases:
         rows = read_rows_for(X, self._posterior.schema, type(self).__name__)
-        return replace(cases_for(self._posterior, rows, prevalence), trained_on=self._recogniser)
+        return cases_for(self._posterior, rows, prevalence, self._recogniser)
 
 
 class PlugIn(Model):
@@ -85,6 +72,7 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
     """A subclass gives `_solve`, and `_read_fit` for the record that its fit makes."""
 
     _SAVED_AS: str
+    _PLUG_IN = "posterior_mean"  #: the default of `plug_in`
     categorical: Any
     random_state: Any
     classes_: Array
@@ -183,8 +171,8 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
     def _recogniser(self) -> Recogniser:
         return Recogniser(self._fingerprints, self._fit)
 
-    def _refitter(self, draws: int) -> Callable[[Training], Posterior]:
-        return partial(_refit, self, draws)
+    def _refitter(self, draws: int) -> Callable[[Training], Fit]:
+        return partial(self._solve, brief=draws)
 
     def _keep(self, fit: Fit, training: Training | LazyTraining | None = None) -> Self:
         self._solved, self._fingerprints = fit, None
@@ -240,13 +228,11 @@ def from_record(record: Record) -> Classifier:
     return kind_saved_as(record.values["model"])._from_record(record)
 
 
-def _refit(model: Classifier, draws: int, training: Training) -> Posterior:
-    return model._solve(training, draws).posterior
-
-
-def cases_for(posterior: Posterior, rows: Rows, prevalence: Any) -> Cases:
+def cases_for(
+    posterior: Posterior, rows: Rows, prevalence: Any, trained_on: Recogniser | None = None
+) -> Cases:
     stated = stated_prevalence(prevalence, posterior.labels)
-    return Cases(posterior.scorer(stated), rows, stated, posterior.labels)
+    return Cases(posterior.scorer(stated), rows, stated, posterior.labels, trained_on=trained_on)
 
 
 def require_classifier(model: Any) -> Classifier:

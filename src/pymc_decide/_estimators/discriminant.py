@@ -71,6 +71,7 @@ class BayesianDiscriminant(Classifier):
     """
 
     _SAVED_AS = "BayesianDiscriminant"
+    _PLUG_IN = "mle"
     _batches: Batches | None = None
 
     def __init__(

@@ -116,7 +116,8 @@ def generative_posterior(model: Any, name: str = "model") -> Product:
     if not isinstance(model, Model) or not isinstance(posterior := model._posterior, Product):
         raise TypeError(
             f"{name} must be a fitted BayesianDiscriminant or a GaussianClasses, not "
-            f"{type(model).__name__}: this needs the classes' means and covariances."
+            f"{type(model).__name__}: this needs a model of the features in each class. "
+            "A stack has such members in models_."
         )
     return posterior
 

@@ -66,8 +66,8 @@ def left_out_cases(fit: Discriminant, training: Training, prevalence: Any) -> Ca
     return replace(cases, folds=_folds(replace(refit, prior=stated or fit.posterior.prevalence)))
 
 
-def _refit(settings: Settings, training: Training) -> Product:
-    return Design.of(settings, training.labelled()).solve().posterior
+def _refit(settings: Settings, training: Training) -> Discriminant:
+    return Design.of(settings, training.labelled()).solve()
 
 
 def _downdated_cases(
@@ -96,13 +96,11 @@ def _refitted_cases(posterior: Posterior, refit: OwnRefit) -> Cases:
     codes, rows = refit.training.codes, refit.training.rows
     n_fits = min(len(codes), max(_REFITTED_VALUES // rows.values.size, _FEWEST_FITS), _MOST_FITS)
     which = deal(codes, n_fits, np.random.default_rng(0))[None]
-    held, posteriors = hold_out(refit, which, codes, None, 1, ranked=False)
-    scorer = HeldOutScorer(
-        held.log_probability, which, refit.prior or posterior.prevalence, OwnFits(refit, posteriors)
-    )
-    return Cases(
-        scorer, Rows.numbered(len(rows), rows.index), refit.prior, posterior.labels, left_out=True
-    )
+    held, fits = hold_out(refit, which, codes, None, 1, ranked=False)
+    behind = OwnFits(refit, [fit.posterior for fit in fits])
+    scorer = HeldOutScorer(held.log_probability, which, refit.prior or posterior.prevalence, behind)
+    numbered = Rows.numbered(len(rows), rows.index)
+    return Cases(scorer, numbered, refit.prior, posterior.labels, left_out=True)
 
 
 def _folds(refit: OwnRefit) -> Folds | None:
@@ -141,9 +139,7 @@ def _smoothed_cases(posterior: Product, rows: Rows, stated: Prevalence | None) -
             SamplingWarning,
         )
     weighted = WeightedDraws(densities, stated or posterior.prevalence, posterior.seed)
-    return Cases(
-        weighted, rows, stated, posterior.labels, knows_typicality=False, pareto_k=k, left_out=True
-    )
+    return Cases(weighted, rows, stated, posterior.labels, pareto_k=k, left_out=True)
 
 
 def pointwise_log_likelihood(fit: Discriminant, training: Training, joint: bool) -> xr.Dataset:
@@ -176,6 +172,7 @@ class _Smoothed:
 
     classes: Classes
     log_prevalence: FloatArray  #: (label, draw), as fitted
+    typicality = None
 
     @classmethod
     def of(cls, posterior: Product) -> "_Smoothed":
@@ -194,9 +191,6 @@ class _Smoothed:
     ) -> tuple[FloatArray, FloatArray]:
         specific, common = self.classes.log_density(rows[:, :-1])
         return specific, common + self._weights(rows, specific, common)[0]
-
-    def typicality(self, rows: FloatArray) -> None:
-        return None
 
     def pareto_k(self, rows: FloatArray, at: IntArray) -> tuple[FloatArray]:
         return (self._weights(rows, *self.classes.log_density(rows[:, :-1]))[1],)

@@ -10,7 +10,7 @@ from joblib import Parallel, delayed, effective_n_jobs
 from pymc_decide._data.names import counted, quote
 from pymc_decide._data.prevalence import Prevalence
 from pymc_decide._data.training import Training
-from pymc_decide._families.protocols import Posterior
+from pymc_decide._families.protocols import Fit, Posterior
 from pymc_decide._prediction.folds import Folds
 from pymc_decide._prediction.scorer import Scorer, log_posterior
 from pymc_decide._results import spread_out
@@ -143,15 +143,16 @@ def hold_out(
 class OwnRefit:
     """For this package's families. `prior` is None where each fit learns its own."""
 
-    solve: Callable[[Training], Posterior]
+    solve: Callable[[Training], Fit]
     training: Training
     prior: Prevalence | None
 
-    def __call__(self, train: IntArray, scored: IntArray) -> tuple[Posterior, FloatArray]:
-        posterior = self.solve(self.training.take(train))
-        return posterior, log_probability(
-            posterior.scorer(self.prior), self.rows_for(posterior, scored)
-        )
+    def __call__(self, train: IntArray, scored: IntArray) -> tuple[Fit, FloatArray]:
+        fit = self.solve(self.training.take(train))
+        return fit, self.score(fit.posterior, scored)
+
+    def score(self, posterior: Posterior, at: IntArray) -> FloatArray:
+        return log_probability(posterior.scorer(self.prior), self.rows_for(posterior, at))
 
     def rows_for(self, posterior: Posterior, at: IntArray) -> FloatArray:
         return self.training.take(at).rows.used_by(posterior.schema).values
@@ -173,6 +174,10 @@ class OwnFits:
     @property
     def n_draws(self) -> int:
         return self._scorer(0).n_draws
+
+    @property
+    def knows_typicality(self) -> bool:
+        return self._scorer(0).knows_typicality
 
     def scorer_and_rows(self, fit: int, at: IntArray) -> tuple[Scorer, FloatArray]:
         return self._scorer(fit), self.refit.rows_for(self.posteriors[fit], at)

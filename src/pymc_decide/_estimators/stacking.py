@@ -9,9 +9,10 @@ from sklearn.base import clone
 
 from pymc_decide._data.prevalence import Prevalence
 from pymc_decide._data.training import Training
-from pymc_decide._estimators.base import Classifier, Fit, from_record
+from pymc_decide._estimators.base import Classifier, from_record
 from pymc_decide._estimators.refit import OwnRefit, deal, run_refits
 from pymc_decide._families.pool import Pool, stacking_weights
+from pymc_decide._families.protocols import Fit
 from pymc_decide._families.record import Record
 from pymc_decide._families.tally import screened
 from pymc_decide._types import Array, FloatArray, IntArray

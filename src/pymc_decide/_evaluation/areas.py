@@ -16,7 +16,7 @@ from pymc_decide._types import FloatArray, IntArray
 #: would give the interval (1, 1).
 END_WEIGHT = 0.15
 #: The part of it that each of several models has alone, so that they may differ unseen.
-OWN_SHARE = 0.1
+OWN_SHARE = 0.03
 
 
 @dataclass(frozen=True)

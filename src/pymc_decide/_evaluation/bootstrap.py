@@ -96,7 +96,10 @@ class Bootstrap:
         sample = self.sample
         if sample.stated is not None:
             return sample.stated.draws(self.size, self.sampling.rng(_MIX_STREAM))[..., None]
-        weights = mass + (self.prior(2 / len(sample.members)) * (sample.class_mass > 0))[..., None]
+        # Unstable fits make the rates within classes less certain, but not the count of each.
+        counted, damping = sample.class_mass[:, None], np.sqrt(self.inflation)
+        prior = self.prior(2 / len(sample.members))[..., None] * (counted > 0) / self.inflation
+        weights = counted + (mass - counted) / damping + prior
         return weights / weights.sum(axis=1, keepdims=True)
 
     def means(self, values: FloatArray) -> FloatArray:

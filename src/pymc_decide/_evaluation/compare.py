@@ -13,13 +13,15 @@ from pymc_decide._decision.loss import Loss, costs_for
 from pymc_decide._evaluation import means
 from pymc_decide._evaluation.areas import Order, paired_areas
 from pymc_decide._evaluation.bootstrap import Bootstrap
+from pymc_decide._evaluation.differences import discord, widened
 from pymc_decide._evaluation.scores import Scores, inflation
 from pymc_decide._evaluation.scoring import Scoring, Weighting
 from pymc_decide._results import DRAWS, Intervals, Sampling, Variables
 from pymc_decide._types import Array, FloatArray, IntArray, Seed
 
-#: Gives the estimates and the draws of some models' score, from one bootstrap.
-Metric = Callable[[Bootstrap, list[Scores]], means.Estimate]
+#: Gives the estimates and the draws of some models' score, from one bootstrap; and by how much
+#: an unseen row could part each from the first, which broadcasts to (label, model).
+Metric = Callable[[Bootstrap, list[Scores]], tuple[FloatArray, FloatArray, Any]]
 
 
 def compare(
@@ -71,21 +73,23 @@ def compare(
         place = None
     costs = costs_for(loss, scoring.labels, (len(scoring.codes), scoring.index))
 
-    def risk(boot: Bootstrap, some: list[Scores]) -> means.Estimate:
+    def risk(boot: Bootstrap, some: list[Scores]) -> tuple[Any, ...]:
         own = costs.at(boot.sample.rows)
-        return means.risks(
-            boot, own, [own.choose_each(one.probability(boot.sample)) for one in some]
-        )
+        actions = [own.choose_each(one.probability(boot.sample)) for one in some]
+        return *means.risks(boot, own, actions), np.ptp(own.expected, axis=1).mean(axis=0)[:, None]
 
-    def log_loss(boot: Bootstrap, some: list[Scores]) -> means.Estimate:
-        return means.log_loss(boot, [one.log_probability[:, boot.sample.rows] for one in some])
+    def log_loss(boot: Bootstrap, some: list[Scores]) -> tuple[Any, ...]:
+        logs = [one.log_probability[:, boot.sample.rows] for one in some]
+        losses = means.row_log_losses(boot.sample.codes, logs)
+        return *means.log_loss(boot, logs), abs(losses - losses[:, :1]).max(axis=0)
 
-    def auc(boot: Bootstrap, some: list[Scores]) -> means.Estimate:
+    def auc(boot: Bootstrap, some: list[Scores]) -> tuple[Any, ...]:
         assert place is not None
         boot.sample.require_both_sides(place)
         sides = boot.on(boot.sample.against_rest(place))
         orders = [Order.of_scores(one, place, boot.sample) for one in some]
-        return np.array([order.area(sides.sample) for order in orders]), paired_areas(sides, orders)
+        areas = np.array([order.area(sides.sample) for order in orders])
+        return areas, paired_areas(sides, orders), 0
 
     def score(boot: Bootstrap) -> xr.Dataset:
         variables, joint = _paired("risk", risk, boot, models, modelled, intervals)
@@ -110,7 +114,7 @@ def _paired(
     able: Array,
     intervals: Intervals,
 ) -> tuple[Variables, FloatArray]:
-    """A score and its differences from the first model's, and draws that all models share.
+    """A score and its differences from the first model's, and such differences on shared draws.
 
     On folds, each model and each difference has a bootstrap as wide as its own instability.
     """
@@ -119,21 +123,25 @@ def _paired(
     place = [distinct.index(copies[m]) if able[m] else len(distinct) for m in range(len(models))]
 
     @cache
-    def run(width: float) -> means.Estimate:
-        if not distinct:
-            return np.full(len(models), np.nan), np.full((boot.size, len(models)), np.nan)
-        estimate, draws = metric(boot.inflated(width), [models[m] for m in distinct])
-        return np.r_[estimate, np.nan][place], np.c_[draws, np.full(boot.size, np.nan)][:, place]
+    def run(width: float) -> list[FloatArray]:
+        """The estimates, their draws, and the draws of the differences from the first able one."""
+        parts: list[FloatArray] = [np.empty(0), np.empty((boot.size, 0)), np.empty((boot.size, 0))]
+        if distinct:
+            inflated = boot.inflated(width)
+            estimate, draws, reach = metric(inflated, [models[m] for m in distinct])
+            gaps = draws - draws[:, :1] + (discord(inflated, len(distinct)) * reach).sum(axis=1)
+            parts = [estimate, draws, widened(boot, estimate - estimate[0], gaps)]
+        return [np.insert(one, len(distinct), np.nan, axis=-1)[..., place] for one in parts]
 
     alone = [inflation(name, boot.sample, one) for one in models]
     together = [inflation(name, boot.sample, one, models[0]) for one in models]
     together[0] = max(together[1:], default=alone[0])
     estimate = run(alone[0])[0]
     draws = np.column_stack([run(width)[1][:, m] for m, width in enumerate(alone)])
-    gaps = np.column_stack([run(w)[1][:, m] - run(w)[1][:, 0] for m, w in enumerate(together)])
+    gaps = np.column_stack([run(w)[2][:, m] - run(w)[2][:, 0] for m, w in enumerate(together)])
     variables = intervals.variables(name, estimate, draws, ("model",))
     variables |= intervals.variables(f"{name}_diff", estimate - estimate[0], gaps, ("model",))
-    return variables, run(together[0])[1]
+    return variables, run(together[0])[2]
 
 
 def _first_alike(one: Scores, models: list[Scores]) -> int:

@@ -12,7 +12,7 @@ from pymc_decide._data.arguments import finite_array
 from pymc_decide._data.labels import require_positive
 from pymc_decide._data.prevalence import log
 from pymc_decide._evaluation.bootstrap import Bootstrap
-from pymc_decide._evaluation.means import DISCORD
+from pymc_decide._evaluation.differences import discord, widened
 from pymc_decide._evaluation.rates import Rates, label_rates
 from pymc_decide._evaluation.sample import Sample
 from pymc_decide._evaluation.scores import Scores, inflation
@@ -29,6 +29,12 @@ class _Curve:
     grid: FloatArray
     odds: FloatArray  #: from which a model acts, at each point of the grid
     value: Callable[[Rates, FloatArray], Any]  #: of the rates, at these odds
+
+    @property
+    def worth(self) -> FloatArray:
+        """(2, point): by how much the value moves with a false alarm, and with a miss."""
+        ends = [[self.value(Rates(k, rate, rate), self.odds) for rate in (0, 1)] for k in (0, 1)]
+        return np.diff(ends, axis=1)[:, 0]
 
 
 def cost_curve(
@@ -148,16 +154,21 @@ def _trace(
 
         @cache
         def run(width: float) -> tuple[FloatArray, FloatArray, Rates]:
-            discord = DISCORD if len(models) > 1 else 0
-            rates = label_rates(boot.on(cells).inflated(width), place, called, discord)
+            rates = label_rates(boot.on(cells).inflated(width), place, called)
             values = [curve.value(one, np.tile(curve.odds, len(models))) for one in rates]
             return values[0].reshape(shape), values[1].reshape(-1, *shape), rates[1]
+
+        def differences(width: float, model: int) -> FloatArray:
+            sides = boot.on(sample.against_rest(place)).inflated(width)
+            unseen = discord(sides, len(models))[..., model] @ curve.worth * (curve.odds > 0)
+            return run(width)[1][:, model] - run(width)[1][:, 0] + unseen
 
         alone = [inflation("risk", sample, one) for one in models]
         together = [inflation("risk", sample, one, models[0]) for one in models]
         estimate, dims = run(1.0)[0], ("model", curve.dim)
         own = np.stack([run(width)[1][:, m] for m, width in enumerate(alone)], axis=1)
-        gaps = np.stack([run(w)[1][:, m] - run(w)[1][:, 0] for m, w in enumerate(together)], axis=1)
+        gaps = np.stack([differences(width, m) for m, width in enumerate(together)], axis=1)
+        gaps = widened(boot, estimate - estimate[0], gaps)
         gaps[:, [np.array_equal(one, scores[0]) for one in scores]] = 0
         variables: Variables = intervals.variables(curve.name, estimate, own, dims)
         variables |= intervals.variables(f"{curve.name}_diff", estimate - estimate[0], gaps, dims)

@@ -11,26 +11,14 @@ from pymc_decide._evaluation.bootstrap import Bootstrap
 from pymc_decide._types import BoolArray, FloatArray, IntArray
 
 _CLIP = np.finfo(float).eps
-#: The prior's rows, in each class, on which one model fails alone or succeeds alone. Without
-#: them, models that agree on a few rows would be called equal for certain.
-DISCORD = 0.1
-SURPRISE = 1.0
 Estimate = tuple[FloatArray, FloatArray]  #: (model,) and (draw, model)
 
 
-def mean_losses(
-    boot: Bootstrap,
-    losses: FloatArray,
-    worst: FloatArray | float,
-    discord: FloatArray | None = None,
-) -> Estimate:
-    """Of `losses` (obs, model), which run from 0 to about `worst` (model,).
-
-    `discord` (draw, label, model) is added to each class's sums, as a prior on the differences.
-    """
+def mean_losses(boot: Bootstrap, losses: FloatArray, worst: FloatArray | float) -> Estimate:
+    """Of `losses` (obs, model), which run from 0 to about `worst` (model,)."""
     sums, mass = boot.totals(losses)
     prior, fails = _prior(boot)
-    sums = sums + prior * fails * worst + (0 if discord is None else discord)
+    sums = sums + prior * fails * worst
     return boot.sample.mean(losses), (boot.mix(mass) * sums / (mass + prior)).sum(axis=1)
 
 
@@ -55,35 +43,21 @@ def risks(boot: Bootstrap, costs: Costs, actions: list[IntArray], fixed: int = 0
     (prior, fails), (best, worst) = _prior(boot), ends
     means = sums / np.maximum(mass, 1e-300)
     free = (sums[..., :n_free] + prior * np.where(fails, worst, best)) / (mass + prior)
-    if n_free > 1:
-        weights = boot.prior(DISCORD / 2, (n_free, 2)) / (mass + prior)[..., None]
-        free = (free + weights[..., 0] * best + weights[..., 1] * worst) / (1 + weights.sum(axis=3))
     means[..., :n_free] = free
     return sample.mean(incurred), (boot.mix(mass) * means).sum(axis=1)
 
 
 def log_loss(boot: Bootstrap, log_probabilities: list[FloatArray]) -> Estimate:
     """From each model's (repeat, obs, label)."""
-    sample = boot.sample
-    every = np.stack([-_clipped(one).mean(axis=0) for one in log_probabilities], axis=-1)
-    losses = every[np.arange(len(sample)), sample.codes]
-    worst = np.maximum(losses.max(axis=0), np.log(len(sample.labels)))
-    if len(log_probabilities) == 1:
-        return mean_losses(boot, losses, worst)
-    # A difference is often made by a few rows whose label one model all but ruled out, and a
-    # sample may have none. So the prior relabels a row, by how surprising either would find that.
-    chances = np.exp(-POWER * every.min(axis=2)) * sample.shares[:, None]
-    chances[np.arange(len(sample)), sample.codes] = 0
-    discord = np.zeros((boot.size, len(sample.labels), losses.shape[1]))
-    for label in sample.members:
-        rows = boot.rng.choice(
-            len(sample), boot.size, p=chances[:, label] / chances[:, label].sum()
-        )
-        discord[:, label] = every[rows, label] - every[rows, label].mean(axis=1, keepdims=True)
-    return mean_losses(boot, losses, worst, discord * boot.prior(SURPRISE, (1,)))
+    losses = row_log_losses(boot.sample.codes, log_probabilities)
+    worst = np.maximum(losses.max(axis=0), np.log(len(boot.sample.labels)))
+    return mean_losses(boot, losses, worst)
 
 
-POWER = 0.5
+def row_log_losses(codes: IntArray, log_probabilities: list[FloatArray]) -> FloatArray:
+    """(obs, model)."""
+    every = [[log_losses(repeat, codes) for repeat in one] for one in log_probabilities]
+    return np.column_stack([np.mean(one, axis=0) for one in every])
 
 
 def brier(boot: Bootstrap, probability: FloatArray) -> Estimate:

@@ -74,18 +74,14 @@ def _part(share: Any, rate: Any) -> Any:
     return np.where(share > 0, share * rate, 0.0)
 
 
-def label_rates(
-    boot: Bootstrap, label: int, called: FloatArray, discord: float = 0
-) -> tuple[Rates, Rates]:
+def label_rates(boot: Bootstrap, label: int, called: FloatArray) -> tuple[Rates, Rates]:
     """The estimates (m,) and the draws (draw, m), where `called` (obs, m) says how often each row
-    is called `label`. The columns share the prior, but for `discord` rows of their own."""
+    is called `label`. The columns share the prior."""
     sample, sides = boot.sample, boot.on(boot.sample.against_rest(label), label)
     own, mass = np.eye(2)[sides.sample.codes].T * sides.sample.mass, sides.sample.class_mass
     rest, sensitivity = np.minimum(ratio(own @ called, mass[:, None]), 1)
     sums, totals = sides.totals(called)
     prior = sides.prior(JEFFREYS, (2, 1))
-    if discord:
-        prior = prior + sides.prior(discord / 2, (2, called.shape[1]))
     drawn = (np.clip(sums, 0, totals) + prior[:, :, 0]) / (totals + prior.sum(axis=2))
     drawn[:, mass == 0] = np.nan
     if sample.stated is not None and sample.stated.counts is not None and len(sample.labels) > 2:

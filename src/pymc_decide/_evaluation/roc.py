@@ -144,7 +144,7 @@ def _around(
 
 
 def _with_whole_draws(cases: Cases | None) -> Cases:
-    if cases is not None and (cases.left_out or cases.folds is not None):
+    if cases is not None and not cases.shares_draws:
         raise ValueError(
             "Each of these rows was scored by a fit that left it out, so the rows share no draws "
             "of the parameters. This prediction has only uncertainty='sample'."

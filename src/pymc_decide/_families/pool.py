@@ -10,6 +10,7 @@ from pymc_decide import _kernels
 from pymc_decide._data.prevalence import Prevalence, log
 from pymc_decide._data.rows import Schema
 from pymc_decide._families.mixture import allot, interleaving
+from pymc_decide._families.product import Product
 from pymc_decide._families.protocols import Posterior
 from pymc_decide._prediction.scorer import Scorer, log_posterior
 from pymc_decide._results import spread_out
@@ -44,6 +45,14 @@ class Pool:
 
     def scorer(self, prevalence: Prevalence | None = None) -> Scorer:
         return PoolScorer(self, prevalence or self.prevalence)
+
+
+def leading_product(posterior: Posterior) -> Product | None:
+    """A generative posterior itself, or a pool's generative member of most weight."""
+    if not isinstance(posterior, Pool):
+        return posterior if isinstance(posterior, Product) else None
+    members = (leading_product(posterior.members[m]) for m in np.argsort(-posterior.weights))
+    return next((member for member in members if member is not None), None)
 
 
 @dataclass
@@ -108,13 +117,15 @@ class PoolScorer(Scorer):
                 result[..., own] = scorer.log_joint(self._rows_for(m, rows), chosen)
         return result + self._shift[:, draws]
 
-    def typicality(self, rows: FloatArray) -> FloatArray | None:
+    @property
+    def knows_typicality(self) -> bool:
+        return any(scorer.knows_typicality for scorer in self._scorers)
+
+    def typicality(self, rows: FloatArray) -> FloatArray:
         """The mean over the generative members, by their weights."""
-        found = [one.typicality(self._rows_for(m, rows)) for m, one in enumerate(self._scorers)]
-        able = [m for m, values in enumerate(found) if values is not None]
-        if not able:
-            return None
-        return np.average(np.array([found[m] for m in able]), 0, self.pool.weights[able])
+        able = [m for m, scorer in enumerate(self._scorers) if scorer.knows_typicality]
+        found = [self._scorers[m].typicality(self._rows_for(m, rows)) for m in able]
+        return np.average(found, 0, self.pool.weights[able])
 
     def _rows_for(self, member: int, rows: FloatArray) -> FloatArray:
         kept = self.pool.members[member].schema.used[self.pool.schema.used]

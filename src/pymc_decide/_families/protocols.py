@@ -10,6 +10,7 @@ import xarray as xr
 
 from pymc_decide._data.prevalence import Prevalence
 from pymc_decide._data.rows import Schema
+from pymc_decide._families.record import Record
 from pymc_decide._prediction.scorer import Scorer
 from pymc_decide._types import Array, FloatArray, IntArray
 
@@ -38,6 +39,20 @@ class Posterior(Protocol):
     def seed(self) -> int: ...
 
     def scorer(self, prevalence: Prevalence | None = None) -> Scorer: ...
+
+
+class Fit(Protocol):
+    """What a family's fit offers to its estimator."""
+
+    @property
+    def posterior(self) -> Posterior: ...
+
+    @property
+    def class_rows(self) -> FloatArray: ...
+
+    def plug_in(self, estimate: str) -> Posterior: ...
+
+    def record(self) -> Record: ...
 
 
 class Block(Protocol):

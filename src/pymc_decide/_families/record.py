@@ -44,10 +44,12 @@ class Record:
     def put_schema(self, schema: Schema) -> None:
         self.values.update(columns=schema.names, named=schema.named, levels=schema.levels)
         self.arrays["used"] = schema.used
+        if schema.nonnegative is not None:
+            self.arrays["nonnegative"] = schema.nonnegative
 
     def get_schema(self) -> Schema:
-        values = self.values
-        return Schema(values["columns"], values["named"], self.arrays["used"], values["levels"])
+        values, used, signs = self.values, self.arrays["used"], self.arrays.get("nonnegative")
+        return Schema(values["columns"], values["named"], used, values["levels"], signs)
 
     def put_statistics(self, stats: xr.Dataset | None) -> None:
         """A sampler's, along chain and draw."""

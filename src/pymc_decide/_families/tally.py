@@ -54,9 +54,10 @@ class Tally:
             None if a is None or b is None else sort_levels([*a.tolist(), *b.tolist()])
             for a, b in pairs
         )
-        return _combine(
-            parts, merge_labels(self.labels, other.labels), replace(self.schema, levels=levels)
-        )
+        mine, theirs = self.schema.nonnegative, other.schema.nonnegative
+        nonnegative = None if mine is None or theirs is None else mine & theirs
+        schema = replace(self.schema, levels=levels, nonnegative=nonnegative)
+        return _combine(parts, merge_labels(self.labels, other.labels), schema)
 
     def with_labels(self, labels: Array) -> "Tally":
         """Among more labels, of which some have no rows."""

@@ -8,7 +8,16 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-__all__ = ["bartlett", "cholesky", "distances", "gibbs", "quantiles", "ranking", "weights"]
+__all__ = [
+    "bartlett",
+    "cholesky",
+    "distances",
+    "gibbs",
+    "quantiles",
+    "ranking",
+    "transport",
+    "weights",
+]
 
 if TYPE_CHECKING:
     from pymc_decide._kernels import (
@@ -18,6 +27,7 @@ if TYPE_CHECKING:
         gibbs,
         quantiles,
         ranking,
+        transport,
         weights,
     )
 

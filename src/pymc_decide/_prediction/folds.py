@@ -98,13 +98,15 @@ class HeldOutScorer(Scorer):
             draws[own, :, repeat], weights[own, repeat] = scorer.case_draws(values)
         return draws.reshape(*shape[:2], -1), weights.reshape(len(at), -1) / len(self.fit)
 
-    def typicality(self, rows: FloatArray) -> FloatArray | None:
+    @property
+    def knows_typicality(self) -> bool:
+        return self.fits is not None and self.fits.knows_typicality
+
+    def typicality(self, rows: FloatArray) -> FloatArray:
         result = np.zeros(len(rows))
         for _, own, scorer, values in self._each_fit(rows[:, 0].astype(int)):
-            if (found := scorer.typicality(values)) is None:
-                return None
-            result[own] += found / len(self.fit)
-        return None if self.fits is None else result
+            result[own] += scorer.typicality(values) / len(self.fit)
+        return result
 
     def _each_fit(self, at: IntArray) -> Iterator[tuple[int, IntArray, Scorer, FloatArray]]:
         if self.fits is None:
@@ -118,5 +120,8 @@ class HeldOutFits(Protocol):
     @property
     def n_draws(self) -> int:
         """Of each fit."""
+
+    @property
+    def knows_typicality(self) -> bool: ...
 
     def scorer_and_rows(self, fit: int, at: IntArray) -> tuple[Scorer, FloatArray]: ...

@@ -21,6 +21,7 @@ class StoredDensities:
     """Log densities (obs, label, draw). A row is its own number."""
 
     values: FloatArray
+    typicality = None
 
     @property
     def n_draws(self) -> int:
@@ -38,9 +39,6 @@ class StoredDensities:
             return self.values[at], np.zeros((len(at), self.n_draws))
         chosen = self.values[np.ix_(at, np.arange(self.values.shape[1]), draws)]
         return chosen, np.zeros((len(at), len(draws)))
-
-    def typicality(self, rows: FloatArray) -> None:
-        return None
 
 
 @dataclass(frozen=True)

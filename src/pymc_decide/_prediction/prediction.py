@@ -37,20 +37,24 @@ class Cases:
     stated: Prevalence | None
     labels: Array
     knows_prior: bool = True
-    knows_typicality: bool = True
     pareto_k: FloatArray | None = None
     left_out: bool = False  #: its own probabilities are those of leaving one row out
     folds: Folds | None = None  #: where the rows trained the fits that scored the others
     given: FloatArray | None = None  #: (obs, label), where they are the user's own, digit for digit
     trained_on: Callable[[Rows, IntArray], bool] | None = None  #: recognises training rows
+    origin: "Origin | None" = None
 
     def __len__(self) -> int:
         return len(self.rows)
 
     @property
     def obs(self) -> pd.Index:
-        index = self.rows.index
-        return pd.RangeIndex(len(self), name="obs") if index is None else index
+        return self.rows.obs
+
+    @property
+    def shares_draws(self) -> bool:
+        """Whether one posterior scored all the rows."""
+        return self.folds is None and not self.left_out
 
     @cached_property
     def _integrated(self) -> list[Any]:
@@ -108,6 +112,15 @@ class Cases:
         work = partial(_log_joint, self.scorer, draws)
         floats = max(shape[0] * shape[1], self.rows.values.shape[1])
         return np.asarray(RowJob(work, (shape,), floats, "Scoring").on(self.rows)[0])
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The model behind a prediction, for what describes or checks it."""
+
+    model: Any  #: after validation, ours is fitted to all rows, and another library's not at all
+    rows: Rows | None = None  #: after validation, where they can be read: a case is its position
+    plug_in: Callable[[str], Cases] | None = None  #: an estimate's cases, in the same folds
 
 
 class Prediction:
@@ -267,7 +280,7 @@ class Prediction:
 
 def _foreign_cases(draws: ForeignDraws, training: Any, prevalence: Any) -> Cases:
     scorer, rows, stated = draws.scorer(training, prevalence)
-    return Cases(scorer, rows, stated, draws.labels, training is not None, False)
+    return Cases(scorer, rows, stated, draws.labels, training is not None)
 
 
 def cases_of(prediction: Any, name: str = "prediction") -> Cases:

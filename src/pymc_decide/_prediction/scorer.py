@@ -1,6 +1,7 @@
 """What a Prediction needs from a model, and how parameter draws provide it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
@@ -51,9 +52,14 @@ class Scorer(ABC):
         """(obs, label, draw) under whole parameter draws, up to a term that labels share."""
         raise NotImplementedError("Rows that were left out share no draws.")
 
-    def typicality(self, rows: FloatArray) -> FloatArray | None:
-        """(obs,), where the model knows the distribution of x."""
-        return None
+    @property
+    def knows_typicality(self) -> bool:
+        """Whether the model knows the distribution of x."""
+        return True
+
+    def typicality(self, rows: FloatArray) -> FloatArray:
+        """(obs,)."""
+        raise NotImplementedError
 
 
 class Densities(Protocol):
@@ -73,7 +79,9 @@ class Densities(Protocol):
         The second is what labels share. Kept apart, it cannot swamp their differences.
         """
 
-    def typicality(self, rows: FloatArray) -> FloatArray | None: ...
+    @property
+    def typicality(self) -> Callable[[FloatArray], FloatArray] | None:
+        """None for a model that does not know the distribution of x."""
 
 
 @dataclass
@@ -125,7 +133,12 @@ class WeightedDraws(Scorer):
     def log_joint(self, rows: FloatArray, draws: IntArray) -> FloatArray:
         return self.densities.log_density(rows, draws)[0] + self._log_prior[:, draws]
 
-    def typicality(self, rows: FloatArray) -> FloatArray | None:
+    @property
+    def knows_typicality(self) -> bool:
+        return self.densities.typicality is not None
+
+    def typicality(self, rows: FloatArray) -> FloatArray:
+        assert self.densities.typicality is not None
         return self.densities.typicality(rows)
 
 

@@ -1,33 +1,29 @@
 """Lay the results out as HTML. The template escapes all text."""
 
-import base64
-import io
-import warnings
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import jinja2
+import numpy as np
 import pandas as pd
-from matplotlib import style
-from matplotlib.figure import Figure
 
-from pymc_decide import plots
 from pymc_decide._data.names import plain
-from pymc_decide._reporting import methods, prose
+from pymc_decide._reporting import cautions, finding, methods
+from pymc_decide._reporting.pictures import pictures_of
 from pymc_decide._reporting.results import Results
-from pymc_decide._reporting.tables import AUC_KINDS
 from pymc_decide._rounding import plain_number, with_interval
 
 _MOST_ROWS = 30
-_MOST_CURVES = 6
-_NAMED_BY_USER = ("loss", "confusion")
-
-
-@dataclass(frozen=True)
-class Picture:
-    source: str
-    caption: str
+_WIDE = 12  #: columns, with the ends of the intervals
+#: The names in `Report.tables` are kept for programs. Readers get these.
+_WORDING = {
+    "cost a case": "cost for each case",
+    "cost a case of the prior-only rule": "cost of one action for all",
+    "cost saved a case": "what the rule gains on that",
+    "precision": "positive predictive value",
+    "test sample": "AUC",
+}
+_SHARES = ("share", "weighted to", "threshold")
 
 
 @dataclass(frozen=True)
@@ -45,85 +41,77 @@ def render(results: Results, tables: dict[str, pd.DataFrame], title: str) -> tup
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    cases, scores, labels = results.cases, results.scores, results.cases.labels
     body = environment.get_template("body.html").render(
         title=title,
-        finding=prose.finding(results),
-        cautions=prose.cautions(results),
-        roc_cautions=prose.roc_cautions(results),
-        tables={name: _grid(table, name in _NAMED_BY_USER) for name, table in tables.items()},
-        pictures=_pictures(results),
+        finding=finding.sentences(results),
+        cautions=cautions.reasons(results),
+        basis=finding.basis(results),
+        rule=finding.rule(results),
+        model=methods.in_brief(results),
+        model_cautions=cautions.about_the_model(results),
+        tables=_grids(tables),
+        pictures=pictures_of(results),
         notes=results.notes,
+        positive=None if results.place is None else finding.named(labels[results.place]),
         costs_vary=results.costs.per_case or results.costs.draws is not None,
-        reweighted=results.sample.stated is not None,
+        validated=cases.folds is not None and not cases.left_out,
+        n_groups=scores.attrs.get("n_groups"),
+        incomplete=None
+        if results.rows is None
+        else int(np.isnan(results.rows.values).any(axis=1).sum()),
+        plug_in_estimate=getattr(results.model, "_PLUG_IN", None),
         sampler=methods.sampler(results),
         methods=methods.methods(results),
     )
     return environment.get_template("page.html").render(title=title, body=body), body
 
 
-def _grid(table: pd.DataFrame, named_by_user: bool) -> Grid:
+def _grids(tables: dict[str, pd.DataFrame]) -> dict[str, Grid]:
+    grids = {
+        "loss": _matrix(tables["loss"].T, ",.6g"),
+        "confusion": _matrix(tables["confusion"].round(1), ",.10g"),
+    }
+    if "auc" in tables:
+        tables = tables | {"own_auc": tables["auc"].iloc[:, :3]}
+    return grids | {
+        name: _grid(table, name == "metrics") for name, table in tables.items() if name not in grids
+    }
+
+
+def _matrix(table: pd.DataFrame, digits: str) -> Grid:
+    """A row for each true label, and a column for each action."""
+    shown = table.head(_MOST_ROWS)
+    rows = [
+        [str(plain(label)), *(format(v, digits) for v in row)] for label, row in shown.iterrows()
+    ]
+    return Grid(["true label", *map(str, table.columns)], rows, len(table) - len(shown))
+
+
+def _grid(table: pd.DataFrame, own_index: bool) -> Grid:
     shown, columns = table.head(_MOST_ROWS), []
-    for j, name in enumerate(table.columns):
-        if named_by_user:
-            columns.append((str(name), [f"{value:,.6g}" for value in shown.iloc[:, j]]))
-        elif f"{name} lower" in table:
+    for name in table.columns:
+        if f"{name} lower" in table:
             parts = shown[[name, f"{name} lower", f"{name} upper"]].to_numpy()
-            columns.append((name, [with_interval(*part) for part in parts]))
+            columns.append(
+                (_WORDING.get(name, name), [_with_interval(*p, len(table.columns)) for p in parts])
+            )
         elif not name.endswith((" lower", " upper")):
-            columns.append((name, [_cell(value) for value in shown[name]]))
-    index = str(table.index.name), [str(plain(name)) for name in shown.index]
-    header, cells = zip(index, *columns, strict=True)
+            columns.append((name, [_cell(value, name in _SHARES) for value in shown[name]]))
+    names = [_WORDING.get(name, name) if own_index else str(plain(name)) for name in shown.index]
+    header, cells = zip((str(table.index.name), names), *columns, strict=True)
     return Grid(
         list(header), [list(row) for row in zip(*cells, strict=True)], len(table) - len(shown)
     )
 
 
-def _cell(value: Any) -> str:
+def _with_interval(value: float, low: float, high: float, width: int) -> str:
+    """In a wide table the interval goes below its estimate."""
+    text = with_interval(value, low, high)
+    return text.replace(" (", "\n(") if width > _WIDE else text
+
+
+def _cell(value: Any, is_share: bool) -> str:
+    if is_share:
+        return f"{100 * value:.3g}%"
     return plain_number(value) if isinstance(value, float) else str(value)
-
-
-def _pictures(results: Results) -> dict[str, Picture]:
-    wanted: dict[str, tuple[Callable[..., Any], Any, str]] = {
-        "confusion": (
-            plots.plot_confusion,
-            results.scores,
-            "The actions taken for each true label.",
-        ),
-        "calibration": (plots.plot_calibration, results.scores, "Calibration, in ten bins."),
-        "risks": (plots.plot_risks, results.decisions, "The risk of each action, case by case."),
-        "comparison": (plots.plot_comparison, results.comparison, "Plug-in against Bayes."),
-        "costs": (
-            plots.plot_cost_curve,
-            results.cost_curve,
-            "A plain two-way decision, at other costs.",
-        ),
-    }
-    captions = {
-        "sample": "How good this classifier is in the population behind the test rows.",
-        "both": "The same, and how the classifier would vary with its parameters.",
-    }
-    for kind, caption in captions.items():
-        if curves := results.curves.get(kind):
-            more = f" The first {_MOST_CURVES} labels are drawn." * (len(curves) > _MOST_CURVES)
-            wanted[kind] = plots.plot_roc, dict(list(curves.items())[:_MOST_CURVES]), caption + more
-    for label in list(results.curves.get("sample", {}))[:1]:
-        areas = {
-            f"{label}, {AUC_KINDS[kind]}": each[label] for kind, each in results.curves.items()
-        }
-        wanted["auc"] = plots.plot_auc, areas, "The posterior of the AUC."
-    return {
-        name: Picture(_svg(plot, result), caption)
-        for name, (plot, result, caption) in wanted.items()
-        if result is not None
-    }
-
-
-def _svg(plot: Callable[..., Any], result: Any) -> str:
-    """Text stays text in it, so the browser finds a font for any script."""
-    settings = {"svg.fonttype": "none", "svg.hashsalt": "pymc-decide"}
-    with style.context(["default", settings]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        figure, buffer = Figure(figsize=(5.2, 4.8), layout="constrained"), io.BytesIO()
-        plot(result, ax=figure.subplots())
-        figure.savefig(buffer, format="svg", metadata={"Date": None}, dpi=150)
-    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()

@@ -7,13 +7,14 @@ from typing import Any
 import pandas as pd
 
 from pymc_decide._decision.loss import Loss
-from pymc_decide._estimators.gaussian_classes import generative_posterior
-from pymc_decide._prediction.prediction import Prediction
-from pymc_decide._reporting import methods, prose
+from pymc_decide._evaluation.scoring import Weighting
+from pymc_decide._reporting import cautions, finding, methods
+from pymc_decide._reporting.request import Request, predict
 from pymc_decide._reporting.results import Results
 from pymc_decide._reporting.tables import tables_of
-from pymc_decide._results import DRAWS, Sampling
+from pymc_decide._results import DRAWS, Intervals, Sampling
 from pymc_decide._types import Seed
+from pymc_decide._warnings import each_warning_once
 
 
 class Report:
@@ -22,15 +23,17 @@ class Report:
     Attributes
     ----------
     finding, methods
-        The opening and the closing paragraph, as text.
+        The opening, with any reason not to trust it, and the methods paragraph, as text.
     tables
-        The page's tables as DataFrames by name, whole and not rounded.
+        The page's tables as DataFrames by name, whole and not rounded. ``tables["loss"]`` has a
+        row for each action, as :class:`Loss` takes it; on the page, true labels are always rows.
     """
 
     def __init__(self, results: Results, title: str) -> None:
         from pymc_decide._reporting.page import render
 
-        self.finding: str = " ".join(prose.finding(results)).strip()
+        opening = [*finding.sentences(results), *cautions.reasons(results), finding.basis(results)]
+        self.finding: str = " ".join(opening)
         self.methods: str = methods.methods(results)
         self.tables: dict[str, pd.DataFrame] = tables_of(results)
         self._page, self._body = render(results, self.tables, title)
@@ -54,36 +57,42 @@ def report(
     *,
     positive: Any = None,
     prevalence: Any = None,
+    rivals: Any = None,
+    counts: Any = None,
+    weights: Any = None,
+    groups: Any = None,
+    by: Any = None,
     title: str = "Decision report",
     ci_prob: float = 0.95,
     ci_kind: str = "eti",
     draws: int = DRAWS,
     random_state: Seed = 0,
 ) -> Report:
-    """Score a model's decisions on test rows, and write up the result.
+    """Score a model's decisions, and write up the result for a reader who is no statistician.
 
     Parameters
     ----------
     model, X
-        A fitted :class:`BayesianDiscriminant` or a :class:`GaussianClasses`, and the test rows; or
-        a :class:`Prediction` from any model, and None.
+        One of this package's fitted models, and the test rows. If those are its training rows,
+        it is validated on them instead, and the report says so. Or a :class:`Prediction` from
+        any model, as from :func:`validate`, and None.
     positive
-        Without one, each label has a curve against the rest.
+        Without one, each label has its curves against the rest.
     prevalence
-        What to predict for, and to weight the test rows to.
-    y, loss, ci_prob, ci_kind, draws, random_state
-        As in :func:`evaluate`.
+        What to predict for, and to weight the rows to.
+    rivals
+        ``{name: prediction or marker}`` for the same rows, as in :func:`compare`.
+    y, loss, counts, weights, groups, by, ci_prob, ci_kind, draws, random_state
+        As in :func:`evaluate`. Subgroups get a section beside the results for all rows.
     """
-    if isinstance(model, Prediction):
-        if X is not None or prevalence is not None:
-            raise ValueError("A Prediction has its own rows and prevalence: pass None for both.")
-        model, prediction = None, model
-    else:
-        generative_posterior(model)
-        prediction = model.classify(X, prevalence=prevalence)
-    intervals, sampling = (
-        {"ci_prob": ci_prob, "ci_kind": ci_kind},
-        Sampling.read(draws, random_state),
+    intervals, sampling = Intervals(ci_prob, ci_kind), Sampling.read(draws, random_state)
+    weighting, rivals = (
+        Weighting(None, counts, weights, groups, by),
+        {} if rivals is None else rivals,
     )
-    results = Results(model, X, y, prediction, loss, positive, prevalence, intervals, sampling)
-    return Report(results, title)
+    with each_warning_once():
+        prediction, instead = predict(model, X, y, prevalence, groups, sampling.seed)
+        request = Request(
+            prediction, y, loss, positive, weighting, rivals, intervals, sampling, instead
+        )
+        return Report(Results(request), title)

@@ -13,64 +13,69 @@ from pymc_decide._analysis.implied.nodes import DRAWS
 from pymc_decide._analysis.implied.roc import implied_roc
 from pymc_decide._data.labels import find_positive
 from pymc_decide._data.prevalence import Prevalence
+from pymc_decide._data.rows import Rows
 from pymc_decide._decision.costs import Costs
 from pymc_decide._decision.decide import decide
-from pymc_decide._decision.loss import Loss, costs_for
-from pymc_decide._estimators.discriminant import BayesianDiscriminant
-from pymc_decide._estimators.gaussian_classes import from_product, generative_posterior
+from pymc_decide._decision.loss import costs_for
+from pymc_decide._estimators.base import Classifier, Model
+from pymc_decide._estimators.gaussian_classes import from_product
 from pymc_decide._evaluation.compare import compare
-from pymc_decide._evaluation.cost_curves import cost_curve
+from pymc_decide._evaluation.cost_curves import cost_curve, decision_curve
 from pymc_decide._evaluation.evaluate import evaluate
 from pymc_decide._evaluation.roc import roc
 from pymc_decide._evaluation.sample import Sample
-from pymc_decide._evaluation.scoring import Scoring, Weighting
-from pymc_decide._families.discriminant import Discriminant
+from pymc_decide._evaluation.scoring import Scoring
 from pymc_decide._families.product import Product
-from pymc_decide._families.protocols import Degenerate
+from pymc_decide._families.protocols import Degenerate, Posterior
 from pymc_decide._prediction.prediction import Cases, Prediction, cases_of
+from pymc_decide._reporting.request import OWN_NAME, Request
 from pymc_decide._results import Sampling
 from pymc_decide._runtime.memory import TooLarge
 from pymc_decide._types import IntArray
 
-Curves = dict[Any, xr.Dataset]  #: by positive label
+ByLabel = dict[Any, xr.Dataset]  #: by positive label
+MOST_PANELS = 9
 
 
 @dataclass
 class Results:
-    model: Any  #: None for a bare prediction
-    X: Any
-    y: Any
-    prediction: Prediction
-    loss: Loss | None
-    positive: Any
-    prevalence: Any
-    intervals: dict[str, Any]
-    sampling: Sampling
+    request: Request
     notes: dict[str, str] = field(default_factory=dict)  #: why a part is missing
 
     @property
     def cases(self) -> Cases:
-        return cases_of(self.prediction)
+        return cases_of(self.request.prediction)
 
     @property
-    def posterior(self) -> Product | None:
-        return None if self.model is None else generative_posterior(self.model)
+    def model(self) -> Any:
+        """None where it is not known."""
+        return None if self.cases.origin is None else self.cases.origin.model
 
     @property
-    def fit(self) -> Discriminant | None:
-        return self.model._fit if isinstance(self.model, BayesianDiscriminant) else None
-
-    @property
-    def options(self) -> dict[str, Any]:
-        return self.intervals | {"draws": self.sampling.size, "random_state": self.sampling.seed}
+    def posterior(self) -> Posterior | None:
+        return self.model._posterior if isinstance(self.model, Model) else None
 
     @cached_property
+    def rows(self) -> Rows | None:
+        """The features of the cases, where they are known."""
+        cases, origin = self.cases, self.cases.origin
+        if origin is None or cases.shares_draws:
+            return None if origin is None else cases.rows.in_memory()
+        rows = origin.rows and origin.rows.take(cases.rows.values[:, 0].astype(int))
+        return rows and (rows.used_by(self.posterior.schema) if self.posterior else rows)
+
+    @cached_property
+    def scoring(self) -> Scoring:
+        return Scoring.of_one(self.request.prediction, self.request.y, self.request.weighting)
+
+    @property
     def sample(self) -> Sample:
-        return Scoring.of_one(self.prediction, self.y, Weighting()).sample
+        return self.scoring.sample
 
     @cached_property
     def costs(self) -> Costs:
-        return costs_for(self.loss, self.cases.labels, (len(self.cases), self.cases.rows.index))
+        rows = len(self.cases), self.cases.rows.index
+        return costs_for(self.request.loss, self.cases.labels, rows)
 
     @cached_property
     def chosen(self) -> IntArray:
@@ -78,87 +83,145 @@ class Results:
 
     @cached_property
     def place(self) -> int | None:
-        return find_positive(self.positive, self.cases.labels)
+        return find_positive(self.request.positive, self.cases.labels)
+
+    @cached_property
+    def on_training_rows(self) -> bool:
+        return self.cases.are_training_rows(self.scoring.codes)
 
     @cached_property
     def scores(self) -> xr.Dataset:
-        return evaluate(self.prediction, self.y, self.loss, positive=self.positive, **self.options)
+        return self._score(evaluate, self.request.prediction, loss=self.request.loss)
+
+    @cached_property
+    def subgroups(self) -> xr.Dataset | None:
+        request, by = self.request, self.request.weighting.by
+        if by is None:
+            return None
+        result = self._score(evaluate, request.prediction, loss=request.loss, by=by)
+        if self.place is None or self.place not in self.drawable:
+            return result
+        areas = self._score(roc, request.prediction, by=by)
+        return result.assign({name: one for name, one in areas.items() if "auc" in str(name)})
 
     @cached_property
     def decisions(self) -> xr.Dataset:
-        return decide(self.prediction, self.loss, **self.intervals).compute()
-
-    @cached_property
-    def predictions(self) -> dict[str, Prediction]:
-        """The plug-in comes first, where there is one."""
-        if self.fit is None:
-            return {"model": self.prediction}
-        try:
-            shortcut, name = self.model.plug_in(), "plug-in"
-        except Degenerate as error:
-            self.notes["plug_in"] = error.cause
-            shortcut, name = self.model.plug_in("posterior_mean"), "posterior-mean plug-in"
-        return {
-            name: shortcut.classify(self.X, prevalence=self.prevalence),
-            "Bayes": self.prediction,
-        }
+        intervals = self.request.intervals
+        options: dict[str, Any] = {"ci_prob": intervals.prob, "ci_kind": intervals.kind}
+        return decide(self.request.prediction, self.request.loss, **options).compute()
 
     @cached_property
     def comparison(self) -> xr.Dataset | None:
-        if len(self.predictions) == 1:
+        """With the plug-in, which comes first."""
+        if not isinstance(self.model, Classifier):
             return None
-        positive = self.positive if "sample" in self.curves else None
-        return compare(self.predictions, self.y, self.loss, positive=positive, **self.options)
+        estimate = self.model._PLUG_IN
+        try:
+            shortcut, name = self._plug_in(estimate), "plug-in"
+        except Degenerate as error:
+            self.notes["plug_in"] = error.cause
+            shortcut, name = self._plug_in("posterior_mean"), "posterior-mean plug-in"
+        return self._compare({name: shortcut, "Bayes": self.request.prediction})
+
+    @cached_property
+    def rivalry(self) -> xr.Dataset | None:
+        rivals = self.request.rivals
+        return self._compare({OWN_NAME: self.request.prediction, **rivals}) if rivals else None
+
+    @cached_property
+    def drawable(self) -> list[int]:
+        """The positive label; without one, each label that has a curve."""
+        prior = self.cases.scorer.prior.mean
+        able = np.flatnonzero((self.sample.class_mass > 0) & (prior > 0) & (prior < 1))
+        return [k for k in able.tolist() if self.place in (None, k)]
+
+    @cached_property
+    def benefits(self) -> ByLabel:
+        models, labels = self._models(), self.cases.labels.tolist()
+        return {
+            labels[k]: self._score(decision_curve, models, positive=labels[k])
+            for k in self.drawable[:MOST_PANELS]
+        }
 
     @cached_property
     def cost_curve(self) -> xr.Dataset | None:
         if self.place is None or not self.sample.class_mass[self.place]:
             return None
-        return cost_curve(self.predictions, self.y, positive=self.positive, **self.options)
+        return self._score(cost_curve, self._models())
 
     @cached_property
-    def curves(self) -> dict[str, Curves]:
+    def rival_curves(self) -> dict[Any, xr.Dataset]:
+        if self.place is None or not self.drawable:
+            return {}
+        return {name: self._score(roc, one) for name, one in self.request.rivals.items()}
+
+    @cached_property
+    def curves(self) -> dict[str, ByLabel]:
         """By kind of uncertainty."""
-        on_rows = partial(roc, self.prediction, self.y)
-        fewer: dict[str, Any] = self.options | {"draws": min(self.sampling.size, DRAWS)}
-        kinds = {"sample": self._by_label(partial(on_rows, **self.options))}
+        on_rows, cases = partial(self._score, roc, self.request.prediction), self.cases
+        draws = min(self.request.sampling.size, DRAWS)
+        kinds = {"sample": self._by_label(on_rows)}
         try:
-            if self.cases.scorer.n_parameter_draws > 1 and not (
-                self.cases.left_out or self.cases.folds
-            ):
-                kinds["both"] = self._by_label(partial(on_rows, uncertainty="both", **fewer))
-            if (posterior := self.posterior) is not None:
-                # On the test rows "the rest" has their own mix, so it must have that here too.
-                mixes = (
-                    Prevalence(self.sample.class_mass / len(self.cases)),
-                    self.cases.scorer.prior,
-                )
+            if cases.scorer.n_parameter_draws > 1 and cases.shares_draws:
+                kinds["both"] = self._by_label(partial(on_rows, uncertainty="both", draws=draws))
+            if isinstance(posterior := self.posterior, Product):
+                # On the rows "the rest" has this mix, so it must have it here too.
+                mixes = Prevalence(self.sample.mix), cases.scorer.prior
                 judge, rule = (from_product(replace(posterior, prevalence=mix)) for mix in mixes)
-                kinds["implied"] = self._by_label(partial(implied_roc, judge, rule=rule, **fewer))
+                options: dict[str, Any] = self._options | {"rule": rule, "draws": draws}
+                kinds["implied"] = self._by_label(partial(implied_roc, judge, **options))
         except TooLarge as error:
             self.notes["draws"] = str(error)
         return {kind: curves for kind, curves in kinds.items() if curves}
 
     @cached_property
     def check(self) -> xr.Dataset | None:
-        if self.posterior is None or "implied" not in self.curves:
+        posterior, codes = self.posterior, self.scoring.codes
+        if not isinstance(posterior, Product) or self.rows is None or "implied" not in self.curves:
             return None
-        if self.sample.class_mass.max() < FEWEST_ROWS or not self.posterior.schema.numeric.any():
+        measured = ~np.isnan(self.rows.values[:, posterior.schema.numeric]).all(axis=1)
+        if np.bincount(codes[measured]).max(initial=0) < FEWEST_ROWS:
             return None
-        return check_rows(self.posterior, self.X, self.y, Sampling(DRAWS, self.sampling.seed))
+        return check_rows(posterior, self.rows, codes, Sampling(DRAWS, self.request.sampling.seed))
 
-    @cached_property
-    def on_training_rows(self) -> bool:
-        if self.fit is None or not np.array_equal(self.fit.class_rows, self.sample.class_mass):
-            return False
-        return self.fit.was_fitted_to(self.cases.rows.in_memory().values, self.sample.codes)
+    @property
+    def _options(self) -> dict[str, Any]:
+        intervals, sampling = self.request.intervals, self.request.sampling
+        return {
+            "ci_prob": intervals.prob,
+            "ci_kind": intervals.kind,
+            "draws": sampling.size,
+            "random_state": sampling.seed,
+        }
 
-    def _by_label(self, curve: Callable[..., xr.Dataset]) -> Curves:
-        """The positive label's curve; without one, that of each label that has any."""
-        labels, prior = self.cases.labels.tolist(), self.cases.scorer.prior.mean
-        drawable = (self.sample.class_mass > 0) & (prior > 0) & (prior < 1)
-        if self.place is None and len(labels) > 2 and drawable.all():
+    def _score(self, function: Callable[..., xr.Dataset], what: Any, **changes: Any) -> xr.Dataset:
+        request, weighting = self.request, self.request.weighting
+        rows = {name: getattr(weighting, name) for name in ("counts", "weights", "groups")}
+        if weighting.groups is None and self.cases.folds is not None:
+            rows["groups"] = self.cases.folds.groups  # a plain marker does not bring them along
+        options = self._options | rows | {"positive": request.positive} | changes
+        return function(what, request.y, **options)
+
+    def _compare(self, predictions: dict[Any, Any]) -> xr.Dataset:
+        positive = self.request.positive if self.drawable else None
+        return self._score(compare, predictions, loss=self.request.loss, positive=positive)
+
+    def _models(self) -> dict[Any, Prediction]:
+        rivals = self.request.rivals.items()
+        others = {name: one for name, one in rivals if isinstance(one, Prediction)}
+        return {OWN_NAME: self.request.prediction} | others
+
+    def _plug_in(self, estimate: str) -> Prediction:
+        cases = self.cases
+        if cases.origin is not None and cases.origin.plug_in is not None:
+            shortcut = cases.origin.plug_in(estimate).take(cases.rows.values[:, 0].astype(int))
+            return Prediction(replace(shortcut, rows=cases.rows))
+        scorer = self.model._fit.plug_in(estimate).scorer(cases.stated)
+        return Prediction(replace(cases, scorer=scorer, trained_on=None))
+
+    def _by_label(self, curve: Callable[..., xr.Dataset]) -> ByLabel:
+        labels = self.cases.labels.tolist()
+        if len(self.drawable) == len(labels) > 2:
             whole = curve()
             return {label: whole.isel(label=k) for k, label in enumerate(labels)}
-        wanted = [k for k in np.flatnonzero(drawable) if self.place in (None, k)]
-        return {labels[k]: curve(positive=labels[k]) for k in wanted}
+        return {labels[k]: curve(positive=labels[k]) for k in self.drawable}

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from pymc_decide.plots._canvas import GREY, Canvas, Style, level, require
+from pymc_decide.plots._canvas import GREY, Canvas, Panels, Style, Where, level, require
 
 _MOST_CASES = 20
 _LOG_ODDS_SHOWN = 12
@@ -43,15 +43,17 @@ def plot_risks(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     return canvas.finish("Risk", title, note, "above")
 
 
-def plot_comparison(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
+def plot_comparison(result: xr.Dataset, *, ax: Where = None) -> Axes:
     """Each case's log odds under the first model against the others', from ``compare``.
 
     They are for the positive label, or else for each case's true one, and are cut off at 12.
     """
     result = require(result, "disagree", "compare")
+    result = result.isel(model=result["probability"].notnull().any(["obs", "label"]).values)
     if result.sizes["model"] < 2:
-        raise ValueError("This plot needs a comparison of at least two models.")
-    canvas, names = Canvas.on(ax), result["model"].values
+        raise ValueError("This plot needs at least two models. Plain markers have no log odds.")
+    names = [str(name) for name in result["model"].values]
+    panels = Panels.on(ax, names[1:], most=1)
     labels, positive = result["label"].values.astype(str), result.attrs.get("positive")
     meant = labels == (
         result["truth"].values.astype(str)[:, None] if positive is None else positive
@@ -61,16 +63,18 @@ def plot_comparison(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
             np.log((result["probability"].values * m).sum(axis=2)) for m in (meant, ~meant)
         )
     odds = np.clip(own - rest, -_LOG_ODDS_SHOWN, _LOG_ODDS_SHOWN)
-    canvas.ax.plot(*[[odds.min(), odds.max()]] * 2, color=GREY, linewidth=0.6)
-    for m in range(1, len(names)):
+    for m, canvas in enumerate(panels.canvases, 1):
+        canvas.ax.plot(*[[odds.min(), odds.max()]] * 2, color=GREY, linewidth=0.6)
+        whose = "" if panels.apart else f"{names[m]}: "
         flipped, look = result["decision"].values[m] != result["decision"].values[0], Style(m).point
         faint: dict[str, Any] = dict(
             look, color=GREY, ms=2.5, alpha=0.45, rasterized=len(flipped) > 2000
         )
         same = canvas.ax.plot(*odds[[0, m]][:, ~flipped], ls="", **faint)
-        canvas.name(same[0], f"{names[m]}: same action ({(~flipped).sum():,})")
+        canvas.name(same[0], f"{whose}same action ({(~flipped).sum():,})")
         other = canvas.ax.plot(*odds[[0, m]][:, flipped], ls="", mfc="none", **look)
-        canvas.name(other[0], f"{names[m]}: another action ({flipped.sum():,})")
+        canvas.name(other[0], f"{whose}another action ({flipped.sum():,})")
     what = f"Log odds of {'the true label' if positive is None else positive}"
     others = names[1] if len(names) == 2 else "the others"
-    return canvas.finish(f"{what}: {names[0]}", f"{what}: {others}", place="upper left")
+    y = what if panels.apart else f"{what}: {others}"
+    return panels.finish(f"{what}: {names[0]}", y, None, "upper left", "upper left")

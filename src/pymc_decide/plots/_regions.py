@@ -66,21 +66,19 @@ def plot_decision_regions(result: xr.Dataset, *, ax: Axes | None = None) -> Axes
     ax, grid, sure = canvas.ax, (result["x"].values, result["y"].values), result.attrs["ci_prob"]
     for a, action in enumerate(result["action"].values):
         if (lead := _lead(risk, a)).max() > 0:
-            colour = (Style(a).colour, 0.22)
+            colour = (Style(a).colour, 0.3)
             ax.contourf(*grid, lead, [0, np.inf], colors=[colour])
             canvas.name(Patch(facecolor=colour), action)
             spot = _deepest(lead > 0)
-            ax.text(
-                grid[0][spot[1]],
-                grid[1][spot[0]],
-                str(action),
-                ha="center",
-                va="center",
-                **literal(),
-            )
+            plate = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "boxstyle": "round"}
+            place = grid[0][spot[1]], grid[1][spot[0]]
+            ax.text(*place, str(action), ha="center", va="center", bbox=plate, **literal())
+    # Hatching leaves each region the colour that its key has, where a grey wash would change it.
     if (doubt := sure - result["prob_best"].values.max(axis=-1)).max() > 0:
-        ax.contourf(*grid, doubt, [0, np.inf], colors=[(GREY, 0.25)])
-        canvas.name(Patch(facecolor=(GREY, 0.25)), f"no action is {percent(sure)} sure")
+        unsure = ax.contourf(*grid, doubt, [0, np.inf], colors="none", hatches=["///"])
+        unsure.set(edgecolor=(GREY, 0.35), linewidth=0)
+        key = Patch(facecolor="none", edgecolor=(GREY, 0.6), hatch="///", linewidth=0)
+        canvas.name(key, f"no action is {percent(sure)} sure")
     for name, text, dashes in (
         ("risk", "boundary", "-"),
         ("plug_in_risk", "plug-in boundary", "--"),
@@ -88,9 +86,9 @@ def plot_decision_regions(result: xr.Dataset, *, ax: Axes | None = None) -> Axes
         if name in result:
             _outline(ax, grid, result[name].values, dashes)
             canvas.name(Line2D([], [], color="black", linestyle=dashes, linewidth=1.1), text)
-    note = "Grey: uncertainty about the parameters" + "; the plug-in is undefined" * (
-        "plug_in" in result.attrs
-    )
+    note = "Colour: the action of least risk. Hatched: uncertain, given the training rows"
+    if "plug_in" in result.attrs:
+        note += ". The plug-in is undefined"
     return canvas.finish(result.attrs["x"], result.attrs["y"], note, "above")
 
 

@@ -119,6 +119,11 @@ class GaussianDraws:
     def average(self) -> "GaussianDraws":
         return replace(self, classes=self.classes.average())
 
+    @cached_property
+    def typical(self) -> tuple[FloatArray, FloatArray]:
+        """One mean and covariance for each class, in standard units and block layout."""
+        return self.classes.mean.mean(axis=0), self.classes.cov.mean(axis=0)
+
     def outline(self) -> tuple[FloatArray, FloatArray]:
         """Roughly, each class's means (K, d) and deviations (G, d), in standard units."""
         cov = np.median(self.classes.cov, axis=0)
@@ -193,9 +198,13 @@ class ConjugateBlock:
     def floats_per_row(self) -> int:
         return self.members.stack.mean[0, 0].size + self.members.stack.kappa.size
 
-    def outline(self) -> tuple[FloatArray, FloatArray]:
+    @cached_property
+    def typical(self) -> tuple[FloatArray, FloatArray]:
         average = self.members.average
-        return flat(average.mean), np.sqrt(variances(average.psi / average.nu[..., None, None]))
+        return average.mean, average.psi / average.nu[..., None, None]
+
+    def outline(self) -> tuple[FloatArray, FloatArray]:
+        return flat(self.typical[0]), np.sqrt(variances(self.typical[1]))
 
     def log_predictive(self, rows: FloatArray) -> FloatArray:
         return self._marginals.apply(Conjugates.log_predictive, rows)

@@ -57,6 +57,12 @@ class Coordinates:
         values = points * self.units.scale + self.units.center
         return values if self.maps is None else self.maps.backward(values)
 
+    def only(self, j: int) -> "Coordinates":
+        """Of one of the d features."""
+        kept = np.arange(len(self.columns)) == j
+        units = Units(self.units.center[kept], self.units.scale[kept])
+        return Coordinates(self.columns[kept], units, self.maps and self.maps.select(kept))
+
     def log_jacobian(self, rows: FloatArray) -> FloatArray:
         own = self._own(rows)
         slopes = 0.0 if self.maps is None else self.maps.log_slope(own)

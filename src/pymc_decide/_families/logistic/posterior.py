@@ -24,6 +24,7 @@ class Coefficients:
     prevalence: Prevalence
     odds: FloatArray  #: (draw, K - 1, term): of each further label against the first
     seed: int
+    typicality = None
 
     @property
     def schema(self) -> Schema:
@@ -62,9 +63,6 @@ class Coefficients:
         logs -= logs.max(axis=1, keepdims=True)
         logs -= np.log(np.exp(logs).sum(axis=1, keepdims=True))
         return logs
-
-    def typicality(self, rows: FloatArray) -> None:
-        return None
 
     def dataset(self) -> xr.Dataset:
         """Along ``sample``, for the features as they were given."""

@@ -1,0 +1,123 @@
+"""The reasons not to trust a report's finding."""
+
+import numpy as np
+
+from pymc_decide._data.names import counted, listed
+from pymc_decide._prediction.atypical import too_many_atypical
+from pymc_decide._prediction.prediction import rough_rows
+from pymc_decide._reporting.finding import named
+from pymc_decide._reporting.methods import chains_of
+from pymc_decide._reporting.results import Results
+from pymc_decide._rounding import quantity
+
+_FEW_ROWS = 15
+_SLOPES, _RATIOS = (0.8, 1.25), (0.85, 1.18)  #: beyond which a fault in calibration matters
+_MOST_NAMED = 4
+
+
+def reasons(results: Results) -> list[str]:
+    """What the reader must know before trusting the finding."""
+    checks = (_optimism, _few_rows, _calibration, _subgroups, _sampling, _atypical, _misfit)
+    return [text for check in checks if (text := check(results))]
+
+
+def _optimism(results: Results) -> str | None:
+    if results.on_training_rows:
+        return "These are the training rows, so every figure is optimistic. Use new rows."
+    if results.cases.left_out and results.cases.folds is None:
+        return "These rows were left out without refits, so the ROC curve is biased. Use validate."
+    return None
+
+
+def _few_rows(results: Results) -> str | None:
+    sample = results.sample
+    counts = np.bincount(sample.codes, sample.counts, len(sample.labels)).astype(int)
+    few = [f"{counts[k]} of {named(sample.labels[k])}" for k in np.flatnonzero(counts < _FEW_ROWS)]
+    if not few:
+        return None
+    shown = listed(few) if len(few) <= _MOST_NAMED else f"under {_FEW_ROWS} of {len(few):,} labels"
+    return f"There are few cases ({shown}), so little is known about how the rule does on those."
+
+
+def _calibration(results: Results) -> str | None:
+    """Of several labels the interval is widened, so that chance alone seldom gives a caution."""
+    scores, labels = results.scores, results.cases.labels
+    faults: dict[str, list[str]] = {}
+    places = [results.place] if results.place is not None else range(len(labels) == 2, len(labels))
+    widening = 1.3 if len(places) > 1 else 1.0
+    texts = {
+        "calibration_slope": (_SLOPES, "are too extreme", "are too timid"),
+        "observed_over_expected": (_RATIOS, "run too high", "run too low"),
+    }
+    for k in places:
+        one = scores.isel(label=k)
+        for name, ((least, most), below, above) in texts.items():
+            value = float(one[name])
+            low, high = value + widening * (one[f"{name}_ci"].values - value)
+            if (value < least and high < 1) or (value > most and low > 1):
+                faults.setdefault(below if value < 1 else above, []).append(named(labels[k]))
+    if not faults:
+        return None
+    found = [f"of {listed(names[:_MOST_NAMED])} {fault}" for fault, names in faults.items()]
+    return (
+        f"The probabilities {', and those '.join(found)}, so the rule may not make the "
+        "best of these costs. The section on calibration shows by how much."
+    )
+
+
+def _subgroups(results: Results) -> str | None:
+    if (each := results.subgroups) is None:
+        return None
+    worse = each["subgroup"].values[each["risk_saved_ci"].values[:, 1] < 0]
+    if not worse.size:
+        return None
+    names = listed([named(name) for name in worse[:_MOST_NAMED]])
+    return f"In the subgroup {names}, the rule does worse than one action for all of it would."
+
+
+def _sampling(results: Results) -> str | None:
+    for checks in chains_of(results.model):
+        if checks.faults:
+            return (
+                f"{checks.sampler} sampling gave {listed(checks.faults)}: the results may be wrong."
+            )
+    if rough := rough_rows(results.decisions["weight_ess"].values, results.cases.scorer.n_draws):
+        return f"In {counted(rough, 'case')} few draws carry the weight, so the risks are rough."
+    return None
+
+
+def _atypical(results: Results) -> str | None:
+    decisions = results.decisions
+    if "typicality" not in decisions or not (
+        found := too_many_atypical(decisions["typicality"].values)
+    ):
+        return None
+    return f"Many cases resemble no class: {found} Check the least typical ones for slips."
+
+
+def _misfit(results: Results) -> str | None:
+    if results.check is None or results.check["fits"]:
+        return None
+    return (
+        "The model does not fit the features well, so its certainty about single cases may be "
+        "misplaced. The scores on this page do not rest on that fit."
+    )
+
+
+def about_the_model(results: Results) -> list[str]:
+    """For the diagnostics: where the model's own claims and the rows disagree."""
+    found, tail = [], (1 - results.scores.attrs["ci_prob"]) / 2
+    for label, implied in results.curves.get("implied", {}).items():
+        seen = results.curves["sample"][label]
+        draws = np.sort(seen["auc_draws"].values)
+        above = np.searchsorted(draws, implied["auc_draws"].values).mean() / len(draws)
+        if not tail < above < 1 - tail and abs(implied["auc"] - seen["auc"]) > 0.005:
+            found.append(
+                f"For {named(label)}, the implied AUC of {quantity(implied, 'auc')} conflicts with "
+                f"{quantity(seen, 'auc')} on the rows. Trust the rows: the model does not describe "
+                "them."
+            )
+    check = results.check
+    if check is not None and not check["fits"]:
+        found.append(f"{check.attrs['finding']} The implied AUC may mislead.")
+    return found

@@ -1,0 +1,160 @@
+"""The opening of a report: what the rule does, and how it compares, in plain sentences."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pymc_decide._data.names import counted, listed
+from pymc_decide._decision.threshold import turns
+from pymc_decide._reporting.results import Results
+from pymc_decide._rounding import percent, quantity, rounded_for, share, with_interval
+
+_MOST_NAMED = 6
+
+
+def named(name: Any) -> str:
+    return f"“{name}”"
+
+
+def sentences(results: Results) -> list[str]:
+    found = [_against_the_same_for_all(results), f"{rule(results)} {_outcome(results)}"]
+    return found + [text for text in (_against_rivals(results), _against_plug_in(results)) if text]
+
+
+def rule(results: Results) -> str:
+    costs, labels = results.costs, results.cases.labels
+    if len(labels) == 2 and not costs.per_case:
+        place = 1 if results.place is None else results.place
+        winners, alarm, miss = turns(costs, place)
+        actions, cuts = (
+            [named(a) for a in costs.actions[winners]],
+            list(map(share, alarm / (alarm + miss))),
+        )
+        if not cuts:
+            return f"Under these costs the action is {actions[0]}, whatever the features say."
+        middle = zip(actions[1:], cuts, cuts[1:], strict=False)
+        parts = [
+            f"{actions[0]} when the probability of {named(labels[place])} is under {cuts[0]}",
+            *(f"{action} from {low} to {high}" for action, low, high in middle),
+            f"{actions[-1]} above {cuts[-1]}",
+        ]
+        return f"The rule chooses {listed(parts)}."
+    if results.request.loss is None:
+        return f"The rule names the most probable of {len(labels):,} labels."
+    options = ""
+    if len(costs.actions) <= _MOST_NAMED:
+        options = ": " + listed([named(action) for action in costs.actions], "or")
+    return f"The rule chooses for each case the action of least expected cost{options}."
+
+
+def _outcome(results: Results) -> str:
+    """What happened to the cases of each label."""
+    scores, labels = results.scores, results.cases.labels
+    rates, actions = scores["action_rate"].values, scores["action"].values
+    present = list(results.sample.members)
+    if len(labels) > 3 and (roles := results.costs.roles(labels)) is not None:
+        right = rates[present, roles[0][present]]
+        best, worst = (
+            f"{right[i]:.0%} of {named(labels[present[i]])}"
+            for i in (right.argmax(), right.argmin())
+        )
+        return f"It gets {best} right, at best, and {worst} at worst."
+    parts = []
+    for k in sorted(present, key=lambda k: k != results.place)[:3]:
+        taken = [a for a in np.argsort(-rates[k], kind="stable")[:3] if rates[k, a] > 0]
+        total = int(results.sample.counts[results.sample.members[k]].sum())
+        got = listed([f"{_whole_percent(rates[k, a])} get {named(actions[a])}" for a in taken])
+        parts.append(f"Of the {counted(total, 'case')} of {named(labels[k])}, {got}.")
+    return " ".join(parts)
+
+
+def _whole_percent(rate: float) -> str:
+    if 0 < rate < 0.005 or 0.995 <= rate < 1:
+        return "under 1%" if rate < 0.5 else "over 99%"
+    return f"{rate:.0%}"
+
+
+def _against_the_same_for_all(results: Results) -> str:
+    scores, costs = results.scores, results.costs
+    constant = costs.actions[costs.choose(results.sample.mix[None])[0]]
+    same = "ignoring the features" if costs.per_case else f"choosing {named(constant)} for everyone"
+    low, high = scores["risk_saved_ci"].values
+    verdict = f"These rows do not settle whether the rule does better than {same}."
+    if low > 0 or high < 0:
+        verdict = f"The rule does {'better' if low > 0 else 'worse'} than {same}."
+    if results.request.loss is None:
+        own, other = (_in_percent(scores, name) for name in ("risk", "baseline_risk"))
+        return f"{verdict} It is wrong in {own} of cases, and that prior-only choice in {other}."
+    gap = difference(-float(scores["risk_saved"]), -high, -low, "less", "more")
+    return (
+        f"{verdict} Its decisions cost {quantity(scores, 'risk')} for each case, against "
+        f"{quantity(scores, 'baseline_risk')} for that prior-only choice: that is {gap}."
+    )
+
+
+def _in_percent(result: xr.Dataset, name: str) -> str:
+    low, high = 100 * result[f"{name}_ci"].values
+    return with_interval(100 * float(result[name]), low, high, "%")
+
+
+def difference(value: float, low: float, high: float, less: str, more: str) -> str:
+    """In words that carry the sign, so that no number has one."""
+    if high < 0:
+        return f"{with_interval(-value, -high, -low)} {less}"
+    if low > 0:
+        return f"{with_interval(value, low, high)} {more}"
+    if low == high:
+        return "the same"
+    ends = rounded_for(high - low, abs(low), high)
+    return f"between {ends[0]} {less} and {ends[1]} {more}"
+
+
+def _against_rivals(results: Results) -> str:
+    if (rivalry := results.rivalry) is None:
+        return ""
+    parts, markers = [], []
+    for m in range(1, min(rivalry.sizes["model"], _MOST_NAMED)):
+        one = rivalry.isel(model=m)
+        name, rival = "auc" if np.isnan(one["risk"]) else "risk", named(one["model"].item())
+        value, (low, high) = float(one[f"{name}_diff"]), one[f"{name}_diff_ci"].values
+        if name == "risk":
+            gap = difference(value, low, high, "less", "more")
+            parts.append(f"Deciding by {rival} instead would cost {gap}.")
+        else:
+            markers.append(f"that of {rival} is {difference(value, low, high, 'lower', 'higher')}")
+    if markers:
+        own = quantity(rivalry.isel(model=0), "auc")
+        parts.append(f"The rule ranks the cases with an AUC of {own}; {'; '.join(markers)}.")
+    return " ".join(parts)
+
+
+def _against_plug_in(results: Results) -> str:
+    if (pair := results.comparison) is None:
+        return ""
+    own, start = pair.isel(model=1), "The plug-in shortcut, which takes estimates as certain,"
+    if not (flips := int(own["flips"])):
+        return f"{start} would change no decision."
+    low, high = own["risk_diff_ci"].values
+    gap = difference(-float(own["risk_diff"]), -high, -low, "less", "more")
+    return f"{start} would change {counted(flips, 'decision')}, and cost {gap}."
+
+
+def basis(results: Results) -> str:
+    """Where the figures come from."""
+    cases, sample, attrs = results.cases, results.sample, results.scores.attrs
+    if cases.left_out:
+        source = counted(attrs["n_rows"], "left-out training row")
+    elif cases.folds is not None:
+        source = f"{counted(attrs['n_rows'], 'row')}, each scored by fits that never saw it"
+    else:
+        source = counted(attrs["n_rows"], "row" if results.on_training_rows else "test row")
+    parts = [f"These figures come from {source}."]
+    if results.request.validated_instead:
+        parts.insert(0, "The model came with its own training rows, so it was validated on them.")
+    if sample.stated is not None:
+        parts.append(f"They are weighted to the prevalence {attrs['prevalence']}.")
+    else:
+        parts.append("They hold where the mix of labels is like that of these rows.")
+    parts.append(f"Brackets and ranges are {percent(attrs['ci_prob'])} credible intervals.")
+    return " ".join(parts)

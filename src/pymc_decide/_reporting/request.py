@@ -1,0 +1,68 @@
+"""What a report is asked to describe."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pymc_decide._analysis.validation import validate
+from pymc_decide._data.labels import read_labels
+from pymc_decide._data.names import quote
+from pymc_decide._decision.loss import Loss
+from pymc_decide._estimators.base import Classifier, Model
+from pymc_decide._evaluation.scoring import Weighting
+from pymc_decide._prediction.prediction import Prediction, cases_of
+from pymc_decide._results import Intervals, Sampling
+
+OWN_NAME = "this rule"
+
+
+@dataclass(frozen=True)
+class Request:
+    prediction: Prediction
+    y: Any
+    loss: Loss | None
+    positive: Any
+    weighting: Weighting
+    rivals: Mapping[Any, Any]
+    intervals: Intervals
+    sampling: Sampling
+    validated_instead: bool  #: a model came with its own training rows
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.rivals, Mapping):
+            raise TypeError("rivals must be a mapping: {name: prediction or marker}.")
+        if OWN_NAME in self.rivals:
+            raise ValueError(
+                f"rivals cannot use the name {quote([OWN_NAME])}, which is the model's."
+            )
+
+
+def predict(
+    model: Any, X: Any, y: Any, prevalence: Any, groups: Any, seed: int
+) -> tuple[Prediction, bool]:
+    """The prediction to report on, and whether the model had to be validated for it."""
+    if isinstance(model, Prediction):
+        if X is not None or prevalence is not None:
+            raise ValueError("A Prediction has its own rows and prevalence: pass None for both.")
+        return model, False
+    if not isinstance(model, Model):
+        raise TypeError(
+            f"model must be one of this package's fitted models, or a Prediction, not "
+            f"{type(model).__name__}. For another library's model, pass validate(model, X, y)."
+        )
+    prediction = model.classify(X, prevalence=prevalence)
+    cases = cases_of(prediction)
+    target = read_labels(y, len(cases), cases.rows.index)
+    target.require_labels()
+    codes = target.codes_among(cases.labels)
+    if not isinstance(model, Classifier) or not cases.are_training_rows(codes):
+        return prediction, False
+    checks = getattr(model._fit, "diagnostics", None)
+    folds, repeats = (5, 2) if checks is not None and checks.sampler == "NUTS" else (10, 5)
+    rows, options = cases.rows, {"groups": groups, "prevalence": prevalence}
+    try:
+        held = validate(model, rows, y, folds=folds, repeats=repeats, random_state=seed, **options)
+    except ValueError:  # as for a class of one row. The report then opens with a caution
+        return prediction, False
+    same = cases_of(held).labels.tolist() == cases.labels.tolist()
+    return (held, True) if same else (prediction, False)
