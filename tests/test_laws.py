@@ -2,13 +2,17 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
+import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.metrics import roc_auc_score
 
-from pymc_decide import BayesianDiscriminant, Loss, decide, roc
-from tests.simulation import STRUCTURES, classes
+from pymc_decide import BayesianDiscriminant, Loss, Prediction, decide, operating_points, roc
+from tests.simulation import STRUCTURES, classes, mixed, with_gaps
 
 pytestmark = pytest.mark.filterwarnings("ignore:No probability can make")
 
@@ -77,3 +81,40 @@ def test_a_monotone_map_changes_neither_the_auc_nor_its_interval(scores):
         roc(s, y, draws=50)[["auc", "auc_ci", "tpr_ci"]] for s in (scores, np.exp(scores))
     )
     assert one.identical(other)
+
+
+tenths = st.lists(st.integers(0, 10), min_size=4, max_size=30).map(lambda v: np.array(v) / 10)
+
+
+@given(tenths, st.sampled_from([0, 0.3, 1]), st.booleans())
+def test_every_reported_cut_gives_its_reported_rates(p, limit, as_prediction):
+    y, name = np.arange(len(p)) % 2, "probability" if as_prediction else "threshold"
+    given = Prediction.from_probability(p, labels=[0, 1], positive=1) if as_prediction else p
+    points = operating_points(given, y, max_fpr=limit, min_sensitivity=limit, at=limit, draws=2)
+    called = p >= points[name].values[:, None]
+    assert_allclose(called[:, y == 1].mean(axis=1), points["sensitivity"])
+    assert_allclose(called[:, y == 0].mean(axis=1), points["false_positive_rate"])
+
+
+@given(tenths, st.integers(0, 10**6))
+def test_equal_probabilities_tie_whatever_the_other_labels_have(p, seed):
+    y, split = np.resize(list("abc"), len(p)), np.random.default_rng(seed).random(len(p))
+    table = np.c_[p, (1 - p) * split, (1 - p) * (1 - split)]
+    found = roc(Prediction.from_probability(table, labels=list("abc")), y, positive="a", draws=2)
+    assert found["auc"] == pytest.approx(roc_auc_score(y == "a", p))
+
+
+TABLES = [pd.DataFrame, pl.from_pandas, pa.Table.from_pandas, xr.Dataset.from_dataframe]
+TABLES += [pd.DataFrame.convert_dtypes, lambda frame: frame.convert_dtypes(dtype_backend="pyarrow")]
+
+
+@given(st.sampled_from(TABLES), st.sampled_from(TABLES), st.integers(0, 10**6))
+def test_neither_the_kind_of_table_nor_the_order_of_columns_matters(one, other, seed):
+    (X, y), rng = mixed(15, list("abc"), seed), np.random.default_rng(seed)
+    X, model = with_gaps(X, 0.05, seed), BayesianDiscriminant("diagonal")
+    expected = pd.DataFrame(model.fit(X, y).predict_proba(X), columns=list("abc"))
+    first, second = (X[rng.permutation(X.columns)] for _ in range(2))
+    assert_allclose(model.fit(one(first), y).predict_proba(other(second)), expected, atol=1e-9)
+    table = one(expected[rng.permutation(list("abc"))])
+    found = Prediction.from_probability(table, labels=rng.permutation(list("abc")).tolist())
+    assert_allclose(found.probability, expected)

@@ -5,6 +5,8 @@ import logging
 import pickle
 import subprocess
 import sys
+import threading
+import time
 import warnings
 from functools import partial
 
@@ -47,8 +49,8 @@ def test_neither_inputs_nor_global_state_change(triage):
 
     def study(X, y):
         model = pdc.BayesianDiscriminant("diagonal", draws=50).fit(X, y)
-        pdc.report(model, X, y, triage, positive="b", draws=50)
-        pdc.decide(model.leave_one_out(X[:], y), ci_prob=None)
+        pdc.report(model, X + 0.1, y, triage, positive="b", draws=50)
+        pdc.decide(pdc.validate(model, X, y, repeats=1), ci_prob=None)
 
     X, y = classes(2000)
     X = with_gaps(X).to_numpy()
@@ -98,6 +100,7 @@ def test_a_long_job_shows_a_bar_and_stops_on_an_interrupt(monkeypatch):
         if item == 5:
             raise KeyboardInterrupt
 
+    monkeypatch.setattr(blocks, "thread_limit", lambda: 2)
     with pytest.raises(KeyboardInterrupt):
         blocks.for_each(work, range(1000), "Counting")
     assert "Counting" in screen.getvalue()
@@ -110,3 +113,40 @@ def test_reprs_are_short_and_say_what_it_is(fitted, triage):
     )
     assert "3 features" in repr(fitted.plug_in())
     assert "refer" in repr(triage)
+
+
+def test_a_long_job_says_so_where_there_is_no_terminal(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(progress, "_LOG_PATIENCE_SECONDS", 0)
+    blocks.for_each(time.sleep, [0.02] * 10, "Waiting", threads=False)
+    assert capsys.readouterr().err == "Waiting: this takes a while.\n"
+
+
+def test_thread_limits_are_obeyed(monkeypatch):
+    def threads():
+        return set(blocks.gather(lambda _: threading.get_ident(), range(50), "Counting"))
+
+    with threadpoolctl.threadpool_limits(1):
+        assert threads() == {threading.get_ident()}
+    with threadpoolctl.threadpool_limits(2):
+        monkeypatch.setattr(blocks, "_cores", lambda: 2)
+        monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+        assert threading.get_ident() not in threads()
+        monkeypatch.setenv("OMP_NUM_THREADS", "1")  # as joblib does in its workers
+        assert threads() == {threading.get_ident()}
+
+
+def test_a_kernel_runs_where_numba_has_no_folder_for_its_cache():
+    from pymc_decide._kernels.jit import kernel
+
+    names = {}
+    exec("def double(x): return 2 * x", names)  # it has no file, and so no place for a cache
+    assert kernel(names["double"])(21) == 42
+
+
+def test_absurd_sizes_are_refused_by_name(fitted):
+    X, y = classes(seed=1)
+    with pytest.raises(ValueError, match="draws=10,000,000,000"):
+        pdc.evaluate(fitted.classify(X), y, draws=10**10)
+    with pytest.raises(ValueError, match="resolution=1,000,000"):
+        pdc.decision_regions(fitted, features=["x0", "x1"], resolution=10**6)

@@ -60,8 +60,8 @@ class Intervals:
     ) -> Variables:
         """A quantity's estimate, an interval that holds it, and a scalar's draws."""
         result = with_bounds(name, estimate, self.of(draws), dims)
-        if dims in ((), ("model",)):
-            result[f"{name}_draws"] = ((*dims, "draw"), draws.T)
+        if set(dims) <= {"model", "subgroup"}:
+            result[f"{name}_draws"] = ((*dims, "draw"), np.moveaxis(draws, 0, -1))
         return result
 
     def attrs(self, covers: str) -> dict[str, Any]:

@@ -45,12 +45,30 @@ def test_a_narrow_reject_region_and_a_far_cut_are_found():
     assert cut_points(model, prevalence={"a": 1, "b": 0})["cut"].size == 0
 
 
+@pytest.mark.filterwarnings("ignore:.*have a typicality under")  # some cuts lie far out
 def test_a_fitted_model_changes_its_action_at_each_cut(triage):
     model = BayesianDiscriminant().fit(X[["x1"]], y)
     result = cut_points(model, triage)
     for side, step in (("action_below", -1e-6), ("action_above", 1e-6)):
         rows = pd.DataFrame({"x1": result["cut"].values + step})
         assert_array_equal(decide(model.classify(rows), triage)["decision"], result[side])
+
+
+def test_no_cut_lies_outside_the_possible_range():
+    rng, y = np.random.default_rng(0), np.repeat([0, 1], 100)
+    model = BayesianDiscriminant().fit(rng.gamma(4, 1 + 2 * y)[:, None], y)
+    whole, possible = cut_points(model, limits=(-np.inf, np.inf)), cut_points(model)
+    assert whole["cut"].min() < 0 < possible["cut"].min()
+    assert_allclose([*possible.attrs["impossible_cuts"], *possible["cut"]], whole["cut"])
+    assert (possible["x"].min(), possible["action_above"][-1]) == (0, whole["action_above"][-1])
+
+
+def test_advice_leaves_out_what_the_model_has():
+    X, y = np.random.default_rng(0).exponential(size=(200, 3)), np.repeat([0, 1], 100)
+    with pytest.warns(ModelWarning, match="gaussianize=True") as caught:
+        predictive_check(BayesianDiscriminant(random_state=0).fit(X, y), 3 * X, y)
+    assert "other covariances" in str(caught[0].message)
+    assert "covariance='full'" not in str(caught[0].message)
 
 
 def test_regions_are_the_decisions_on_their_grid(fitted, triage):
@@ -96,8 +114,10 @@ def test_an_undefined_plug_in_is_shown_as_undefined():
 
 def test_sensitivity_names_the_decisions_that_a_refit_changes(fitted):
     other = priors.Conjugate(mean={"a": [9, 0, 0], "b": [0, 0, 0]}, mean_strength=50)
-    result = prior_sensitivity(fitted, X, y, X, priors={"firm": other})
-    changed = BayesianDiscriminant(prior=other).fit(X, y).predict(X) != fitted.predict(X)
+    with pytest.warns(ModelWarning, match="conflicts with the data"):
+        result = prior_sensitivity(fitted, X, y, X, priors={"firm": other})
+    with pytest.warns(ModelWarning, match="mean of 'x0' for the label 'a'"):
+        changed = BayesianDiscriminant(prior=other).fit(X, y).predict(X) != fitted.predict(X)
     assert_array_equal(result["changed"], changed)
     assert result["flips"].values.tolist() == [0, changed.sum()] != [0, 0]
     assert prior_sensitivity(fitted, X, y, X).sizes["prior"] == 3

@@ -1,6 +1,6 @@
-"""The default model against scikit-learn's classifiers, on small training sets.
+"""Our models against scikit-learn's classifiers, on small training sets.
 
-python -m tests.benchmarks.accuracy [--splits 100]
+python -m tests.benchmarks.accuracy [--splits 100] [--jobs 2] [model ...]
 
 Errors on the last class cost 5 and the others 1, and the classes are weighted equally.
 """
@@ -10,6 +10,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+from joblib import Parallel, delayed
 from scipy.stats import gmean
 from sklearn import datasets
 from sklearn.base import clone
@@ -22,8 +23,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.class_weight import compute_sample_weight
 
-from pymc_decide import BayesianDiscriminant
+from pymc_decide import BayesianDiscriminant, BayesianLogistic, Stack
 from tests import data
+from tests.benchmarks.contest import standings
 from tests.benchmarks.tables import print_table
 
 PEERS = {
@@ -31,10 +33,12 @@ PEERS = {
     "GaussianNB": GaussianNB(),
     "shrunk LDA": make_pipeline(StandardScaler(), LDA(solver="lsqr", shrinkage="auto")),
     "shrunk QDA": make_pipeline(StandardScaler(), QDA(solver="eigen", shrinkage="auto", tol=0)),
-}
-MODELS = PEERS | {
-    "ours": BayesianDiscriminant(),
     "logistic": make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)),
+}
+OURS = {
+    "default discriminant": BayesianDiscriminant(),
+    "BayesianLogistic": BayesianLogistic(random_state=0),
+    "Stack": Stack(random_state=0),
 }
 
 
@@ -50,44 +54,52 @@ def data_sets():
     }
 
 
-def one_split(X, y, size, rng):
+def one_split(X, y, size, rng, models):
     """A class gives at most two thirds of its rows, so that some are left to test."""
     members = [np.flatnonzero(y == k) for k in range(y.max() + 1)]
     train = np.r_[*(rng.choice(m, min(size, 2 * len(m) // 3), replace=False) for m in members)]
     test = np.setdiff1d(np.arange(len(y)), train)
     costs = (1 - np.eye(len(members))) * np.r_[np.ones(len(members) - 1), 5]
     weights, scores = compute_sample_weight("balanced", y[test]), {}
-    for name, model in MODELS.items():
+    for name, model in models.items():
         try:
             p = clone(model).fit(X[train], y[train]).predict_proba(X[test])
         except np.linalg.LinAlgError:
-            scores[name] = np.nan, np.nan
+            scores[name] = np.nan, np.nan, np.nan
             continue
         p = p / np.bincount(y[train])
         p /= p.sum(axis=1, keepdims=True)
         cost = np.average(costs[np.argmin(p @ costs.T, axis=1), y[test]], weights=weights)
-        scores[name] = cost, log_loss(y[test], p, sample_weight=weights)
-    return pd.DataFrame(scores, ["cost", "log loss"])
+        error = np.average(p.argmax(axis=1) != y[test], weights=weights)
+        scores[name] = cost, log_loss(y[test], p, sample_weight=weights), error
+    return pd.DataFrame(scores, ["cost", "log loss", "balanced error"])
+
+
+def one_row(X, y, size, splits, models):
+    rng = np.random.default_rng(size)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return (sum(one_split(X, y, size, rng, models) for _ in range(splits)) / splits).stack()
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=list(OURS))
     parser.add_argument("--splits", type=int, default=100)
-    splits, results = parser.parse_args().splits, {}
-    warnings.simplefilter("ignore")
-    for name, (X, y) in data_sets().items():
-        for size in (10, 30):
-            rng = np.random.default_rng(size)
-            results[name, size] = sum(one_split(X, y, size, rng) for _ in range(splits)) / splits
-    for metric in ("cost", "log loss"):
-        table = pd.DataFrame({key: result.loc[metric] for key, result in results.items()}).T
-        means = {size: table.xs(size, level=1).apply(gmean) for size in (10, 30)}
-        for size, mean in (means | {"both": table.apply(gmean)}).items():
-            table.loc[("geometric mean", size), :] = mean
-        ratio = table["ours"] / table[list(PEERS)].min(axis=1)
-        table = table.assign(**{"ours / best peer": ratio.map("{:.2f}".format)})
-        print(metric)
-        print_table(table.rename_axis(["Data", "Rows a class"]).reset_index().to_dict("records"))
+    parser.add_argument("--jobs", type=int, default=2)
+    options = parser.parse_args()
+    models, sets = PEERS | {name: OURS[name] for name in options.models}, data_sets()
+    keys = pd.MultiIndex.from_product([list(sets), [10, 30]], names=["Data", "Rows a class"])
+    jobs = (delayed(one_row)(*sets[name], size, options.splits, models) for name, size in keys)
+    scores = pd.DataFrame(Parallel(options.jobs)(jobs), keys)
+    cost, peers = scores["cost"], list(PEERS)
+    rows = standings(scores, peers)
+    for row in rows:
+        own = cost[row["Model"]]
+        row["Cost"] = gmean(own)
+        row["Cost over the row's best"] = gmean(own / cost[peers].min(axis=1))
+    print_table(rows)
+    print_table(scores["log loss"].reset_index().to_dict("records"))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ python -m tests.benchmarks.default_prior [--runs 300]
 """
 
 import argparse
-import sys
 import warnings
 from dataclasses import dataclass
 
@@ -44,10 +43,10 @@ class Setting:
 SETTINGS = [
     *(Setting(c, (25, 25), 10, 0) for c in ("full", "shared")),
     Setting("full", (72, 41), 1, 0),
-    Setting("diagonal", (200, 10), 10, 0),
     Setting("shared", (25, 25), 10, 1.5),
     Setting("full", (15, 15), 3, 1.5),
     *(Setting("full", (30, 30), 5, 1, kind) for kind in ("size", "correlation", "random")),
+    Setting("shared", (200, 10), 2, 0),
 ]
 
 
@@ -88,7 +87,6 @@ def main():
             "Features": one.features,
         }
         row |= {"Distance": f"{one.distance:g}", "Covariances differ in": one.difference}
-        print(one, cases, implied, file=sys.stderr)
         rows.append(row | {"Per case": cases, "Implied risk": implied, "Its bias": bias})
     print_table(rows)
 

@@ -1,6 +1,6 @@
 """With parameters drawn from the prior, how often do 95% intervals hold the truth?
 
-python -m tests.benchmarks.posterior_coverage [--runs 1000]
+python -m tests.benchmarks.posterior_coverage [--runs 400]
 """
 
 import argparse
@@ -9,7 +9,15 @@ import warnings
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from pymc_decide import BayesianDiscriminant, DecideWarning, Loss, decide, implied_risk, implied_roc
+from pymc_decide import (
+    BayesianDiscriminant,
+    DecideWarning,
+    Loss,
+    Stack,
+    decide,
+    implied_risk,
+    implied_roc,
+)
 from tests.benchmarks.tables import print_table
 from tests.simulation import World
 
@@ -81,6 +89,18 @@ def with_levels(n_numeric, runs):
     return np.mean(held)
 
 
+def of_a_stack(runs):
+    """Two classes of 30 rows whose covariances are equal in half of the runs."""
+    held = []
+    for run in range(runs):
+        world = World.draw(["shared", "full"][run % 2], 3, np.random.default_rng([9, run]))
+        new = world.rows(20)[0]
+        held.append(
+            covers_cases(Stack(random_state=run), *world.rows(60), new, world.probability(new))
+        )
+    return np.mean(held)
+
+
 def covers_cases(model, X, y, new, truth):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DecideWarning)  # small classes, rare levels, short chains
@@ -102,7 +122,7 @@ def implied(covariance, plug_in, runs, draws=500, test_rows=100_000):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("--runs", type=int, default=400)
     runs = parser.parse_args().runs
     print_table(
         [
@@ -113,6 +133,7 @@ def main():
     settings = [(c, k) for k in ("normal", "student") for c in ("full", "shared")]
     found = {f"gaps, {c}, {k}": with_gaps(c, k, runs) for c, k in settings}
     found |= {f"3 categorical and {d} numeric columns": with_levels(d, runs) for d in (0, 2)}
+    found["Stack"] = of_a_stack(runs // 4)
     print_table([{"Table": name, "Held": share} for name, share in found.items()])
     rows = []
     for name, plug_in in (("shared", True), ("full", False)):

@@ -1,6 +1,7 @@
 """Each job beside its peer, in one run, with a check that their answers agree.
 
-python -m tests.benchmarks.speed [job ...]      jobs: exact decide roc nuts import start scale
+python -m tests.benchmarks.speed [job ...]      jobs: exact decide roc small nuts import start
+                                                     scale growth
 """
 
 import json
@@ -19,7 +20,16 @@ from scipy.stats import multivariate_normal
 from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
 from sklearn.metrics import roc_auc_score
 
-from pymc_decide import BayesianDiscriminant, GaussianClasses, Loss, decide, priors, roc
+from pymc_decide import (
+    BayesianDiscriminant,
+    GaussianClasses,
+    Loss,
+    Stack,
+    decide,
+    priors,
+    roc,
+    validate,
+)
 from tests.benchmarks.tables import print_table
 
 LOSS = Loss.zero_one(range(3)).with_reject(0.3)
@@ -174,15 +184,47 @@ def start():
             caches = {"PYTENSOR_FLAGS": f"base_compiledir={empty}", "NUMBA_CACHE_DIR": empty}
             setup = "from tests.benchmarks.speed import *"
             cold.append(in_new_process(setup, f"{name}(*rows(500, 7, 2))", **caches))
+    return [row("first LKJ fit, cold cache", *cold, 2.5)]
+
+
+def holed(n):
+    X, y = rows(n, 20, 2)
+    return np.where(np.random.default_rng(0).random(X.shape) < 0.15, np.nan, X), y
+
+
+def capacity():
+    """Two of four actions are limited, and both limits bind."""
+    model, loss = BayesianDiscriminant(draws=250, random_state=0).fit(*rows(3000)), LOSS
+    prediction, limits = model.classify(rows(100_000, seed=1)[0]), {"reject": 0.05, 0: 0.1}
+    ours, result = timed(lambda: decide(prediction, loss, capacity=limits), 2)
+    assert (result["shadow_price"] > 0).sum() == 2
+    return row("decide with capacity", ours, timed(lambda: decide(prediction, loss), 2)[0], 0.2)
+
+
+def small_tables():
+    from sklearn.ensemble import RandomForestClassifier
+    from sklearn.experimental import enable_iterative_imputer  # noqa: F401
+    from sklearn.impute import IterativeImputer
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import RepeatedStratifiedKFold, cross_val_score
+
+    found, (X, y) = [], holed(300)
+    ours, model = timed(lambda: BayesianDiscriminant(random_state=0).fit(X, y), 3)
+    peer = timed(lambda: IterativeImputer().fit_transform(X), 3)[0]
+    found.append(row(f"Gibbs, ESS {model._fit.diagnostics.ess:.0f}", ours, peer, 0.1))
+    X, y = rows(200, 10, 2)
+    folds = RepeatedStratifiedKFold(n_splits=10, n_repeats=5, random_state=0)
+    peer = timed(lambda: cross_val_score(LogisticRegression(), X, y, cv=folds))[0]
+    found.append(row("validate", timed(lambda: validate(BayesianDiscriminant(), X, y))[0], peer, 1))
+    X, y = rows(270, 13, 2)
+    peer = timed(lambda: RandomForestClassifier(500).fit(X, y), 3)[0]
+    found.append(row("Stack", timed(lambda: Stack(random_state=0).fit(X, y), 3)[0], peer, 0.5))
     X, y = rows(100, 7)
     small = timed(
         lambda: decide(BayesianDiscriminant().fit(X, y).classify(X), LOSS, ci_prob=None), 30
     )[0]
     peer = timed(lambda: QuadraticDiscriminantAnalysis().fit(X, y).predict(X), 30)[0]
-    return [
-        row("first LKJ fit, cold cache", *cold, 1),
-        row("fit and decide 100 rows", small, peer, ""),
-    ]
+    return [*found, row("fit and decide 100 rows", small, peer, 0.5), capacity()]
 
 
 def working_megabytes(job):
@@ -196,7 +238,7 @@ def working_megabytes(job):
 
 def scale():
     model = BayesianDiscriminant(draws=250, random_state=0).fit(*rows(3000))
-    drawn, found = GaussianClasses.from_posterior(model.idata_), []
+    drawn = GaussianClasses.from_posterior(model.idata_)
     jobs = {
         "fit": (1_000_000, lambda X, y: BayesianDiscriminant().fit(X, y)),
         "decide, exact": (1_000_000, lambda X, y: decide(model.classify(X), LOSS)),
@@ -205,18 +247,32 @@ def scale():
     for kind in ("sample", "parameters", "both"):
         options = {"positive": 1, "uncertainty": kind, "draws": 1000}
         jobs[f"roc, {kind}"] = 100_000, lambda X, y, o=options: roc(model.classify(X), y, **o)
+    return against_a_tenth(jobs, rows)
+
+
+def growth():
+    gibbs = {"fit with gaps": (3000, BayesianDiscriminant(random_state=0).fit)}
+    stack = {"Stack, 13 features": (100_000, Stack(random_state=0).fit)}
+    return against_a_tenth(gibbs, holed) + against_a_tenth(stack, lambda n: rows(n, 13, 2))
+
+
+def against_a_tenth(jobs, make):
+    found = []
     for name, (n, job) in jobs.items():
-        X, y = rows(n)
+        X, y = make(n)
         tenth = timed(lambda job=job, X=X[: n // 10], y=y[: n // 10]: job(X, y), 2)[0]
         whole = timed(lambda job=job, X=X, y=y: job(X, y), 1)[0]
-        memory = working_megabytes(lambda job=job, X=X, y=y: job(X, y))
+        memory = [
+            working_megabytes(lambda job=job, X=X[:m], y=y[:m]: job(X, y)) for m in (n // 10, n)
+        ]
         found.append(
             {
                 "Job": name,
                 "Rows": f"{n:,}",
                 "Seconds": whole,
                 "Against a tenth": f"{whole / tenth:.1f}",
-                "Working MB": memory,
+                "Working MB": memory[1],
+                "MB at a tenth": memory[0],
             }
         )
     return found
@@ -226,10 +282,12 @@ JOBS = {
     "exact": exact,
     "decide": decisions,
     "roc": curves,
+    "small": small_tables,
     "nuts": nuts,
     "import": importing,
     "start": start,
     "scale": scale,
+    "growth": growth,
 }
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 python -m tests.benchmarks.validation [--runs 300] [--jobs 2]
 
 Each run validates two models, fits both to all rows, and scores those on 6,000 new rows.
+The classes have fixed sizes, so their mix is stated as known.
 """
 
 import argparse
@@ -82,7 +83,8 @@ def simulate(setting, run):
 
 def judge(held, y, true):
     """For each score of the first model, and each difference: its error, coverage and width."""
-    result, found = compare(held, y, positive=0, draws=600), {}
+    mix, found = dict(enumerate(np.bincount(y) / len(y))), {}
+    result = compare(held, y, positive=0, prevalence=mix, draws=600)
     for name, (first, second) in zip(SCORES, true, strict=True):
         for title, m, value in ((name, 0, first), (f"{name}_diff", 1, second - first)):
             bounds = result[f"{title}_ci"][m]

@@ -1,10 +1,12 @@
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
-from pymc_decide import DataWarning, Loss, Prediction, decide, threshold
+from pymc_decide import BayesianDiscriminant, DataWarning, Loss, Prediction, decide, threshold
 
 COSTS = {"discharge": {"well": 0, "ill": 8}, "treat": {"well": 1, "ill": 0}}
 TABLE = pd.DataFrame(COSTS).T.rename_axis(index="action", columns="label")
@@ -111,3 +113,51 @@ def test_the_threshold_is_where_the_decision_turns():
         [found[v] for v in ("probability", "odds", "likelihood_ratio")], [1 / 4, 1 / 3, 4 / 3]
     )
     assert_array_equal(decide(known(0.2499, 0.2501), loss)["decision"], ["wait", "act"])
+
+
+@pytest.mark.filterwarnings("ignore:No probability can make")
+@pytest.mark.parametrize("seed", range(5))
+def test_each_action_wins_in_its_range_of_probability(seed):
+    costs = np.random.default_rng(seed).integers(1, 9, (6, 2))
+    loss = Loss(np.r_[costs, [[0, 20], [20, 0]]], actions=list("abcdefgh"), labels=["well", "ill"])
+    found, grid = threshold(loss, positive="ill"), np.linspace(0.00013, 0.99987, 2000)
+    chosen = found.sel(action=decide(known(*grid), loss)["decision"])
+    assert ((chosen["probability_from"] <= grid) & (grid <= chosen["probability_to"])).all()
+    assert (found["probability_to"] - found["probability_from"]).sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("kind", [pl.DataFrame, pa.table, pd.DataFrame])
+def test_the_columns_of_any_table_of_costs_are_matched_by_name(kind):
+    columns = {"well": [0, 1], "ill": [8, 0]}
+    for loss in (
+        Loss(kind(columns), actions=list(COSTS), labels=["ill", "well"]),
+        Loss(kind(columns | {"action": list(COSTS)})),
+    ):
+        assert_allclose(decide(known(0.25), loss)["risk"], [[2.0, 0.75]])
+
+
+def test_a_binary_loss_invents_no_label():
+    with pytest.raises(ValueError, match="positive='ill' and negative=0"):
+        Loss.binary(false_positive=1, false_negative=2, positive="ill")
+
+
+def test_the_scorer_takes_weights_and_tunes_a_threshold():
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import TunedThresholdClassifierCV
+
+    rng, y = np.random.default_rng(0), np.repeat(["well", "ill"], 1000)
+    X, weights = rng.normal(2.0 * (y == "ill"))[:, None], rng.random(2000)
+    model, scorer = LogisticRegression().fit(X, y), Loss(COSTS).scorer()
+    treated = model.predict_proba(X)[:, 0] > 1 / 9
+    expected = np.average(np.where(y == "ill", 8 * ~treated, treated), weights=weights)
+    assert scorer(model, X, y, sample_weight=weights) == pytest.approx(-expected)
+    tuned = TunedThresholdClassifierCV(model, scoring=scorer).fit(X, y)
+    assert tuned.best_threshold_ == pytest.approx(8 / 9, abs=0.06)
+
+
+def test_many_rows_in_another_unit_get_a_warning_with_their_count(pima):
+    X, y, new, _ = pima
+    model = BayesianDiscriminant().fit(X, y)
+    assert len(decide(model.classify(new), ci_prob=None)["obs"]) == 332
+    with pytest.warns(DataWarning, match=r"\d+ of 20 rows have a typicality under"):
+        decide(model.classify(new[:20].assign(glu=new["glu"] / 18)))

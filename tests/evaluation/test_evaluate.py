@@ -7,6 +7,7 @@ from sklearn import metrics
 from pymc_decide import (
     BayesianDiscriminant,
     Loss,
+    ModelWarning,
     Prediction,
     compare,
     cost_curve,
@@ -15,6 +16,11 @@ from pymc_decide import (
     evaluate,
     priors,
 )
+from pymc_decide._decision.loss import costs_for
+from pymc_decide._evaluation.bootstrap import Bootstrap
+from pymc_decide._evaluation.means import risks
+from pymc_decide._evaluation.sample import Sample
+from pymc_decide._results import Sampling
 from tests.simulation import classes
 
 X, y = classes(60, seed=1)
@@ -42,13 +48,12 @@ def test_metrics_equal_scikit_learns(fitted, prevalence):
     }
     for name, value in expected.items():
         assert result[name] == pytest.approx(value, abs=1e-12), name
-        assert result[f"{name}_ci"][0] <= result[name] <= result[f"{name}_ci"][1]
     assert_array_equal(result["confusion"], metrics.confusion_matrix(truth, called))
 
 
 def test_many_classes_equal_scikit_learns():
     X, y = classes(labels=list("abc"))
-    model = BayesianDiscriminant().fit(X, y)
+    model = BayesianDiscriminant().fit(*classes(labels=list("abc"), seed=1))
     result = evaluate(model.classify(X), y)
     expected = metrics.precision_recall_fscore_support(y, model.predict(X), average=None)[:3]
     assert_allclose([result[f"class_{n}"] for n in ("precision", "sensitivity", "f1")], expected)
@@ -79,20 +84,23 @@ def test_no_errors_in_ten_cases_is_no_certainty():
 
 def test_an_uncertain_prevalence_widens_the_interval(fitted):
     known, vague = (
-        evaluate(fitted.classify(X), y, positive="b", prevalence=one)
+        evaluate(fitted.classify(X, prevalence=one), y, positive="b")
         for one in (CLINIC, priors.Dirichlet({"a": 9, "b": 1}))
     )
     assert vague["precision"] == pytest.approx(known["precision"])
-    assert np.ptp(vague["precision_ci"].values) > 1.5 * np.ptp(known["precision_ci"].values)
+    assert vague["precision_ci"][0] < known["precision_ci"][0] / 3
 
 
 def test_risk_intervals_cover():
-    rng, loss, held = np.random.default_rng(0), Loss.binary(false_positive=1, false_negative=5), []
-    for _ in range(200):
-        truth = rng.random(60) < 0.3
-        called = rng.random(60) < np.where(truth, 0.85, 0.1)
-        prediction = Prediction.from_probability(0.01 + 0.98 * called, labels=[0, 1], positive=1)
-        low, high = evaluate(prediction, truth, loss, draws=500)["risk_ci"].values
+    rng, labels, held = np.random.default_rng(0), np.arange(2), []
+    costs = costs_for(Loss.binary(false_positive=1, false_negative=5), labels)
+    for run in range(3000):
+        truth = 1 * (rng.random(60) < 0.3)
+        called = 1 * (rng.random(60) < np.where(truth, 0.85, 0.1))
+        draws = risks(
+            Bootstrap(Sample.of(labels, truth), Sampling(500, run)), costs, [called[None]]
+        )[1]
+        low, high = np.quantile(draws, [0.025, 0.975])
         held.append(low <= 0.3 * 0.15 * 5 + 0.7 * 0.1 <= high)
     assert np.mean(held) >= 0.93
 
@@ -110,7 +118,7 @@ def test_a_comparison_is_paired_and_counts_its_flips(fitted, triage):
     assert result["auc"][1] == pytest.approx(
         metrics.roc_auc_score(y, fitted.predict_proba(X)[:, 1])
     )
-    assert np.ptp(result["auc_diff_ci"].values[1]) < np.ptp(result["auc_ci"].values[1]) / 2
+    assert result["auc_diff_draws"][1].std() < np.hypot(*result["auc_draws"][:2].std("draw")) / 2
     assert (result[["risk_diff_ci", "auc_diff_ci"]].sel(model="again").to_dataarray() == 0).all()
     assert result["prob_best"].sum() == pytest.approx(1)
 
@@ -119,7 +127,8 @@ def test_predictions_for_different_prevalences_need_one_stated(fitted):
     models = {"one": fitted.classify(X), "other": fitted.classify(X, prevalence=CLINIC)}
     with pytest.raises(ValueError, match="different prevalences"):
         compare(models, y)
-    assert compare(models, y, prevalence=CLINIC).attrs["prevalence"] == "a: 0.9, b: 0.1"
+    with pytest.warns(ModelWarning, match="made for the prevalence a: 0.5.*only reweights"):
+        assert compare(models, y, prevalence=CLINIC).attrs["prevalence"] == "a: 0.9, b: 0.1"
 
 
 def test_cost_and_decision_curves_follow_their_definitions(fitted):

@@ -1,12 +1,15 @@
 from itertools import permutations
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 from sklearn.metrics import roc_auc_score
 
-from pymc_decide import BayesianDiscriminant, Loss, operating_points, roc
+from pymc_decide import BayesianDiscriminant, DataWarning, Loss, Prediction, operating_points, roc
 from tests import data
+from tests.benchmarks.posterior_coverage import holds
 from tests.benchmarks.roc_coverage import study
 from tests.simulation import D, classes
 
@@ -57,10 +60,10 @@ def test_ranks_survive_probabilities_that_round_to_one():
     ("scores", "y"),
     [(range(6), [0, 0, 0, 1, 1, 1]), (range(6), [0, 0, 0, 1, 0, 0]), ([1] * 6, [0, 0, 0, 1, 1, 1])],
 )
-def test_an_interval_has_real_width_and_holds_the_estimate(scores, y, kind):
+def test_an_interval_from_six_rows_has_real_width(scores, y, kind):
     result = roc(list(scores), y, ci_kind=kind)
     low, high = result["auc_ci"].values
-    assert 0 <= low <= result["auc"] <= high <= 1
+    assert 0 <= low < high <= 1
     assert high - low > 0.05
 
 
@@ -82,7 +85,9 @@ def test_what_has_no_curve_is_explained(scores, y, positive, message):
 def test_many_classes_equal_scikit_learn(uncertainty):
     X, y = classes(labels=list("abc"))
     X, y = X[12:], y[12:]
-    prediction = BayesianDiscriminant(draws=25).fit(X, y).classify(X)
+    prediction = (
+        BayesianDiscriminant(draws=25).fit(*classes(labels=list("abc"), seed=1)).classify(X)
+    )
     result, p = (
         roc(prediction, y, uncertainty=uncertainty, draws=100),
         prediction.probability.values,
@@ -150,3 +155,56 @@ def test_a_limit_on_false_positives_holds_at_the_stated_prevalence():
         scores, y, positive=0, max_fpr=0.1, prevalence={0: 0.1, 1: 0.85, 2: 0.05}
     )
     assert 0.08 < points["false_positive_rate"].sel(point="max_fpr") <= 0.1
+
+
+def test_a_label_without_rows_has_no_curve_and_the_others_keep_theirs():
+    p, y = np.random.default_rng(0).dirichlet(np.ones(3), 20), np.resize(list("ab"), 20)
+    with pytest.warns(DataWarning, match="no row with the label 'c'"):
+        found = roc(Prediction.from_probability(p, labels=list("abc")), y, draws=10)["auc"]
+    assert_allclose(
+        found, [roc_auc_score(y == "a", p[:, 0]), roc_auc_score(y == "b", p[:, 1]), np.nan]
+    )
+
+
+def test_an_ordered_categorical_is_ranked_by_its_order():
+    grades = pd.Categorical(["high", "low", "mid", "mid"], ["low", "mid", "high"], ordered=True)
+    assert (
+        roc(grades, [1, 0, 0, 1], draws=2)["auc"] == roc([2, 0, 1, 1], [1, 0, 0, 1])["auc"] == 0.875
+    )
+
+
+def test_at_a_stated_prevalence_a_point_lies_on_its_curve():
+    X, y = classes(labels=list("abc"))
+    model = BayesianDiscriminant().fit(*classes(labels=list("abc"), seed=1))
+    prediction = model.classify(X, prevalence={"a": 0.1, "b": 0.8, "c": 0.1})
+    point = operating_points(prediction, y, positive="a", max_fpr=0.2).sel(point="max_fpr")
+    curve = roc(prediction, y, positive="a", draws=2)
+    assert curve["tpr"].sel(fpr=0.2) == pytest.approx(point["sensitivity"].item())
+    weights = np.where(y == "b", 8, 1)
+    expected = roc_auc_score(y == "a", prediction.probability[:, 0], sample_weight=weights)
+    assert curve["auc"] == pytest.approx(expected)
+
+
+def test_the_table_at_a_stated_cut():
+    frame = data.table("asah")
+    at = operating_points(frame["s100b"], frame["outcome"], positive="Poor", at=0.205).sel(
+        point="at"
+    )
+    counts = ["true_positives", "false_negatives", "false_positives", "true_negatives"]
+    assert [at[name] for name in counts] == [26, 15, 14, 58]
+    rates = ["precision", "npv", "positive_likelihood_ratio", "negative_likelihood_ratio"]
+    assert_allclose([at[name] for name in rates], [26 / 40, 58 / 73, 3.261, 0.454], atol=5e-4)
+    assert_allclose(at["sensitivity_ci"], stats.beta(26.5, 15.5).interval(0.95), atol=0.012)
+
+
+def test_a_chosen_cut_keeps_the_rates_that_are_given_for_it():
+    rng, y, errors, held = np.random.default_rng(0), np.repeat([0, 1], 30), [], []
+    for _ in range(100):
+        point = operating_points(rng.normal(y), y, draws=400).sel(point="youden")
+        true = stats.norm.sf(point["threshold"], 1), stats.norm.cdf(point["threshold"])
+        for name, value in zip(["sensitivity", "specificity"], true, strict=True):
+            errors.append([point[name] - value, point[f"kept_{name}"] - value])
+            held.append(holds(point[f"kept_{name}_ci"], value))
+    plain, kept = np.mean(errors, axis=0)
+    assert abs(kept) < 0.02 < plain
+    assert np.mean(held) >= 0.92

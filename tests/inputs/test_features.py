@@ -30,6 +30,7 @@ def proba(X, y=y, new=None, covariance="full", **settings):
         pa.Table.from_pandas,
         lambda X: xr.DataArray(X, dims=["obs", "feature"]),
         lambda X: xr.DataArray(X.T, dims=["feature", "obs"]),
+        lambda X: xr.Dataset.from_dataframe(X.rename_axis("obs")).assign_coords(batch=("obs", y)),
         lambda X: X.to_numpy(),
         lambda X: np.asfortranarray(X),
         lambda X: X.to_numpy().tolist(),

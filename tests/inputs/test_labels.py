@@ -71,7 +71,7 @@ def test_a_prevalence_of_zero_is_allowed(fitted):
     [
         ({"a": -0.1, "b": 1.1}, "'a' is negative"),
         ({"a": 1}, "lacks the label 'b'"),
-        ({"a": 0.5, "b": 0.5, "c": 0}, "unknown label 'c'"),
+        ({"a": 0.5, "b": 0.4, "c": 0.1}, "unknown label 'c'"),
         ({"a": 0.5, "b": 0.4}, "sums to 0.9"),
     ],
 )
@@ -96,3 +96,9 @@ def test_a_wrong_prevalence_is_explained(fitted, prevalence, message):
 def test_a_wrong_setting_is_explained(settings, error, message):
     with pytest.raises(error, match=message):
         BayesianDiscriminant(**settings).fit(X, y)
+
+
+def test_huge_whole_labels_keep_their_values():
+    model = BayesianDiscriminant(draws=10).fit(X, [1] * 30 + [2**63 + 1] * 30)
+    assert model.classes_.tolist() == [1, 2**63 + 1]
+    assert set(decide(model.classify(X))["decision"].values.tolist()) == {1, 2**63 + 1}

@@ -190,7 +190,8 @@ def test_what_needs_an_axis_says_so():
 def test_prior_draws_have_levels():
     draws = BayesianDiscriminant().sample_prior_predictive(X, y, draws=4000)
     drawn = (draws["x_level"].sel(categorical="ward") == "east").mean().item()
-    assert drawn == pytest.approx(draws["level_prob"].sel(level="ward: 'east'").mean(), abs=0.02)
+    expected = draws["level_prob"].sel(level="ward: 'east'").mean().item()
+    assert drawn == pytest.approx(expected, abs=0.02)
     assert_allclose(draws["level_prob"].sum("level"), 2)
 
 

@@ -8,7 +8,15 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
-from pymc_decide import BayesianDiscriminant, decide, evaluate, priors, roc
+from pymc_decide import (
+    BayesianDiscriminant,
+    BayesianLogistic,
+    decide,
+    evaluate,
+    priors,
+    roc,
+    validate,
+)
 from pymc_decide._families.gaussian.conjugate import NormalInverseWishart
 from tests.simulation import STRUCTURES, classes, with_gaps
 
@@ -27,7 +35,9 @@ def test_a_grid_search_over_a_pipeline_scores_the_mean_loss(triage):
     pipeline = make_pipeline(StandardScaler(), BayesianDiscriminant())
     search = GridSearchCV(pipeline, grid, scoring=triage.scorer(), cv=3).fit(X, y)
     best = BayesianDiscriminant(*search.best_params_.values()).fit(X, y)
-    assert -search.score(X, y) == pytest.approx(evaluate(best.classify(X), y, triage)["risk"])
+    new, truth = classes(seed=1)
+    expected = evaluate(best.classify(new), truth, triage)["risk"]
+    assert -search.score(new, truth) == pytest.approx(expected)
 
 
 def test_an_unseeded_fit_keeps_its_seed_through_pickling():
@@ -112,6 +122,20 @@ def test_leave_one_out_refuses_what_it_cannot_answer(fitted):
     few = classes(4)
     with pytest.raises(ValueError, match="Without row 0"):
         BayesianDiscriminant(prior=priors.Reference()).fit(*few).leave_one_out(*few)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_arviz_loo_takes_rows_that_are_certain_in_every_draw():
+    import arviz as az
+    from sklearn.datasets import load_iris
+
+    X, y = load_iris(return_X_y=True)
+    for model in (BayesianDiscriminant(random_state=0), BayesianLogistic(random_state=0)):
+        loo = az.loo(model.fit(X, y).with_log_likelihood(X, y))
+        expected = -150 * evaluate(validate(model, X, y, repeats=1), y, draws=2)["log_loss"].item()
+        assert (loo.elpd if hasattr(loo, "elpd") else loo.elpd_loo) == pytest.approx(
+            expected, abs=2.5
+        )
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -10,6 +10,7 @@ from scipy.optimize import approx_fprime
 
 from pymc_decide import BayesianDiscriminant, priors
 from pymc_decide._families.gaussian.graph.whitening import Whitening, portable_whitening
+from pymc_decide._sampling.compat import default_transform
 from tests import data
 from tests.simulation import STRUCTURES, classes, with_gaps
 
@@ -169,3 +170,8 @@ def test_a_wrong_distribution_is_explained(prior, error, message):
 def test_glass_under_lkj_is_refused_before_compiling():
     with pytest.raises(ValueError, match=r"'Tabl'.*'K', 'Ba', 'Fe' is constant.*default prior"):
         BayesianDiscriminant(prior=priors.LKJ()).fit(*data.rows("fgl"))
+
+
+def test_pymc_still_names_the_transform_of_a_support():
+    assert default_transform(pm.Normal.dist()) is None
+    assert default_transform(pm.Gamma.dist(2, 1)).name == "log"

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pymc_decide import (
     BayesianDiscriminant,
     DataWarning,
+    ModelWarning,
     SamplingWarning,
     decide,
     implied_risk,
@@ -84,7 +85,7 @@ def test_units_and_constant_columns_change_nothing(sampled):
 def test_rows_far_out_or_empty_stay_finite(sampled):
     rows = X[:3] * np.array([[1e3], [1e150], [np.nan]])
     prediction = sampled.classify(rows)
-    with pytest.warns(SamplingWarning, match="2 of 3 rows"):
+    with pytest.warns(DataWarning), pytest.warns(SamplingWarning, match="2 of 3 rows"):
         result, logs = decide(prediction), prediction.log_probability
     assert np.isfinite(logs).all()
     assert_allclose(np.exp(logs[2]), 0.5, atol=0.01)
@@ -108,12 +109,17 @@ def test_an_interrupt_stops_sampling_and_keeps_the_last_fit(sampled, request):
 
 
 def test_smoothed_leave_one_out_agrees_with_the_exact_one(sampled):
-    smoothed, exact = (m.leave_one_out(X, y) for m in (sampled, nuts(sampler="exact").fit(X, y)))
+    model = nuts(sampler="exact", prior=sampled.prior_).fit(X, y)
+    with pytest.warns(ModelWarning, match="no refits.*validate"):
+        smoothed, exact = (m.leave_one_out(X, y) for m in (sampled, model))
     assert_allclose(smoothed.probability, exact.probability, atol=0.02)
     assert (smoothed.pareto_k < 0.7).all()
     wild = X.copy()
     wild.iloc[4] += [30, 0, 0]
-    with pytest.warns(SamplingWarning, match="1 of 60 rows the Pareto k"):
+    with (
+        pytest.warns(ModelWarning),
+        pytest.warns(SamplingWarning, match="1 of 60 rows the Pareto k"),
+    ):
         assert nuts().fit(wild, y).leave_one_out(wild, y).pareto_k.argmax("obs") == 4
 
 

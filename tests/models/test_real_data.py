@@ -7,7 +7,7 @@ import pymc as pm
 import pytest
 from numpy.testing import assert_allclose
 
-from pymc_decide import BayesianDiscriminant, priors
+from pymc_decide import BayesianDiscriminant, DecideWarning, priors
 from tests import data
 from tests.simulation import classes
 
@@ -77,9 +77,20 @@ def test_glass_converges_under_the_default_prior():
 
 @slow
 @pytest.mark.parametrize("covariance", ["shared", "diagonal"])
-def test_stated_distributions_act_in_the_users_units(covariance):
+def test_firm_distributions_act_in_the_users_units_and_their_conflict_is_named(covariance):
+    """A shared covariance can absorb two far means in one long axis, if the other means move along
+    it. That axis may rise or fall, so the posterior has two modes, and chains may split."""
     X, y = classes()
-    firm = {"a": {"x2": pm.Normal.dist(50, 0.01)}, "b": {"x0": pm.Uniform.dist(6, 6.1)}}
-    model = fit(X, y, covariance, prior=priors.LKJ(mean=firm, sd=pm.HalfCauchy.dist([5, 50, 500])))
-    mu = model.idata_.posterior["mu"].mean(SAMPLE)
-    assert_allclose([mu[0, 2], mu[1, 0]], [50, 6.05], atol=0.03)
+    firm = {"a": {"x2": pm.Normal.dist(500, 0.01)}, "b": {"x0": pm.Uniform.dist(20, 20.1)}}
+    prior = priors.LKJ(mean=firm, sd=pm.HalfCauchy.dist([5, 50, 500]))
+    with pytest.warns(DecideWarning) as caught:
+        model = fit(X, y, covariance, prior=prior)
+    said = " ".join(str(warning.message) for warning in caught)
+    assert "mean of 'x0' for the label 'b'" in said
+    assert "mean of 'x2' for the label 'a'" in said
+    posterior = model.idata_.posterior
+    mu = posterior["mu"].mean(SAMPLE)
+    assert_allclose([mu[0, 2], mu[1, 0]], [500, 20.05], atol=0.03)
+    signs = np.sign(posterior["cov"].values[..., 0, 2]).reshape(4, -1)
+    assert (signs == signs[:, :1]).all()
+    assert ("R-hat" in said) == (len(np.unique(signs)) > 1)

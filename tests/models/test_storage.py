@@ -1,4 +1,5 @@
 import json
+import sys
 from pathlib import Path
 
 import h5py
@@ -64,6 +65,7 @@ def test_a_model_opens_whole(tmp_path, covariance, pair):
         pm.InverseGamma.dist(2, 3),
         pm.HalfCauchy.dist(2),
         pm.Weibull.dist(2, 3),
+        pm.LogitNormal.dist(0.3, 2),
         pm.Truncated.dist(pm.Laplace.dist(1, 2), 0, 4),
     ],
 )
@@ -92,6 +94,13 @@ def test_a_failed_save_keeps_the_old_file(file, monkeypatch):
     with pytest.raises(OSError, match="disk full"):
         other.save(file)
     assert (file.read_bytes(), list(file.parent.iterdir())) == (before, [file])
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such modes.")
+def test_saving_over_a_private_file_keeps_it_private(file, fitted):
+    file.chmod(0o600)
+    fitted.save(file)
+    assert file.stat().st_mode & 0o777 == 0o600
 
 
 def test_what_cannot_be_saved_is_named(tmp_path):

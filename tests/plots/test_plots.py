@@ -2,6 +2,7 @@ import io
 
 import numpy as np
 import pytest
+from matplotlib import pyplot
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 from numpy.testing import assert_allclose
@@ -12,7 +13,7 @@ from tests.simulation import classes
 
 X, y = classes(labels=["$x_$", "_a"])
 X = X.rename(columns={"x0": "$y_$"})
-MODEL = pdc.BayesianDiscriminant(draws=50, random_state=0).fit(X, y)
+MODEL = pdc.BayesianDiscriminant(draws=50, random_state=0).fit(X + 0.1, y)
 P, ON = MODEL.classify(X), {"positive": "_a", "draws": 100}
 BOTH = {"$x_$": MODEL.plug_in().classify(X), "_a": P}
 RESULTS = {
@@ -26,9 +27,18 @@ RESULTS = {
     "comparison": lambda: pdc.compare(BOTH, y, **ON),
     "cut_points": lambda: pdc.cut_points(pdc.BayesianDiscriminant().fit(X[["$y_$"]], y)),
     "decision_regions": lambda: pdc.decision_regions(MODEL, features=["$y_$", "x1"], resolution=20),
+    "referral": lambda: pdc.evaluate(P, y, pdc.Loss.zero_one(["$x_$", "_a"]).with_reject(0.2)),
+    "prevalence": lambda: pdc.estimate_prevalence(P, draws=50),
+    "value_of_measuring": lambda: pdc.value_of_measuring(MODEL, X[:2] * np.nan, costs=0.1),
+    "evidence": lambda: pdc.explain(MODEL, X, positive="$x_$"),
     "learning_curve": lambda: pdc.learning_curve(MODEL, X, y, sizes=[6, 30], repeats=3),
 }
-BANDED = set(RESULTS) - {"confusion", "comparison", "cut_points"}
+BANDED = set(RESULTS) - {"confusion", "comparison", "cut_points", "value_of_measuring", "evidence"}
+TEXTS = {
+    "learning_curve": "plug-in undefined",
+    "referral": "referred",
+    "value_of_measuring": "$y_$",
+}
 
 
 @pytest.mark.parametrize("name", [name.removeprefix("plot_") for name in plots.__all__])
@@ -38,7 +48,7 @@ def test_each_plot_uses_the_callers_axes_keeps_text_and_explains_its_band(name):
     assert getattr(plots, f"plot_{name}")(RESULTS[name](), ax=ax) is ax
     figure.savefig(io.BytesIO())  # as a formula, $x_$ would raise here
     shown = " ".join(text.get_text() for text in figure.findobj(Text))
-    assert ("plug-in undefined" if name == "learning_curve" else "$x_$") in shown
+    assert TEXTS.get(name, "$x_$") in shown
     assert ("95%" in shown) or name not in BANDED
     with pytest.raises(TypeError, match="takes the result of"):
         getattr(plots, f"plot_{name}")(P, ax=ax)
@@ -52,3 +62,32 @@ def test_a_second_curve_joins_the_legend_in_another_line_style():
     assert [text.get_text()[:3] for text in legend.get_texts()] == ["_a:", "AUC", "you"]
     assert len({line.get_linestyle() for line in legend.legend_handles[:2]}) == 2
     assert_allclose(ax.lines[3].get_ydata(), np.r_[0, curve["tpr"]])
+
+
+def test_many_series_get_a_panel_each_unless_one_pair_of_axes_is_given():
+    X, y = classes(labels=list("abcdef"))
+    prediction = pdc.BayesianDiscriminant(draws=25).fit(X[::2], y[::2]).classify(X[1::2])
+    curves, five = pdc.roc(prediction, y[1::2], draws=50), dict.fromkeys("pqrst", prediction)
+    options = {"positive": "a", "draws": 50}
+    by_side = pdc.evaluate(prediction, y[1::2], by=np.arange(90) % 2, **options)
+    for plot, result, titles in [
+        (plots.plot_roc, curves, "abcdef"),
+        (plots.plot_calibration, pdc.evaluate(prediction, y[1::2], draws=50), "abcdef"),
+        (plots.plot_decision_curve, pdc.decision_curve(five, y[1::2], **options), "pqrst"),
+        (plots.plot_comparison, pdc.compare(five, y[1::2], **options), "qrst"),
+        (plots.plot_confusion, by_side, "01"),
+    ]:
+        assert [ax.get_title() for ax in plot(result).figure.axes] == list(titles)
+    pyplot.close("all")
+    ax = plots.plot_roc(curves, ax=Figure().subplots(), bands=False)
+    assert (len(ax.get_legend().get_texts()), len(ax.collections)) == (6, 0)
+
+
+def test_a_case_goes_from_the_prior_odds_to_its_own_among_the_thresholds():
+    loss = pdc.Loss({"wait": {"$x_$": 0, "_a": 4}, "act": {"$x_$": 1, "_a": 0}, "ask": 0.4})
+    case = pdc.explain(MODEL, X, positive="_a").sel(obs=7)
+    ax = plots.plot_evidence(case, loss, ax=Figure().subplots())
+    ends, *cuts = (line.get_xdata() for line in ax.lines)
+    assert_allclose(ends, [0, P.log_probability.diff("label")[7, 0]], atol=1e-9)
+    assert_allclose([cut[0] for cut in cuts], np.log([1 / 9, 1.5]))
+    assert [text.get_text() for text in ax.texts] == ["wait", "ask", "act"]

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from pymc_decide import BayesianDiscriminant, decide, evaluate, roc
 from tests.simulation import STRUCTURES, classes
 
-X, y = classes(200)
+X, y = classes(200, seed=1)
 
 
 def lazy(values):
@@ -70,3 +70,11 @@ def test_a_killed_worker_changes_no_answer(client, tmp_path, triage):
     found = decide(survivor.classify(fragile(tmp_path / "decide")), triage).compute()
     assert len(list(tmp_path.iterdir())) == 2
     xr.testing.assert_allclose(found, decide(model().fit(X, y).classify(X), triage))
+
+
+def test_a_masked_cell_is_missing(client, fitted):
+    values = X.to_numpy(copy=True)
+    values[::7, 1] = -999
+    masked = lazy(da.ma.masked_equal(da.from_array(values, (70, 3)), -999))
+    expected = fitted.predict_proba(X.mask(values == -999))
+    assert_allclose(fitted.classify(masked).probability, expected)

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
@@ -7,7 +8,9 @@ from sklearn.linear_model import LogisticRegression
 
 from pymc_decide import (
     BayesianDiscriminant,
+    DataWarning,
     GaussianClasses,
+    Loss,
     Prediction,
     SamplingWarning,
     compare,
@@ -81,7 +84,8 @@ def test_rows_far_out_stay_finite_and_atypical(covariance):
     model = BayesianDiscriminant(covariance, draws=50).fit(*D)
     for one in (model, model.plug_in()):
         prediction = one.classify([[1e3], [1e150], [-1e150]])
-        result = decide(prediction)
+        with pytest.warns(DataWarning, match="3 of 3 rows have a typicality under"):
+            result = decide(prediction)
         assert np.isfinite(prediction.log_probability).all()
         assert_allclose(prediction.probability.sum("label"), 1)
         assert np.isfinite(result["risk_ci"]).all()
@@ -111,3 +115,37 @@ def test_any_scikit_learn_classifier_can_take_part(fitted):
     assert result["risk"][0] == pytest.approx(1 - peer.score(X, y))
     with pytest.raises(ValueError, match="no draws"):
         roc(theirs, y, positive="b", uncertainty="both")
+
+
+def test_rounded_probabilities_are_renormalised():
+    thirds = Prediction.from_probability([[0.3333] * 3], labels=list("abc"))
+    assert_allclose(thirds.probability, 1 / 3, rtol=1e-14)
+    with pytest.raises(ValueError, match="sum to 1"):
+        Prediction.from_probability([[0.5, 0.3]], labels=list("ab"))
+
+
+def test_bambis_dimensions_are_understood_and_its_row_numbers_are_no_index():
+    coords = {"__obs__": range(5), "kind_dim": ["b", "a"]}
+    p = xr.DataArray(softmax(LOGS, axis=-1), coords, ["chain", "draw", *coords])
+    prediction = Prediction.from_probability(p)
+    assert_allclose(prediction.probability.sel(label=["b", "a"]), p.mean(["chain", "draw"]))
+    coords = {"obs": [2, 0, 1, 4, 3], "action": ["act"], "label": ["a", "b"]}
+    costs = xr.DataArray(np.arange(5.0)[:, None, None] * np.ones(2), coords, list(coords))
+    assert_allclose(decide(prediction, Loss(costs))["risk"][:, 0], range(5))
+
+
+def test_an_unused_level_in_the_training_prevalence_is_ignored():
+    shares = pd.Series(pd.Categorical(list("aaab"), list("abc"))).value_counts(normalize=True)
+    found = Prediction.from_probability(
+        [[0.75, 0.25]], labels=list("ab"), training_prevalence=shares
+    )
+    assert_allclose(found.gain, 1)
+
+
+def test_some_rows_keep_their_index_and_their_answers(fitted):
+    X = classes(seed=1)[0].rename(index=lambda row: f"case {row}")
+    whole, mask = fitted.classify(X), X["x0"] > 6
+    xr.testing.assert_allclose(decide(whole.isel(obs=mask)), decide(fitted.classify(X[mask])))
+    assert whole.isel(obs=[3, 1]).probability["obs"].values.tolist() == ["case 3", "case 1"]
+    with pytest.raises(ValueError, match="index"):
+        whole.isel(obs=mask[::-1])

@@ -1,23 +1,29 @@
 import base64
 import re
+import warnings
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import confusion_matrix
 
 from pymc_decide import (
     BayesianDiscriminant,
+    DataWarning,
     GaussianClasses,
     Loss,
     ModelWarning,
+    Stack,
+    compare,
     decide,
     evaluate,
     priors,
     report,
+    validate,
 )
 from pymc_decide._rounding import with_interval
-from tests.simulation import classes
+from tests.simulation import classes, mixed, with_gaps
 
 
 def page_of(result, folder):
@@ -75,7 +81,10 @@ def test_a_slip_of_unit_is_listed(pima, tmp_path):
 
 def test_conflicts_and_optimism_get_a_caution(fitted, tmp_path):
     X, y = classes()
-    assert "training rows, so" in page_of(report(fitted, X, y, draws=100), tmp_path)
+    with pytest.warns(ModelWarning, match="training rows") as caught:
+        assert "training rows, so" in report(fitted.plug_in(), X, y, draws=100).finding
+    assert len(caught) == 1
+    X, y = classes(seed=1)
     shuffled = np.random.default_rng(0).permutation(y)
     assert "conflicts with" in page_of(
         report(fitted, X, shuffled, positive="b", draws=100), tmp_path
@@ -86,7 +95,7 @@ def test_an_undefined_plug_in_is_said_to_be_so(tmp_path):
     with pytest.warns(ModelWarning):
         model = BayesianDiscriminant(draws=25).fit(*classes(3))
     assert "plug-in is undefined" in page_of(
-        report(model, *classes(), positive="b", draws=100), tmp_path
+        report(model, *classes(seed=1), positive="b", draws=100), tmp_path
     )
 
 
@@ -113,7 +122,9 @@ def test_rows_of_the_model_conflict_with_nothing_whatever_their_mix(tmp_path):
 
 def test_a_prevalence_of_zero_leaves_out_the_curves():
     X, y = classes(labels=[0, 1])
-    result = report(BayesianDiscriminant(draws=25).fit(X, y), X, y, prevalence={0: 1, 1: 0})
+    result = report(
+        BayesianDiscriminant(draws=25).fit(X + 0.1, y), X, y, prevalence={0: 1, 1: 0}, draws=100
+    )
     assert "auc" not in result.tables
 
 
@@ -122,3 +133,55 @@ def test_a_report_on_left_out_rows_says_so(fitted):
     result = report(fitted.leave_one_out(X, y), None, y, positive="b", draws=100)
     assert "60 left-out training rows" in result.finding
     assert "each left out" in result.methods
+
+
+def test_a_model_with_its_training_rows_is_validated_and_loses_no_table(fitted, triage):
+    X, y = classes()
+    result = report(fitted, X.assign(note="ignored"), y, triage, positive="b", draws=100)
+    expected = evaluate(validate(fitted, X, y), y, triage, draws=2)["risk"]
+    assert result.tables["metrics"].loc["cost a case", "estimate"] == pytest.approx(expected)
+    assert "training rows, so it was validated" in result.finding
+    on_test_rows = report(fitted, *classes(seed=1), triage, positive="b", draws=100)
+    assert set(result.tables) == set(on_test_rows.tables)
+
+
+def test_a_stack_on_a_mixed_table_with_subgroups_and_rivals(triage, tmp_path):
+    X, y = mixed()
+    holed, folds = with_gaps(X, 0.05), {"folds": 3, "repeats": 2}
+    members = {
+        "shared": BayesianDiscriminant("shared"),
+        "diagonal": BayesianDiscriminant("diagonal"),
+    }
+    held = validate(Stack(members), holed, y, **folds)
+    rivals = {"marker": X["x1"], "peer": validate(LogisticRegression(), X[["x1"]], y, **folds)}
+    result = report(held, None, y, triage, positive="b", rivals=rivals, by=X["sex"], draws=100)
+    tables = result.tables
+    assert tables["features"]["missing"].equals(holed.isna().sum())
+    assert tables["subgroups"]["rows"].to_dict() == X["sex"].value_counts().to_dict()
+    expected = compare({"own": held} | rivals, y, positive="b", draws=2)["auc_diff"]
+    assert tables["rivals"]["difference in AUC"].tolist() == pytest.approx(expected.values)
+    assert (
+        "“keep” when the probability of “b” is under 8%, “refer” from 8% to 60%" in result.finding
+    )
+    page = page_of(result, tmp_path)
+    headings = ["The data", "The rule", "How well", "Calibration", "Net benefit", "Diagnostics"]
+    places = [page.index(f"<h2>{heading}") for heading in headings]
+    assert places == sorted(places)
+    assert places[-1] < page.index("<details>")
+    assert page.count('>true label</th><th scope="col">keep<') == 2
+
+
+@pytest.mark.parametrize(("shift", "verdict"), [(0, "do not settle whether"), (-2, "does worse")])
+def test_a_useless_or_harmful_rule_is_said_to_be_so_with_no_minus_sign(shift, verdict):
+    y, halves = np.repeat([0, 1], 50), {0: 0.5, 1: 0.5}
+    X = np.random.default_rng(0).normal(shift * y)
+    model, loss = (
+        GaussianClasses(mean={0: 0, 1: 2}, cov=1, prevalence=halves),
+        Loss.zero_one([0, 1]),
+    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DataWarning)  # the rows are atypical
+        finding = report(model, X, y, loss, draws=500).finding
+    assert verdict in finding
+    assert "are too extreme" in finding
+    assert not re.search(r"-\d", finding)

@@ -16,7 +16,7 @@ from pymc_decide._families.pool import leading_product
 from pymc_decide._prediction.atypical import too_many_atypical
 from pymc_decide._prediction.jobs import RowJob
 from pymc_decide._prediction.prediction import Cases, Prediction, cases_of
-from pymc_decide._results import Intervals, Sampling, spread_out
+from pymc_decide._results import Intervals, Sampling, spread_out, with_bounds
 from pymc_decide._runtime.blocks import BLOCK_FLOATS, gather, slices
 from pymc_decide._types import FloatArray, Seed
 from pymc_decide._warnings import ModelWarning, warn
@@ -79,10 +79,13 @@ def estimate_prevalence(
     integrated = softmax(job.on(cases.rows)[0], axis=1).T[None]
     drawn = _draws(cases, None if uncertain else integrated, sampling)
     best = most_likely(integrated, np.ones((1, len(cases))), np.full((1, n_labels), JEFFREYS))[0]
-    estimate = drawn.mean(axis=0)
     _warn_of_misfit(cases, drawn)
-    variables = intervals.variables("prevalence", estimate, drawn, ("label",))
-    variables["best"] = "label", best
+    estimate, mirrored = _centred(best, drawn)
+    mirrored = mirrored if uncertain else drawn
+    ends = np.array([intervals.of(one) for one in (drawn, mirrored)])
+    bounds = np.c_[ends[..., 0].min(axis=0), ends[..., 1].max(axis=0)]
+    variables = with_bounds("prevalence", estimate, bounds, ("label",))
+    drawn[1::2] = mirrored[1::2]
     variables["prevalence_draws"] = ("label", "draw"), drawn.T
     spread = ((drawn - estimate) ** 2).mean(axis=0).sum()
     variables["dirichlet_counts"] = (
@@ -95,6 +98,21 @@ def estimate_prevalence(
         else "the classifier is taken as exact"
     )
     return intervals.dataset(variables, {"label": cases.labels}, covers, n_rows=len(cases))
+
+
+def _centred(best: FloatArray, drawn: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The estimate, and the draws mirrored in it.
+
+    Each draw is a noisier classifier than their average is, which pulls it toward an even mix. So
+    the estimate is that of the averaged classifier, and the interval holds both images. But where
+    the draws are as wide as the prior, that maximum is arbitrary, and their mean takes over.
+    """
+    n_labels = len(best)
+    prior_variance = (1 - 1 / n_labels) / (JEFFREYS * n_labels + 1)
+    doubt = min(drawn.var(axis=0).sum() / prior_variance, 1)
+    estimate = best + doubt * (drawn.mean(axis=0) - best)
+    mirrored = np.maximum(2 * estimate - drawn, 0)
+    return estimate, mirrored / mirrored.sum(axis=1, keepdims=True)
 
 
 def _draws(cases: Cases, fixed: FloatArray | None, sampling: Sampling) -> FloatArray:

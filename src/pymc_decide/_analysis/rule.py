@@ -45,7 +45,7 @@ class Rule:
     def log_probability(self, points: FloatArray) -> FloatArray:
         rows = points[:, self.place]
         for j, codes in self.codes.items():
-            rows[:, j] = codes[rows[:, j].astype(int)]
+            rows[:, j] = np.append(codes, np.nan)[np.nan_to_num(rows[:, j], nan=-1).astype(int)]
         blocks = slices(len(rows), self.scorer.floats_per_row)
         parts = [self.scorer.integrate(rows[block])[0] for block in blocks]
         return log_posterior(np.concatenate(parts), self.scorer.prior.mean)

@@ -74,7 +74,10 @@ def read_vector(vector: Any, name: str) -> tuple[Any, pd.Index | None]:
     if not labelled and hasattr(vector, "to_pandas"):
         return read_vector(vector.to_pandas(), name)[0], None
     if isinstance(vector, pd.Series):
-        return vector.array, row_index(vector)
+        plain_array = isinstance(vector.array, pd.arrays.NumpyExtensionArray)
+        return vector.to_numpy() if plain_array else vector.array, row_index(vector)
+    if isinstance(vector, pd.api.extensions.ExtensionArray | pd.Index):
+        return read_vector(pd.Series(vector), name)[0], None
     if np.ma.isMaskedArray(vector):
         vector = vector.tolist()
     values = np.asarray(vector, dtype=object if isinstance(vector, list | tuple) else None)

@@ -19,7 +19,8 @@ def plain(value: Any) -> Any:
 def name_array(names: Iterable[Any]) -> Array:
     """Names in an array that keeps each one's type, where NumPy would turn all into text."""
     items = [plain(name) for name in names]
-    if {type(item) for item in items} in ({str}, {int}, {bool}, {float}):
+    kinds = {type(item) for item in items}
+    if kinds in ({str}, {bool}, {float}) or (kinds == {int} and max(map(abs, items)) < 2**63):
         return np.array(items)
     return np.fromiter(items, dtype=object, count=len(items))
 

@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
-from pymc_decide._data.names import name_array, plain
+from pymc_decide._data.names import loose, name_array, plain
 from pymc_decide._types import Array
 
 
@@ -48,6 +48,22 @@ def as_frame(data: Any) -> pd.DataFrame | None:
     if hasattr(data, "to_pandas") and not isinstance(data, xr.DataArray):
         return pd.DataFrame(data.to_pandas())
     return None
+
+
+def by_label_columns(data: Any, labels: Any) -> Any:
+    """A table with a column for each label as a DataFrame; anything else as it is.
+
+    Only pandas has names of any type. Other tables' text may stand for labels that are numbers,
+    and where it has nothing to do with the `labels`, as in "column_0", the columns go by position.
+    """
+    if isinstance(data, pd.DataFrame) or (frame := as_frame(data)) is None:
+        return data
+    if labels is None:
+        return frame
+    known = {loose(label) for label in labels}
+    if not any(loose(name) in known for name in frame.columns):
+        return frame.set_axis(range(frame.shape[1]), axis=1)
+    return frame.rename(columns={str(label): label for label in labels})
 
 
 def read_table(X: Any, one_feature: bool = False) -> Table:

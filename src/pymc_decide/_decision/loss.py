@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import pandas as pd
 import scipy
 
 from pymc_decide._data.arguments import number
-from pymc_decide._data.labels import read_labels
+from pymc_decide._data.labels import read_labels, sort_labels
 from pymc_decide._data.names import counted, locate, name_array, quote
 from pymc_decide._decision.costs import Costs
 from pymc_decide._decision.loss_table import LossTable, read_loss
@@ -26,11 +25,12 @@ class Loss:
     Parameters
     ----------
     costs
-        ``{action: {label: cost}}``, where an action may have one cost for all labels; a DataFrame
-        with a row for each action; a DataArray ``(action, label)``, which may also vary by ``obs``
-        (a cost for each case) or by ``chain, draw`` (uncertain costs); or a plain array.
+        ``{action: {label: cost}}``, where an action may have one cost for all labels; a table
+        with a row for each action, named by its index or by a column ``action``; a DataArray
+        ``(action, label)``, which may also vary by ``obs`` (a cost for each case) or by
+        ``chain, draw`` (uncertain costs); or a plain array.
     actions, labels
-        The names of a plain array's rows and columns.
+        The names of a plain array's rows and columns. A table's columns are matched by name.
 
     Examples
     --------
@@ -64,6 +64,11 @@ class Loss:
             number(false_positive, "false_positive"),
         )
         labels = [negative, positive]
+        if isinstance(negative, str) != isinstance(positive, str) or negative == positive:
+            raise ValueError(
+                f"Loss.binary has positive={positive!r} and negative={negative!r}, which cannot "
+                "be the two labels. Pass both."
+            )
         return cls([[0, miss], [alarm, 0]], actions=labels, labels=labels)
 
     def with_reject(self, cost: float, name: Any = "reject") -> "Loss":
@@ -78,11 +83,16 @@ class Loss:
     def scorer(self) -> Callable[[Any, Any, Any], float]:
         """A scikit-learn ``scoring=``: minus the mean loss of the actions of least risk.
 
-        It works for any classifier or pipeline with ``predict_proba``.
+        It works for any classifier or pipeline with ``predict_proba``, takes ``sample_weight``,
+        and can tune a ``TunedThresholdClassifierCV``.
         """
+        from sklearn.metrics import make_scorer
+
         if self._table.varies_by == "obs":
             raise ValueError("A scorer cannot follow costs for each case into the folds.")
-        return partial(_negative_mean_loss, self)
+        return make_scorer(
+            _mean_loss, response_method="predict_proba", greater_is_better=False, loss=self
+        )
 
     def to_frame(self) -> pd.DataFrame:
         """The table, with a row for each action. Costs that vary are averaged."""
@@ -143,12 +153,31 @@ def _rows_of(table: LossTable, rows: tuple[int, pd.Index | None] | None) -> Any:
     return slice(None)
 
 
-def _negative_mean_loss(loss: Loss, estimator: Any, X: Any, y: Any) -> float:
-    probability, labels = estimator.predict_proba(X), np.asarray(estimator.classes_)
-    target = read_labels(y, len(probability), None)
+def _mean_loss(y: Any, response: Any, *, loss: Loss, sample_weight: Any = None) -> float:
+    """scikit-learn gives the probabilities; of two labels only the second's; or, where it has
+    applied a threshold, the labels."""
+    response, given = np.asarray(response), table_of(loss).labels
+    target = read_labels(y, len(response), None)
     target.require_labels()
+    if given is None:
+        return float(table_of(loss).values.mean(axis=0).min())
+    labels = sort_labels(given, "The loss")[0]
+    if response.ndim == 1 and (
+        response.dtype.kind != "f" or ((response < 0) | (response > 1)).any()
+    ):
+        response = np.eye(len(labels))[
+            read_labels(response, len(response), None).codes_among(labels)
+        ]
+    elif response.ndim == 1:
+        response = np.c_[1 - response, response]
+    if response.shape[1] != len(labels):
+        raise ValueError(
+            f"The model has {counted(response.shape[1], 'label')}, but the loss has "
+            f"{quote(labels)}."
+        )
     costs = costs_for(loss, labels)
-    return -float(costs.incurred(costs.choose(probability), target.codes_among(labels)).mean())
+    incurred = costs.incurred(costs.choose(response), target.codes_among(labels))
+    return float(np.average(incurred, weights=sample_weight))
 
 
 def _warn_of_useless_actions(table: LossTable) -> None:

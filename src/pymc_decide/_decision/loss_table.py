@@ -12,12 +12,13 @@ from pymc_decide._data.arguments import number
 from pymc_decide._data.names import (
     as_mapping,
     by_label,
+    locate,
     name_array,
     plain,
     quote,
     require_distinct,
 )
-from pymc_decide._data.tables import draw_dimensions, row_index
+from pymc_decide._data.tables import as_frame, by_label_columns, draw_dimensions, row_index
 from pymc_decide._types import Array, FloatArray
 
 
@@ -40,6 +41,13 @@ class LossTable:
 
 
 def read_loss(costs: Any, actions: Any, labels: Any) -> LossTable:
+    frame = None if isinstance(costs, Mapping) else as_frame(costs)
+    if frame is not None and "action" in frame.columns:
+        frame = costs = frame.set_index("action").rename_axis(columns="label")
+    if frame is not None and actions is not None and isinstance(frame.index, pd.RangeIndex):
+        if set(frame.columns) == set(actions) != set(frame.columns if labels is None else labels):
+            raise ValueError("The columns of these costs are the actions. Give each action a row.")
+        return _from_columns(by_label_columns(costs, labels), actions, labels)
     if not isinstance(costs, Mapping | pd.DataFrame | xr.DataArray):
         return _from_array(costs, actions, labels)
     if actions is not None or labels is not None:
@@ -47,6 +55,14 @@ def read_loss(costs: Any, actions: Any, labels: Any) -> LossTable:
     if isinstance(costs, pd.DataFrame):
         return _from_frame(costs)
     return _from_mapping(costs) if isinstance(costs, Mapping) else _from_labelled(costs)
+
+
+def _from_columns(frame: pd.DataFrame, actions: Any, labels: Any) -> LossTable:
+    """A table whose rows have no names. Its columns are matched to the labels by theirs."""
+    if labels is not None and not isinstance(frame.columns, pd.RangeIndex):
+        frame = frame.iloc[:, locate(labels, frame.columns, "The table of costs", "label")]
+    values = frame.to_numpy(dtype=object, na_value=np.nan)
+    return _from_array(values, actions, frame.columns if labels is None else labels)
 
 
 def _cell(action: Any, label: Any) -> str:

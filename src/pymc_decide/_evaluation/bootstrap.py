@@ -13,7 +13,7 @@ from pymc_decide._runtime.blocks import slices
 from pymc_decide._types import BoolArray, FloatArray
 
 _OWN_WEIGHTS = 256
-_FEW_UNITS = 4  #: widens the variance by this over the number of units, as Student's t would
+_FEW_UNITS = 6  #: widens the variance by this over the number of units, as Student's t would
 _GROUP_STREAM, _MIX_STREAM = 8, 9
 
 

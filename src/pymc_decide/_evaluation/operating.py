@@ -33,6 +33,7 @@ _RATES = (
     *LIKELIHOOD_RATIOS,
 )
 _RESAMPLES, _FEWEST_RESAMPLES, _RESAMPLED_ROWS = 200, 10, 2_000_000
+_CHOSEN = 1.15  #: widens the draws of a chosen point, whose optimism is itself uncertain
 #: Picks a corner of the curve, from its true-positive and its false-positive rates.
 Choice = Callable[[FloatArray, FloatArray], int]
 
@@ -235,7 +236,8 @@ def _lowered(
     before, after = (
         np.arcsin(np.sqrt((size * rate + 0.5) / (size + 1))) for rate in (estimate, lowered)
     )
-    return lowered, np.sin(np.clip(np.arcsin(np.sqrt(draws)) + after - before, 0, np.pi / 2)) ** 2
+    angles = after + (np.arcsin(np.sqrt(draws)) - before) * np.where(optimism == 0, 1, _CHOSEN)
+    return lowered, np.sin(np.clip(angles, 0, np.pi / 2)) ** 2
 
 
 def _probability(scores: Scores, label: int, sample: Sample) -> FloatArray:

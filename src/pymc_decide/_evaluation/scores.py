@@ -130,8 +130,9 @@ def instability(sample: Sample, one: Scores, other: Scores | None = None) -> flo
 
 #: What full instability adds to the variance of each kind of score, as a multiple of that on test
 #: rows. Each held-out row trains the others' fits, and the model's own true score varies too.
-EXCESS = {"auc": 1.5, "risk": 1.5, "log_loss": 3.0}
+#: The second is for paired differences. tests/benchmarks/validation.py measures the result.
+EXCESS = {"auc": (1.25, 1.7), "risk": (1.0, 0.6), "log_loss": (2.0, 1.8)}
 
 
 def inflation(kind: str, sample: Sample, one: Scores, other: Scores | None = None) -> float:
-    return 1 + EXCESS[kind] * instability(sample, one, other)
+    return 1 + EXCESS[kind][other is not None] * instability(sample, one, other)

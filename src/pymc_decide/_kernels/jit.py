@@ -1,5 +1,6 @@
 """How kernels are compiled, and the vectorised pieces that they share."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -8,11 +9,24 @@ from numba.extending import intrinsic
 
 from pymc_decide._types import FloatArray
 
-_OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy"}
-#: Keeps the order of operations, so equal rows give equal bits wherever they stand.
-kernel = numba.njit(fastmath={"contract"}, **_OPTIONS)
-#: May reorder a sum over draws, which lets it use vector instructions.
-reduction = numba.njit(fastmath={"contract", "reassoc", "nsz", "nnan"}, **_OPTIONS)
+
+def _compiled(function: Callable[..., Any], fastmath: set[str]) -> Any:
+    options = {"fastmath": fastmath, "nogil": True, "error_model": "numpy"}
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:  # there is no folder that it may write its cache to
+        return numba.njit(**options)(function)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Keeps the order of operations, so equal rows give equal bits wherever they stand."""
+    return _compiled(function, {"contract"})
+
+
+def reduction(function: Callable[..., Any]) -> Any:
+    """May reorder a sum over draws, which lets it use vector instructions."""
+    return _compiled(function, {"contract", "reassoc", "nsz", "nnan"})
+
 
 _ROUNDER = 1.5 * 2.0**52
 _TAYLOR = tuple(1 / np.cumprod([1.0, *range(1, 14)])[::-1])

@@ -7,11 +7,18 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_decide._data.labels import require_positive, sort_labels
+from pymc_decide._data.columns import read_numbers
+from pymc_decide._data.labels import read_vector, require_positive, sort_labels
 from pymc_decide._data.names import counted, locate, quote, require_distinct
 from pymc_decide._data.prevalence import Prevalence, log, read_prevalence, stated_prevalence
 from pymc_decide._data.rows import Rows
-from pymc_decide._data.tables import draw_dimensions, row_index, row_name
+from pymc_decide._data.tables import (
+    by_label_columns,
+    draw_dimensions,
+    row_index,
+    row_name,
+    unmasked,
+)
 from pymc_decide._prediction.scorer import Scorer, WeightedDraws
 from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
 
@@ -51,7 +58,7 @@ class ForeignDraws:
 
     @classmethod
     def read(cls, data: Any, labels: Any, name: str, positive: Any = None) -> "ForeignDraws":
-        array = _name_dimensions(data, name, has_labels=positive is None)
+        array = _labelled(data, labels, name, has_labels=positive is None)
         if positive is not None:
             array = _add_other_label(array, labels, positive)
         given = _label_names(array, labels, name)
@@ -78,7 +85,7 @@ class ForeignDraws:
         self.refuse(np.isnan(self.values), "p is NaN")
         self.refuse((self.values < 0) | (self.values > 1 + 1e-9), "p lies outside [0, 1]")
         totals = self.values.sum(axis=1, keepdims=True)
-        self.refuse(abs(totals - 1) > 1e-5, "p does not sum to 1 over the labels")
+        self.refuse(abs(totals - 1) > _rounding(self.values), "p does not sum to 1 over the labels")
         return ForeignDraws(log(self.values / totals), self.labels, self.index)
 
     def scorer(self, training: Any, prevalence: Any) -> tuple[Scorer, Rows, Prevalence | None]:
@@ -116,27 +123,68 @@ class ForeignDraws:
         return own
 
 
-def _name_dimensions(data: Any, name: str, has_labels: bool) -> xr.DataArray:
-    dims = ["obs", "label"] if has_labels else ["obs"]
-    if isinstance(data, pd.DataFrame) and data.columns.equals(pd.RangeIndex(data.shape[1])):
-        return xr.DataArray(data.to_numpy(), {"obs": row_index(data)}, ["obs", "label"])
-    if isinstance(data, pd.DataFrame | pd.Series):
-        coords = [row_index(data), *(axis.rename("label") for axis in data.axes[1:])]
-        data = xr.DataArray(data.to_numpy(), coords)
-    if not isinstance(data, xr.DataArray):
-        values = np.asarray(data)
-        if values.ndim - len(dims) not in (0, 2):
-            raise ValueError(
-                f"{name} must have the shape ([chain, draw,] {', '.join(dims)}), not "
-                f"{values.shape}. For the probability of one label alone, pass positive=."
-            )
-        return xr.DataArray(values, dims=["chain", "draw", *dims][-values.ndim :])
-    others = [dim for dim in data.dims if dim not in (*draw_dimensions(data), "label")]
-    if len(others) != 1 or ("label" in data.dims) != has_labels:
+def _rounding(values: FloatArray) -> float:
+    """How far from 1 a row's sum may be, given the decimals to which all values were rounded."""
+    for decimals in range(2, 6):
+        if abs(values - values.round(decimals)).max(initial=0) < 1e-7:
+            return float(np.clip(values.shape[1] * 10.0**-decimals / 2 + 1e-7, 1e-5, 0.03))
+    return 1e-5
+
+
+def _labelled(data: Any, labels: Any, name: str, has_labels: bool) -> xr.DataArray:
+    """With the dimensions "obs" and, if it `has_labels`, "label"."""
+    if isinstance(data, xr.DataArray):
+        return _renamed(data, labels, name, has_labels)
+    indexed = isinstance(data, pd.DataFrame | xr.Dataset)
+    data = by_label_columns(data, labels) if has_labels else data
+    if isinstance(data, pd.DataFrame):
+        values = np.column_stack([read_numbers(column, key) for key, column in data.items()])
+        numbered = data.columns.equals(pd.RangeIndex(data.shape[1]))
+        coords = {} if numbered else {"label": data.columns.rename("label")}
+        if indexed:
+            coords["obs"] = row_index(data)
+        return _renamed(xr.DataArray(values, coords, ["obs", "label"]), labels, name, has_labels)
+    if isinstance(data, pd.Series) or hasattr(data, "to_pandas"):
+        column, index = read_vector(data, name)
+        coords = {} if index is None else {"obs": index}
+        array = xr.DataArray(read_numbers(pd.Series(column), name), coords, ["obs"])
+        return _renamed(array, labels, name, has_labels)
+    values, dims = np.asarray(unmasked(data)), ["obs", "label"] if has_labels else ["obs"]
+    if values.ndim - len(dims) not in (0, 2):
         raise ValueError(
-            f"{name} must have the dimensions ([chain, draw,] {', '.join(dims)}), not {data.dims}."
+            f"{name} must have the shape ([chain, draw,] {', '.join(dims)}), not "
+            f"{values.shape}. For the probability of one label alone, pass positive=."
         )
-    return data if others == ["obs"] else data.rename({others[0]: "obs"})
+    return xr.DataArray(values, dims=["chain", "draw", *dims][-values.ndim :])
+
+
+def _renamed(array: xr.DataArray, labels: Any, name: str, has_labels: bool) -> xr.DataArray:
+    """PyMC and Bambi name their own dimensions, and number those that have no coordinates."""
+    others = [dim for dim in array.dims if dim not in (*draw_dimensions(array), "label")]
+    if has_labels and len(others) == 2 and "label" not in array.dims:
+        own = [dim for dim in others if _holds_labels(array, dim, labels)]
+        rest = own if len(own) == 1 else [dim for dim in others if "obs" not in str(dim)]
+        if len(rest) == 1:
+            unnamed = labels is not None and not own and _counts_up(array, rest[0])
+            array = (array.drop_vars(rest) if unnamed else array).rename({rest[0]: "label"})
+            others.remove(rest[0])
+    if len(others) != 1 or ("label" in array.dims) != has_labels:
+        dims = "obs, label" if has_labels else "obs"
+        raise ValueError(
+            f"{name} must have the dimensions ([chain, draw,] {dims}), not {array.dims}. Rename "
+            "them, or for the probability of one label alone, pass positive=."
+        )
+    if others != ["obs"] and _counts_up(array, others[0]):
+        array = array.drop_vars(others)  # row numbers are no index
+    return array if others == ["obs"] else array.rename({others[0]: "obs"})
+
+
+def _holds_labels(array: xr.DataArray, dim: Any, labels: Any) -> bool:
+    return labels is not None and set(array.indexes.get(dim, ())) == set(labels)
+
+
+def _counts_up(array: xr.DataArray, dim: Any) -> bool:
+    return dim in array.indexes and array.indexes[dim].equals(pd.RangeIndex(array.sizes[dim]))
 
 
 def _add_other_label(p: xr.DataArray, labels: Any, positive: Any) -> xr.DataArray:

@@ -149,8 +149,9 @@ class Prediction:
         Parameters
         ----------
         p
-            A DataArray ``([chain, draw,] obs, label)``, a DataFrame with a column for each label,
-            or a plain array of such a shape.
+            A DataArray ``([chain, draw,] obs, label)``, as PyMC and Bambi give; a table with a
+            column for each label; or a plain array of such a shape. Rounded values are
+            renormalised.
         labels
             The labels in the order of `p`, where `p` does not name them.
         positive
@@ -170,7 +171,11 @@ class Prediction:
         given = ForeignDraws.read(p, labels, "p", positive)
         cases = _foreign_cases(given.as_probabilities(), training_prevalence, prevalence)
         if prevalence is None and given.values.shape[2] == 1:
-            cases = replace(cases, given=np.minimum(given.values[..., 0], 1))
+            own = given.values[..., 0]
+            totals = own.sum(axis=1, keepdims=True)
+            cases = replace(
+                cases, given=np.minimum(np.where(abs(totals - 1) > 1e-5, own / totals, own), 1)
+            )
         return cls(cases)
 
     @classmethod

@@ -94,7 +94,7 @@ def _grid(table: pd.DataFrame, own_index: bool) -> Grid:
         if f"{name} lower" in table:
             parts = shown[[name, f"{name} lower", f"{name} upper"]].to_numpy()
             columns.append(
-                (_WORDING.get(name, name), [_with_interval(*p, len(table.columns)) for p in parts])
+                (_WORDING.get(name, name), [_with_interval(p, len(table.columns)) for p in parts])
             )
         elif not name.endswith((" lower", " upper")):
             columns.append((name, [_cell(value, name in _SHARES) for value in shown[name]]))
@@ -105,9 +105,9 @@ def _grid(table: pd.DataFrame, own_index: bool) -> Grid:
     )
 
 
-def _with_interval(value: float, low: float, high: float, width: int) -> str:
+def _with_interval(numbers: Any, width: int) -> str:
     """In a wide table the interval goes below its estimate."""
-    text = with_interval(value, low, high)
+    text = with_interval(*numbers)
     return text.replace(" (", "\n(") if width > _WIDE else text
 
 

@@ -1,5 +1,6 @@
-"""Work in blocks that fit the processor's cache, on all cores."""
+"""Work in blocks that fit the processor's cache, on the cores that are ours to use."""
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -44,7 +45,7 @@ def for_each(
             collect(result)
             advance()
 
-        if threads and on_main and len(items) > 2:
+        if threads and on_main and len(items) > 2 and thread_limit() > 1:
             _in_threads(work, items, finish)
         else:
             for item in items:
@@ -63,7 +64,7 @@ def gather(
 def _in_threads(
     work: Callable[[Item], Result], items: Sequence[Item], finish: Callable[[Result], None]
 ) -> None:
-    blas, n_threads = _hardware()
+    blas, n_threads = _libraries().select(user_api="blas"), thread_limit()
     waiting: deque[Future[Result]] = deque()
     with blas.limit(limits=1), ThreadPoolExecutor(n_threads) as pool:
         try:
@@ -77,6 +78,20 @@ def _in_threads(
             pool.shutdown(cancel_futures=True)
 
 
+def thread_limit() -> int:
+    """The least of the limits that threadpoolctl, OpenMP and joblib's workers set."""
+    limits = [library.num_threads for library in _libraries().lib_controllers]
+    stated = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    if stated.isdigit():
+        limits.append(int(stated))
+    return max(min(_cores(), _MOST_THREADS, *limits), 1)
+
+
 @cache
-def _hardware() -> tuple[ThreadpoolController, int]:
-    return ThreadpoolController().select(user_api="blas"), min(cpu_count(), _MOST_THREADS)
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+@cache
+def _cores() -> int:
+    return cpu_count()

@@ -1,11 +1,13 @@
 """A progress bar that appears only once a job has proved long."""
 
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 PATIENCE_SECONDS = 2.0
+_LOG_PATIENCE_SECONDS = 8.0
 _REFRESH_SECONDS = 0.2
 _busy = threading.Lock()
 
@@ -67,4 +69,18 @@ def _bar(description: str, total: int) -> Iterator[Callable[[int], None]]:
         with bar:
             yield lambda done: bar.update(task, completed=done, refresh=True)
     else:
-        yield lambda done: None
+        with notice(f"{description}: this takes a while.", _LOG_PATIENCE_SECONDS):
+            yield lambda done: None
+
+
+@contextmanager
+def notice(text: str | None, seconds: float = PATIENCE_SECONDS) -> Iterator[None]:
+    """One line on the error stream, if the work lasts so long. It suits a log as well."""
+    timer = threading.Timer(seconds, print, [text], {"file": sys.stderr, "flush": True})
+    timer.daemon = True
+    if text is not None:
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()

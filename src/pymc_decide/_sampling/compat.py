@@ -1,5 +1,6 @@
-"""Every difference between PyMC 5 with ArviZ 0, and PyMC 6 with ArviZ 1."""
+"""Every difference between PyMC 5 with ArviZ 0 and PyMC 6 with ArviZ 1, and every private name."""
 
+import warnings
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -10,10 +11,16 @@ import xarray as xr
 from pymc_decide._types import FloatArray
 
 
-def _has_data_trees() -> bool:
-    import arviz as az
+@cache
+def arviz() -> Any:
+    """The module, without the notice of a coming version that its first line gives on import."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"\s*ArviZ is undergoing", FutureWarning)
+        return import_module("arviz")
 
-    return not az.__version__.startswith("0.")
+
+def _has_data_trees() -> bool:
+    return not arviz().__version__.startswith("0.")
 
 
 @cache
@@ -36,10 +43,8 @@ def let_summaries_take_labels() -> None:
 
 def inference_data(groups: dict[str, xr.Dataset]) -> Any:
     """What this version's ``pm.sample`` returns."""
-    import arviz as az
-
     let_summaries_take_labels()
-    return xr.DataTree.from_dict(groups) if _has_data_trees() else az.InferenceData(**groups)
+    return xr.DataTree.from_dict(groups) if _has_data_trees() else arviz().InferenceData(**groups)
 
 
 def group_of(idata: Any, name: str) -> Any:
@@ -50,11 +55,16 @@ def group_of(idata: Any, name: str) -> Any:
 
 def pareto_smooth(log_likelihood: FloatArray) -> tuple[FloatArray, FloatArray]:
     """(obs, draw) -> the log weights that leave each row out, and their Pareto k (obs,)."""
-    import arviz as az
-
     with np.errstate(all="ignore"):
         if not _has_data_trees():
-            return az.psislw(-log_likelihood)
+            return arviz().psislw(-log_likelihood)
         from arviz_stats.base import array_stats
 
         return array_stats.psislw(log_likelihood.copy(), axis=-1)
+
+
+def default_transform(variable: Any) -> Any:
+    """What PyMC would map this variable's support by; None if that is the whole line."""
+    from pymc.distributions.transforms import _default_transform
+
+    return _default_transform(variable.owner.op, variable)

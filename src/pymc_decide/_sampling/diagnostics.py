@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from pymc_decide._data.names import counted
+from pymc_decide._sampling.compat import arviz
 from pymc_decide._types import FloatArray, IntArray
 from pymc_decide._warnings import SamplingWarning, warn
 
@@ -26,8 +27,7 @@ class Diagnostics:
     @classmethod
     def of(cls, values: FloatArray, divergences: int, sampler: str) -> "Diagnostics":
         """From (chain, draw, parameter)."""
-        import arviz as az
-
+        az = arviz()
         every = xr.Dataset({"value": (("chain", "draw", "parameter"), _suspects(values))})
         with np.errstate(all="ignore"):
             r_hat = az.rhat(every)["value"].values.max() if len(values) > 1 else np.nan

@@ -12,11 +12,14 @@ import pymc as pm
 import pytensor
 import xarray as xr
 
+from pymc_decide._runtime.blocks import thread_limit
+from pymc_decide._runtime.progress import notice
 from pymc_decide._sampling.compat import group_of
 from pymc_decide._sampling.run import Run
 from pymc_decide._types import FloatArray
 
 _MODELS_KEPT = 8
+_PATIENCE = "Compiling and sampling with NUTS. The first fit of a shape can take a minute."
 _compiled: OrderedDict[Any, Any] = OrderedDict()
 _compiling = threading.Lock()
 
@@ -33,7 +36,8 @@ class Target:
 
 def sample(target: Target, run: Run) -> tuple[dict[str, FloatArray], xr.Dataset]:
     """The recorded variables (chain, draw, ...), and the sampler's statistics."""
-    trace = _with_pymc(target, run) if run.needs_pymc else _with_nutpie(target, run)
+    with notice(_PATIENCE if run.progressbar else None, seconds=5):
+        trace = _with_pymc(target, run) if run.needs_pymc else _with_nutpie(target, run)
     posterior, stats = group_of(trace, "posterior"), group_of(trace, "sample_stats")
     draws = {name: posterior[name].values for name in target.recorded}
     # pm.sample swallows an interrupt, and gives fewer draws, or pads them with NaN.
@@ -57,7 +61,7 @@ def _with_nutpie(target: Target, run: Run) -> Any:
         progress_bar=run.progressbar,
         save_warmup=False,
         blocking=False,  # when it blocks, it swallows an interrupt
-        **run.sample_kwargs,
+        **{"cores": min(run.chains, thread_limit())} | run.sample_kwargs,
     )
     try:
         return running.wait()

@@ -7,6 +7,7 @@ import xarray as xr
 
 from pymc_decide._families.gaussian import gibbs
 from pymc_decide._families.gaussian.blocks import ConjugateBlock, GaussianBlock, GaussianDraws
+from pymc_decide._families.gaussian.conflict import warn_of_conflict
 from pymc_decide._families.gaussian.conjugate import NormalInverseWishart
 from pymc_decide._families.gaussian.default_prior import Prior
 from pymc_decide._families.gaussian.gaussians import Gaussians
@@ -56,6 +57,8 @@ class GaussianFit:
             block = GaussianDraws(coordinates, draws)
         else:
             block = ConjugateBlock(coordinates, members, run.case_draws, run.seed, draws)
+        if not run.brief:
+            warn_of_conflict(problem, block)
         estimate: Moments | Statistics | None = problem.moments
         if problem.gaps is not None:
             estimate = (

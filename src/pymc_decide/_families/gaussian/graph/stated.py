@@ -7,13 +7,13 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
-from pymc.distributions.transforms import _default_transform
 from pymc.logprob.transforms import Transform
 
 from pymc_decide._data.names import by_label, locate
 from pymc_decide._data.parameters import place_features
 from pymc_decide._families.gaussian.graph.parameters import Tensor
 from pymc_decide._families.gaussian.problem import Problem
+from pymc_decide._sampling.compat import default_transform
 from pymc_decide._types import FloatArray, IntArray
 
 
@@ -100,7 +100,7 @@ def _register(
     if dist.ndim and (length := int(dist.shape.eval(mode="FAST_COMPILE")[0])) > 1:
         size, place = length, place_features(None, length, problem.schema, owner)
     variable = change_dist_size(dist, (rows, size))
-    transform = _default_transform(variable.owner.op, variable)
+    transform = default_transform(variable)
     if transform is None and kind == "sd":
         raise ValueError(
             f"{owner} must be positive: use pm.HalfNormal, pm.TruncatedNormal or such."
