@@ -14,6 +14,7 @@ def main() -> None:
     if out.is_dir() or not out.parent.is_dir():
         parser.error(f"--out must name a file in a folder that exists, not {out}")
     with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("ignore", category=FutureWarning)  # libraries' plans are no finding
         run(out)
     for message in dict.fromkeys(str(warning.message) for warning in caught):
         print(f"\nWarning: {message}")

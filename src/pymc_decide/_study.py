@@ -1,22 +1,24 @@
-"""A worked study on the Wisconsin breast cancer data (Wolberg, Street and Mangasarian)."""
+"""A worked study on the Wisconsin breast cancer data (Wolberg, Street and Mangasarian).
+
+All 569 tumours are used, and every score is validated, so no split is chosen. The main model is a
+logistic regression, because these measurements are not normal within the classes.
+"""
 
 from pathlib import Path
+from textwrap import fill
 from typing import Any
 
 import pandas as pd
-import xarray as xr
 from sklearn.datasets import load_breast_cancer
-from sklearn.model_selection import train_test_split
 
+from pymc_decide._analysis.validation import validate
 from pymc_decide._decision.loss import Loss
 from pymc_decide._estimators.discriminant import BayesianDiscriminant
-from pymc_decide._evaluation.compare import compare
+from pymc_decide._estimators.logistic import BayesianLogistic
 from pymc_decide._reporting.report import report
-from pymc_decide._rounding import quantity
-from pymc_decide.priors import LKJ
+from pymc_decide._rounding import with_interval
 
 FEATURES = ["mean radius", "mean texture", "mean smoothness", "mean concavity", "mean symmetry"]
-TRAINING_ROWS = 40
 COSTS = {
     "discharge": {"benign": 0, "malignant": 10},
     "biopsy": {"benign": 1, "malignant": 0},
@@ -28,44 +30,30 @@ _CASES_SHOWN = 10
 def run(out: Path) -> None:
     data, loss = load_breast_cancer(as_frame=True), Loss(COSTS)
     X, y = data.data[FEATURES], data.target.map(dict(enumerate(data.target_names.tolist())))
-    X_train, X_test, y_train, y_test = train_test_split(
-        X, y, train_size=TRAINING_ROWS, stratify=y, random_state=0
+    print(f"Wisconsin breast cancer: {len(X)} tumours. Features: {', '.join(FEATURES)}.")
+    print(f"\n{loss!r}\n\nThe costs are an example, and no clinical advice.\n")
+    print("Validating a PyMC model with NUTS. It takes a minute or two.", flush=True)
+    sampled = BayesianLogistic(
+        gaussianize=True, sampler="nuts", progressbar=False, sample_kwargs={"target_accept": 0.9}
     )
-    print(f"Wisconsin breast cancer: {len(X_train)} training rows, {len(X_test)} test rows.")
-    print(f"Features: {', '.join(FEATURES)}.\n\n{loss!r}\n")
-    print("Sampling with NUTS. The first run compiles the model, in about a minute.", flush=True)
-    nuts = BayesianDiscriminant(prior=LKJ(), random_state=0).fit(X_train, y_train)
-    exact = BayesianDiscriminant(random_state=0).fit(X_train, y_train)
-    models: dict[str, Any] = {
-        "plug-in": exact.plug_in(),
-        "Bayes, exact": exact,
-        "Bayes, NUTS": nuts,
+    folds: dict[str, Any] = {"folds": 5, "repeats": 2}
+    rivals = {
+        "discriminant": validate(BayesianDiscriminant(gaussianize=True), X, y, **folds),
+        "mean radius": X["mean radius"],
     }
-    predictions = {name: model.classify(X_test) for name, model in models.items()}
-    result = compare(predictions, y_test, loss, positive="malignant")
-    print(
-        f"\nWith 95% credible intervals (exact: default prior; NUTS: LKJ prior):\n{_scores(result)}"
-    )
-    print(f"\n{_disagreements(result)}", flush=True)
-    title = "Wisconsin breast cancer"
-    report(nuts, X_test, y_test, loss, positive="malignant", title=title).save(out)
-    print(f"\nThe report, with ROC bands, is in {out}")
+    held, title = validate(sampled, X, y, **folds), "Wisconsin breast cancer"
+    page = report(held, None, y, loss, positive="malignant", rivals=rivals, title=title)
+    page.save(out)
+    print(f"\n{fill(page.finding, 100)}\n\n{_scores(page.tables['rivals'])}")
+    differing = page.tables["plug_in_differs"]
+    print(f"\nPlug-in and Bayes disagree on {len(differing)} cases. Those with the most at stake:")
+    print(f"{differing.head(_CASES_SHOWN).to_string()}\n\nThe report is in {out}")
 
 
-def _scores(result: xr.Dataset) -> str:
-    titles = {"risk": "cost a case", "risk_diff": "cost minus plug-in's", "auc": "AUC"}
-    rows = {
-        model: {title: quantity(result.sel(model=model), name) for name, title in titles.items()}
-        for model in result["model"].values
+def _scores(table: pd.DataFrame) -> str:
+    titles = {"cost a case": "cost for each case", "AUC": "AUC"}
+    columns = {
+        title: [with_interval(*row) for row in table[[n, f"{n} lower", f"{n} upper"]].to_numpy()]
+        for n, title in titles.items()
     }
-    return pd.DataFrame(rows).T.to_string()
-
-
-def _disagreements(result: xr.Dataset) -> str:
-    """Those that cost the most, to either side, come first."""
-    cases = result.isel(obs=result["disagree"].values)
-    cases = cases.sortby(cases["cost"].min("model") - cases["cost"].max("model"))
-    table = cases["decision"].to_pandas().T.rename_axis(index="case", columns=None)
-    table.insert(0, "truth", cases["truth"].values)
-    heading = f"Plug-in and Bayes disagree on {len(table)} cases. Those with the most at stake:"
-    return f"{heading}\n{table.head(_CASES_SHOWN).to_string()}"
+    return pd.DataFrame(columns, table.index.rename(None)).to_string()

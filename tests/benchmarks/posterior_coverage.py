@@ -137,7 +137,7 @@ def main():
     print_table([{"Table": name, "Held": share} for name, share in found.items()])
     rows = []
     for name, plug_in in (("shared", True), ("full", False)):
-        risk, auc = implied(name, plug_in, runs)
+        risk, auc = implied(name, plug_in, runs // 2, draws=200)
         rule = "plug-in, closed form" if plug_in else "Bayes, integrated"
         rows.append({"Covariance": name, "Rule": rule, "Risk": risk, "AUC": auc})
     print_table(rows)

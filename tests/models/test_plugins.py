@@ -1,6 +1,7 @@
 """The decision half on models that users write themselves."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -64,6 +65,21 @@ def test_a_bambi_model(triage):
     assert_works_throughout(model.predict(idata, inplace=False).posterior["p"], triage)
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_bambi_model_of_several_labels():
+    import bambi
+
+    X, y = classes(20, 1, list("abc"))
+    model = bambi.Model("kind ~ x0", (X - 6).assign(kind=y), family="categorical")
+    idata = model.fit(
+        100, 100, inference_method="nutpie", chains=2, random_seed=1, progressbar=False
+    )
+    p = model.predict(idata, inplace=False).posterior["p"]
+    found = Prediction.from_probability(p).probability
+    assert found["label"].values.tolist() == list("abc")
+    assert_allclose(found, p.mean(["chain", "draw"]))
+
+
 def test_a_graph_that_the_user_extended():
     estimator = BayesianDiscriminant("diagonal")
     with estimator.build_model(X, y) as model:
@@ -97,7 +113,6 @@ def test_the_study_runs_without_a_compiler(tmp_path):
     output = subprocess.run(
         command, cwd=tmp_path, env=bare, capture_output=True, text=True, check=True
     )
-    assert all(
-        name in output.stdout for name in ("plug-in", "Bayes, exact", "Bayes, NUTS", "disagree")
-    )
+    assert all(name in output.stdout for name in ("does better than", "discriminant", "disagree"))
+    assert not re.search("ArviZ|Warning|does not fit", output.stdout + output.stderr)
     assert (tmp_path / "study.html").read_text(encoding="utf-8").count("<img") >= 4

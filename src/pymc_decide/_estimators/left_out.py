@@ -42,6 +42,7 @@ _MOST_FITS, _FEWEST_FITS = 1000, 20
 _REFITTED_VALUES = 200_000_000  #: that all refits together read
 _FOLDS, _REPEATS = 10, 5
 _DRAWS = 1000
+_CERTAIN = 1e-10
 
 
 def refitted_cases(model: Classifier, X: Any, y: Any, prevalence: Any) -> Cases:
@@ -155,7 +156,10 @@ def pointwise_log_likelihood(fit: Discriminant, training: Training, joint: bool)
 
 
 def likelihood_dataset(values: FloatArray, run: Run, index: Any) -> xr.Dataset:
-    """From (obs, draw)."""
+    """From (obs, draw). ArviZ 1 refuses a row that is equally certain in all draws, so values
+    that round to 0 are parted by less than any result could show."""
+    parted = _CERTAIN * np.linspace(1, 2, run.size)
+    values = np.where(abs(values) < _CERTAIN, -parted, values)
     by_chain = values.T.reshape(run.chains, run.draws, len(values))
     coords = {"chain": np.arange(run.chains), "draw": np.arange(run.draws)}
     coords["obs"] = np.arange(len(values)) if index is None else index

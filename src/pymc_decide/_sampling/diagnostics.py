@@ -50,7 +50,7 @@ class Diagnostics:
         if self.sampler == "Hamiltonian":
             remedies = ["take more draws=", "use sampler='nuts'"]
         if self.divergences:
-            remedies.insert(0, "pass sample_kwargs={'target_accept': 0.95}")
+            remedies.insert(0, "pass sample_kwargs={'target_accept': 0.99}")
         if self.sampler == "Gibbs":
             remedies.append("drop columns that are nearly all gaps")
         warn(

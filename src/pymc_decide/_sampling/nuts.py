@@ -84,7 +84,7 @@ def _with_pymc(target: Target, run: Run) -> Any:
 def _compile(target: Target) -> Any:
     model = target.model
     values = {variable.name: variable.get_value() for variable in model.data_vars}
-    key = (*model.named_vars, *((name, value.shape) for name, value in values.items()), target.key)
+    key = (*model.named_vars, *((one.name, one.type.shape) for one in model.data_vars), target.key)
     with _compiling:
         if target.key is None or key not in _compiled:
             # The only C that nutpie would compile finds the starting point.

@@ -5,6 +5,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
 
+from pymc_decide._families.logistic.laplace import Laplace
 from pymc_decide._families.logistic.regression import INTERCEPT_SD, SIGNAL_SPREAD, Regression
 from pymc_decide._families.logistic.terms import Terms
 from pymc_decide._sampling import nuts
@@ -34,19 +35,28 @@ def for_user(regression: Regression, terms: Terms, labels: Array) -> pm.Model:
 
 
 def _graph(regression: Regression) -> tuple[pm.Model, pt.TensorVariable]:
-    def data(name: str, values: Array) -> pt.TensorVariable:
-        return pm.Data(name, np.array(values, order="C"), shape=values.shape)
+    """The slopes are normal around 0 with the prior's scale. They are sampled as offsets from
+    Laplace's approximation, in which the posterior is nearly round whether rows are few or many."""
 
-    n_contrasts, n_terms = regression.shape
+    def data(name: str, values: Array, rows: bool = False) -> pt.TensorVariable:
+        """The number of `rows` is left open, so that all folds share one compiled model."""
+        shape = (None, *values.shape[1:]) if rows else values.shape
+        return pm.Data(name, np.array(values, order="C"), shape=shape)
+
+    (n_contrasts, n_terms), near, own = regression.shape, Laplace.of(regression), regression.slopes
     with pm.Model(model=None) as model:
         center = data("log_scale_center", np.array(regression.log_scale_center))
         log_scale = center + SIGNAL_SPREAD * pm.Normal("standard_log_scale")
         scale = pm.Deterministic("prior_scale", pt.exp(log_scale))
         intercept = pm.Normal("standard_intercept", 0, INTERCEPT_SD, shape=(n_contrasts, 1))
-        slopes = scale * pm.Normal("standard_slopes", shape=(n_contrasts, n_terms - 1))
+        spread = (data("axis_curvature", near.curvature[own]) + scale**-2) ** -0.5
+        lead = data("axis_pull", near.pull[own]) * spread
+        offsets = pm.Normal("standard_offsets", -lead, scale / spread, shape=int(own.sum()))
+        slopes = data("axes", near.axes[np.ix_(own, own)]) @ (spread * (lead + offsets))
+        slopes = slopes.reshape((n_contrasts, n_terms - 1))
         coef = pm.Deterministic("standard_coef", pt.concatenate([intercept, slopes], axis=1))
         to_logits = np.pad(regression.to_odds, [(1, 0), (0, 0)])
-        logits = data("design", regression.design) @ (to_logits @ coef).T
-        own = data("indicators", np.eye(regression.n_labels)[regression.codes])
-        pm.Potential("likelihood", (own * pt.special.log_softmax(logits, axis=1)).sum())
+        logits = data("design", regression.design, rows=True) @ (to_logits @ coef).T
+        labels = data("indicators", np.eye(regression.n_labels)[regression.codes], rows=True)
+        pm.Potential("likelihood", (labels * pt.special.log_softmax(logits, axis=1)).sum())
     return model, logits
