@@ -80,8 +80,12 @@ def test_files_of_every_format_version_open_with_the_same_decisions(name, triage
     result = decide(model.classify(pd.DataFrame(recorded["rows"])), triage)
     assert result["decision"].values.tolist() == recorded["decision"]
     assert_allclose(result["risk"], recorded["risk"], rtol=1e-9)
-    assert repr(model.prior) == recorded["prior"]
-    assert model.idata_.posterior["mu"].shape[2:] == model.plug_in().mean.shape == (2, 3)
+    if "prior" in recorded:
+        assert repr(model.prior) == recorded["prior"]
+        assert model.idata_.posterior["mu"].shape[2:] == model.plug_in().mean.shape == (2, 3)
+    else:
+        shortcut = model.plug_in().classify(pd.DataFrame(recorded["rows"]))
+        assert_allclose(shortcut.probability, recorded["plug_in"], rtol=1e-9)
 
 
 def test_a_failed_save_keeps_the_old_file(file, monkeypatch):
