@@ -142,9 +142,9 @@ def test_measuring_by_value_beats_measuring_all_and_nothing(pima):
     assert found["By value"] < min(found["Nothing"], found["Everything"])
 
 
-def test_a_cost_is_needed_for_each_feature(fitted):
+def test_a_cost_is_needed_for_each_missing_feature(fitted):
     with pytest.raises(ValueError, match="costs lacks the feature 'x2'"):
-        value_of_measuring(fitted, classes()[0], costs={"x0": 1, "x1": 1})
+        value_of_measuring(fitted, classes()[0].assign(x2=np.nan), costs={"x0": 1, "x1": 1})
 
 
 def test_the_evidence_is_the_mean_over_orders_of_scipys_marginal_ratios():

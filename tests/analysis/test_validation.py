@@ -138,3 +138,10 @@ def test_scoring_the_training_rows_names_validate(fitted, score):
     shuffled = pd.Series(y).sample(frac=1, random_state=0)
     with pytest.warns(ModelWarning, match="training rows.*validate"):
         score(fitted.classify(X.loc[shuffled.index]), shuffled, positive="b", draws=2)
+
+
+def test_class_weights_and_a_prevalence_get_a_warning():
+    X, y = classes(100)
+    model, mix = LogisticRegression(class_weight="balanced"), {"a": 0.9, "b": 0.1}
+    with pytest.warns(ModelWarning, match="class_weight="):
+        validate(model, X[:110], y[:110], prevalence=mix, repeats=1)

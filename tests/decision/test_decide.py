@@ -1,3 +1,6 @@
+import pickle
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -151,6 +154,12 @@ def test_the_scorer_takes_weights_and_tunes_a_threshold():
     treated = model.predict_proba(X)[:, 0] > 1 / 9
     expected = np.average(np.where(y == "ill", 8 * ~treated, treated), weights=weights)
     assert scorer(model, X, y, sample_weight=weights) == pytest.approx(-expected)
+    backward = SimpleNamespace(
+        classes_=["well", "ill"], predict_proba=lambda X: model.predict_proba(X)[:, ::-1]
+    )
+    assert pickle.loads(pickle.dumps(scorer))(backward, X, y=y) == pytest.approx(
+        scorer(model, X, y)
+    )
     tuned = TunedThresholdClassifierCV(model, scoring=scorer).fit(X, y)
     assert tuned.best_threshold_ == pytest.approx(8 / 9, abs=0.06)
 

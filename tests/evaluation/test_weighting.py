@@ -122,8 +122,8 @@ def test_subgroups_that_share_their_groups_are_paired():
     options = {"by": np.repeat(["first", "second"], 200)}
     paired, apart = roc(*twice, groups=np.tile(range(200), 2), **options), roc(*twice, **options)
     assert paired["auc_diff_draws"][1].std() < 0.2 * apart["auc_diff_draws"][1].std()
-    assert apart["auc_diff_draws"][1].std() == pytest.approx(
-        np.sqrt(2) * apart["auc_draws"][0].std(), rel=0.06
+    assert apart["auc_diff_draws"][1].std().item() == pytest.approx(
+        np.sqrt(2) * apart["auc_draws"][0].std().item(), rel=0.06
     )
 
 
@@ -131,6 +131,8 @@ def test_a_subgroup_that_lacks_a_class_is_undefined():
     by = np.where((Y == 0) & (np.arange(200) < 20), "well only", "mixed")
     with pytest.warns(DataWarning, match="'well only' lacks a class"):
         assert_array_equal(roc(P, Y, by=by)["auc"].isnull(), [False, True])
+    with pytest.warns(DataWarning, match="'well only' lacks a class"):
+        assert compare(given(P), Y, by=by)["risk"].notnull().all()
 
 
 @pytest.mark.parametrize(
@@ -184,3 +186,12 @@ def test_the_intervals_cover_with_weights_and_with_groups(design):
     held = score_coverage.study(design, runs=50)
     assert held.mean() >= 0.93
     assert held.min() >= 0.92 - 3 * np.sqrt(0.92 * 0.08 / 50)
+
+
+def test_stating_the_rows_own_mix_changes_no_subgroups_estimate():
+    own, by = {0: 1 - Y.mean(), 1: Y.mean()}, P > 0.4
+    plain, stated = (evaluate(given(P), Y, by=by, prevalence=one) for one in (None, own))
+    names = ["risk", "observed_over_expected", "baseline_risk"]
+    xr.testing.assert_allclose(plain[names], stated[names])
+    widths = [np.ptp(one["observed_over_expected_ci"].values, axis=1) for one in (plain, stated)]
+    assert (widths[1] > 0.5 * widths[0]).all()

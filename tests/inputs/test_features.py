@@ -192,3 +192,7 @@ def test_wholly_empty_rows_are_ignored(covariance):
     frame = X.assign(label=y).reindex([-1, *range(30), -2, *range(30, 60)])
     found = proba(frame.iloc[:, :-1], frame["label"], X, covariance)
     assert_allclose(found, proba(X, covariance=covariance), atol=1e-12)
+
+
+def test_one_row_as_a_series(fitted):
+    assert_array_equal(fitted.predict_proba(X.iloc[3]), fitted.predict_proba(X.iloc[[3]]))

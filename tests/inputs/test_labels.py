@@ -102,3 +102,9 @@ def test_huge_whole_labels_keep_their_values():
     model = BayesianDiscriminant(draws=10).fit(X, [1] * 30 + [2**63 + 1] * 30)
     assert model.classes_.tolist() == [1, 2**63 + 1]
     assert set(decide(model.classify(X))["decision"].values.tolist()) == {1, 2**63 + 1}
+
+
+@pytest.mark.parametrize("other", ["bénin.", "be\u0301nin", "\uff42énin"])
+def test_labels_that_differ_in_a_mark_or_an_encoding_are_listed(other):
+    with pytest.warns(DataWarning, match="differ only in"):
+        BayesianDiscriminant().fit(X, ["bénin", other, "malin"] * 20)

@@ -35,7 +35,8 @@ def test_a_change_of_unit_or_sign_changes_no_probability():
 
 
 def test_a_slip_of_unit_is_atypical():
-    result = decide(fit(X).classify(X.assign(x0=X["x0"].median() * 1000)[:1]))
+    with pytest.warns(pdc.DataWarning, match="1 of 1 row"):
+        result = decide(fit(X).classify(X.assign(x0=X["x0"].median() * 1000)[:1]))
     assert np.isfinite(result["risk_ci"]).all()
     assert (result["typicality"] < 1e-6).all()
 

@@ -4,6 +4,7 @@ import warnings
 from xml.etree import ElementTree
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import confusion_matrix
@@ -185,3 +186,22 @@ def test_a_useless_or_harmful_rule_is_said_to_be_so_with_no_minus_sign(shift, ve
     assert verdict in finding
     assert "are too extreme" in finding
     assert not re.search(r"-\d", finding)
+
+
+def test_a_subgroup_where_the_rule_fails_and_a_backward_marker_get_a_caution():
+    y, side = pd.Series(np.tile([0, 1], 150), name="died"), np.repeat(["f", "m"], 150)
+    x = np.random.default_rng(0).normal(np.where(side == "f", 2 * y, 1))
+    model = GaussianClasses(mean={0: 0, 1: 2}, cov=1, prevalence={0: 0.5, 1: 0.5})
+    finding = report(model, x, y, by=side, rivals={"minus": -x}, draws=200).finding
+    assert "its AUC in “m” differs from that in “f”" in finding
+    assert "“minus” ranks the cases backwards" in finding
+    assert "probability of “died = 1”" in finding
+
+
+def test_rows_that_only_include_the_training_rows_describe_the_fitted_model(fitted):
+    X, y = (np.r_[one, other] for one, other in zip(classes(), classes(seed=1), strict=True))
+    X = pd.DataFrame(X, columns=fitted.feature_names_in_)
+    with pytest.warns(ModelWarning, match="training rows"):
+        result = report(fitted, X, y, positive="b", draws=50)
+    assert "or include, the training rows" in result.finding
+    assert result.tables["metrics"].loc["accuracy", "estimate"] == pytest.approx(fitted.score(X, y))

@@ -9,7 +9,7 @@ from scipy.special import softmax
 
 from pymc_decide._analysis.rule import Rule
 from pymc_decide._data.arguments import number
-from pymc_decide._data.names import as_mapping, locate, plain
+from pymc_decide._data.names import as_mapping, locate
 from pymc_decide._data.prevalence import log, stated_prevalence
 from pymc_decide._data.rows import Schema, read_rows_for
 from pymc_decide._decision.costs import Costs
@@ -18,7 +18,7 @@ from pymc_decide._estimators.gaussian_classes import generative_posterior
 from pymc_decide._families.gaussian.blocks import gaussian_block
 from pymc_decide._families.gaussian.conditional import conditional_spread
 from pymc_decide._prediction.jobs import RowJob, group_positions, patterns
-from pymc_decide._types import FloatArray, IntArray
+from pymc_decide._types import BoolArray, FloatArray, IntArray
 
 _MOST_DRAWS = 400
 _NODES, _FEWEST_NODES = 240, 31  #: for all classes together, and for each
@@ -42,8 +42,8 @@ def value_of_measuring(
     loss
         Zero-one by default.
     costs
-        Of measuring, in the units of the loss: one number, or a mapping by feature. Infinity
-        means that a feature cannot be had.
+        Of measuring, in the units of the loss: one number, or a mapping with each feature that
+        some row lacks. Infinity means that a feature cannot be had.
     prevalence
         As in ``classify``.
 
@@ -65,13 +65,14 @@ def value_of_measuring(
     rows, labels = read_rows_for(X, posterior.schema).in_memory(), posterior.labels
     table = costs_for(loss, labels, (len(rows), rows.index))
     rule = Rule.of(posterior, posterior, stated_prevalence(prevalence, labels), _MOST_DRAWS)
-    features, prices = posterior.schema.features, _read_prices(costs, posterior.schema)
+    features = posterior.schema.features
+    prices = _read_prices(costs, posterior.schema, np.isnan(rows.values).any(axis=0))
     floats = _NODES * max(
         len(features), len(labels), len(table.actions), rule.scorer.floats_per_row // 8
     )
     job = RowJob(_Values(rule, table), ((len(features),), ()), floats, "Valuing measurements")
     value, risk = job.on(rows)
-    net = value - prices
+    net = value - np.where(np.isnan(prices), 0, prices)
     pays = net.max(axis=1) > _NEGLIGIBLE * table.regret.max(initial=0)
     variables = {
         "value": (("obs", "feature"), value),
@@ -85,22 +86,23 @@ def value_of_measuring(
     return result
 
 
-def _read_prices(costs: Any, schema: Schema) -> FloatArray:
-    features, mapping = schema.features, as_mapping(costs)
+def _read_prices(costs: Any, schema: Schema, wanted: BoolArray) -> FloatArray:
+    """NaN for a feature that has no cost and is not `wanted`, since every row has it."""
+    features, mapping = schema.features.tolist(), as_mapping(costs)
     if mapping is None and np.ndim(costs):
         raise TypeError("costs must be one number, or a mapping from feature to cost.")
-    given = [0 if costs is None else costs] * len(features)
-    if mapping is not None:
-        locate(mapping, schema.names, "The model", "column", extra=True)
-        values = list(mapping.values())
-        given = [values[i] for i in locate(features, mapping, "costs", "feature", extra=True)]
-    prices = []
-    for feature, price in zip(features, given, strict=True):
-        name = f"The cost of measuring {plain(feature)!r}"
-        prices.append(np.inf if price == np.inf else number(price, name))
-        if prices[-1] < 0:
-            raise ValueError(f"{name} is negative: {price}.")
-    return np.array(prices)
+    if mapping is None:
+        mapping = dict.fromkeys(features, 0 if costs is None else costs)
+    locate(mapping, schema.names, "The model", "column", extra=True)
+    locate(schema.features[wanted], mapping, "costs", "feature", extra=True)
+    prices = np.full(len(features), np.nan)
+    for j, feature in enumerate(features):
+        if feature in mapping:
+            name, price = f"The cost of measuring {feature!r}", mapping[feature]
+            prices[j] = np.inf if price == np.inf else number(price, name)
+            if prices[j] < 0:
+                raise ValueError(f"{name} is negative: {price}.")
+    return prices
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,13 @@ from pymc_decide._prediction.prediction import Cases, Origin, Prediction
 from pymc_decide._prediction.scorer import log_posterior
 from pymc_decide._results import DRAWS
 from pymc_decide._types import FloatArray, IntArray, Seed
-from pymc_decide._warnings import holding_warnings
+from pymc_decide._warnings import ModelWarning, holding_warnings
+
+_REBALANCED = 1.5  #: times a class's share, for its mean probability
+_OTHER_SHARES = (
+    "This model's probabilities do not average to the class shares of its training rows, as after "
+    "class_weight= or resampling. Moving them to another prevalence then gives wrong ones."
+)
 
 
 def validate(
@@ -54,7 +60,8 @@ def validate(
     groups
         The unit that is independent, such as the patient. Its rows stay in one fold.
     prevalence
-        The prevalence to predict for, as in ``classify``.
+        The prevalence to predict for, as in ``classify``. Another library's model must then
+        keep the class shares of its training rows, and so have no class weights.
     folds, repeats
         A class with fewer rows or groups than `folds` lowers their number. The spread between the
         repeats tells how much wider the intervals must be; with one, the worst case is assumed.
@@ -151,7 +158,9 @@ def _for_description(X: Any) -> Rows | None:
 
 
 def _seeded_clone(model: Any, seed: int) -> Any:
-    if not (hasattr(model, "fit") and hasattr(model, "predict_proba")) or isinstance(model, type):
+    if isinstance(model, type):
+        raise TypeError(f"model is the class itself. Pass {model.__name__}(), with the brackets.")
+    if not (hasattr(model, "fit") and hasattr(model, "predict_proba")):
         raise TypeError(
             f"model must be a classifier with fit and predict_proba, such as Stack() or a "
             f"scikit-learn pipeline, not {model!r:.60}."
@@ -182,6 +191,10 @@ class _ForeignRefit:
         if not np.isfinite(found).all():
             raise ValueError(f"In a fold, {type(fitted).__name__} gave probabilities that are NaN.")
         logs = log(found[:, locate(labels, fitted.classes_, "The model of a fold", "label")])
+        said: list[Any] = [(one.category, str(one.message)) for one in caught]
         if self.stated is not None:
-            logs = log_posterior(logs - np.log(np.bincount(codes)), self.stated.mean)
-        return [(one.category, str(one.message)) for one in caught], logs
+            shares = np.bincount(codes) / len(codes)
+            if (np.exp(logs).mean(axis=0) > _REBALANCED * shares + 0.05).any():
+                said.append((ModelWarning, _OTHER_SHARES))
+            logs = log_posterior(logs - np.log(shares), self.stated.mean)
+        return said, logs

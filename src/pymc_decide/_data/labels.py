@@ -146,8 +146,8 @@ def merge_labels(one: Array, other: Array) -> Array:
 def warn_of_similar_labels(classes: Array) -> None:
     if alike := similar(classes):
         warn(
-            f"The labels {quote(alike)} differ only in case or stray spaces. They are kept as "
-            "separate classes: clean y if they mean the same.",
+            f"The labels {quote(alike)} differ only in case or stray spaces or marks. They are "
+            "kept as separate classes: clean y if they mean the same.",
             DataWarning,
         )
     elif padded := [name for name in classes.tolist() if str(name) != str(name).strip()]:

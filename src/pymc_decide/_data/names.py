@@ -1,5 +1,6 @@
 """Labels, actions and columns as names: held with their types, matched, and quoted in messages."""
 
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -41,15 +42,15 @@ def listed(items: list[str], last: str = "and") -> str:
 
 
 def loose(name: Any) -> str:
-    """What is left of a name when case, surrounding space and type are ignored."""
-    return str(name).strip().casefold()
+    """What is left of a name when case, surrounding space, encoding and type are ignored."""
+    return unicodedata.normalize("NFKC", str(name)).strip().casefold()
 
 
 def similar(names: Array) -> list[Any]:
-    """The names that differ from another in nothing but case or surrounding space."""
+    """The names that differ from another only in what `loose` ignores, or in a full stop."""
     groups = defaultdict(list)
     for name in names.tolist():
-        groups[loose(name)].append(name)
+        groups[loose(name).rstrip(".\0") or name].append(name)
     return [name for group in groups.values() if len(group) > 1 for name in group]
 
 
@@ -77,7 +78,8 @@ def locate(
         return np.array([place[name] for name in wanted], dtype=int)
     alike = [name for name in unknown if loose(name) in {loose(lost) for lost in missing}]
     hint = f" Check the case, spaces and type of {quote(alike)}." if alike else ""
-    raise ValueError(f"{owner} {' and '.join(faults)}. It needs {quote(wanted)}.{hint}")
+    listing = f"It has {quote(given)}" if extra else f"It needs {quote(wanted)}"
+    raise ValueError(f"{owner} {' and '.join(faults)}. {listing}.{hint}")
 
 
 def as_mapping(value: Any) -> Mapping[Any, Any] | None:

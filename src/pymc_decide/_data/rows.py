@@ -171,6 +171,8 @@ def read_rows_for(
     X: Any, schema: Schema, model: str = "the model", *, own_levels: bool = False
 ) -> Rows:
     """The features that a model uses, in its order, and by its levels unless `own_levels`."""
+    if isinstance(X, pd.Series) and schema.named and set(schema.features) <= set(X.index):
+        X = X.to_frame().T  # one row, as from iloc
     table = read_table(X, one_feature=len(schema.names) == 1)
     cells, width = table.cells, table.cells.shape[1]
     if cells.shape == (0, 0):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,11 @@ import pandas as pd
 import scipy
 
 from pymc_decide._data.arguments import number
-from pymc_decide._data.labels import read_labels, sort_labels
+from pymc_decide._data.labels import sort_labels
 from pymc_decide._data.names import counted, locate, name_array, quote
 from pymc_decide._decision.costs import Costs
 from pymc_decide._decision.loss_table import LossTable, read_loss
+from pymc_decide._decision.scorer import LossScorer
 from pymc_decide._types import Array, FloatArray
 from pymc_decide._warnings import DataWarning, warn
 
@@ -86,13 +88,11 @@ class Loss:
         It works for any classifier or pipeline with ``predict_proba``, takes ``sample_weight``,
         and can tune a ``TunedThresholdClassifierCV``.
         """
-        from sklearn.metrics import make_scorer
-
         if self._table.varies_by == "obs":
             raise ValueError("A scorer cannot follow costs for each case into the folds.")
-        return make_scorer(
-            _mean_loss, response_method="predict_proba", greater_is_better=False, loss=self
-        )
+        given = self._table.labels
+        labels = None if given is None else sort_labels(given, "The loss")[0]
+        return LossScorer(partial(costs_for, self), labels)
 
     def to_frame(self) -> pd.DataFrame:
         """The table, with a row for each action. Costs that vary are averaged."""
@@ -124,6 +124,15 @@ def costs_for(
     if loss is None:
         return Costs(labels, 1 - np.eye(len(labels))[None])
     table = table_of(loss)
+    if (
+        table.labels is not None
+        and set(table.actions) == set(labels)
+        and not set(labels) & set(table.labels)
+    ):
+        raise ValueError(
+            f"The loss has the labels {quote(labels)} as its actions, so it seems to be the wrong "
+            "way round. Write it as {action: {label: cost}}."
+        )
     if table.labels is None:
         values = np.repeat(table.values, len(labels), axis=2)
     else:
@@ -151,33 +160,6 @@ def _rows_of(table: LossTable, rows: tuple[int, pd.Index | None] | None) -> Any:
             f"{counted(n_rows, 'row')}."
         )
     return slice(None)
-
-
-def _mean_loss(y: Any, response: Any, *, loss: Loss, sample_weight: Any = None) -> float:
-    """scikit-learn gives the probabilities; of two labels only the second's; or, where it has
-    applied a threshold, the labels."""
-    response, given = np.asarray(response), table_of(loss).labels
-    target = read_labels(y, len(response), None)
-    target.require_labels()
-    if given is None:
-        return float(table_of(loss).values.mean(axis=0).min())
-    labels = sort_labels(given, "The loss")[0]
-    if response.ndim == 1 and (
-        response.dtype.kind != "f" or ((response < 0) | (response > 1)).any()
-    ):
-        response = np.eye(len(labels))[
-            read_labels(response, len(response), None).codes_among(labels)
-        ]
-    elif response.ndim == 1:
-        response = np.c_[1 - response, response]
-    if response.shape[1] != len(labels):
-        raise ValueError(
-            f"The model has {counted(response.shape[1], 'label')}, but the loss has "
-            f"{quote(labels)}."
-        )
-    costs = costs_for(loss, labels)
-    incurred = costs.incurred(costs.choose(response), target.codes_among(labels))
-    return float(np.average(incurred, weights=sample_weight))
 
 
 def _warn_of_useless_actions(table: LossTable) -> None:

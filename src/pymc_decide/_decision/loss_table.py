@@ -42,7 +42,7 @@ class LossTable:
 
 def read_loss(costs: Any, actions: Any, labels: Any) -> LossTable:
     frame = None if isinstance(costs, Mapping) else as_frame(costs)
-    if frame is not None and "action" in frame.columns:
+    if frame is not None and "action" in frame.columns and isinstance(frame.index, pd.RangeIndex):
         frame = costs = frame.set_index("action").rename_axis(columns="label")
     if frame is not None and actions is not None and isinstance(frame.index, pd.RangeIndex):
         if set(frame.columns) == set(actions) != set(frame.columns if labels is None else labels):

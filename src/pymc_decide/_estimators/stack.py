@@ -43,7 +43,7 @@ class Stack(Classifier):
     Attributes
     ----------
     classes_, n_features_in_, feature_names_in_
-        As in scikit-learn.
+        As in scikit-learn. See also ``weights_`` and ``models_``.
 
     Examples
     --------

@@ -15,6 +15,7 @@ from pymc_decide._types import BoolArray, FloatArray
 _OWN_WEIGHTS = 256
 _FEW_UNITS = 6  #: widens the variance by this over the number of units, as Student's t would
 _GROUP_STREAM, _MIX_STREAM = 8, 9
+_PARTS = 2**20  #: between the streams of two views of one subgroup
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Bootstrap:
     sampling: Sampling
     n_groups: int = 0
     stream: int = 0
+    n_rows: int = 0  #: of all subgroups together
     inflation: float = 1.0  #: of the variance: a unit counts for its inverse
 
     @property
@@ -41,7 +43,7 @@ class Bootstrap:
 
     def on(self, sample: Sample, part: int = 0) -> "Bootstrap":
         """For another view of the rows. Views that are to be independent differ in `part`."""
-        return replace(self, sample=sample, stream=self.stream + 2**20 * part)
+        return replace(self, sample=sample, stream=self.stream + _PARTS * part)
 
     def inflated(self, inflation: float) -> "Bootstrap":
         return replace(self, inflation=inflation)
@@ -64,7 +66,7 @@ class Bootstrap:
 
     def blocks(self, floats: int = 0) -> list[slice]:
         """Of draws. Those of grouped rows are cut alike in every subgroup."""
-        return slices(self.size, 4 * self.n_groups or max(len(self.sample), floats))
+        return slices(self.size, self.n_rows if self.n_groups else max(len(self.sample), floats))
 
     def row_weights(self, block: slice) -> FloatArray:
         """(draw, obs)."""
@@ -95,7 +97,8 @@ class Bootstrap:
         """(draw, label, 1), from the classes' weights. The rows' own mix is a sample too."""
         sample = self.sample
         if sample.stated is not None:
-            return sample.stated.draws(self.size, self.sampling.rng(_MIX_STREAM))[..., None]
+            rng = self.sampling.rng(_MIX_STREAM, self.stream % _PARTS)
+            return sample.stated.draws(self.size, rng)[..., None]
         # Unstable fits make the rates within classes less certain, but not the count of each.
         counted, damping = sample.class_mass[:, None], np.sqrt(self.inflation)
         prior = self.prior(2 / len(sample.members))[..., None] * (counted > 0) / self.inflation

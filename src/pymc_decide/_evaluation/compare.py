@@ -14,6 +14,7 @@ from pymc_decide._evaluation import means
 from pymc_decide._evaluation.areas import Order, paired_areas
 from pymc_decide._evaluation.bootstrap import Bootstrap
 from pymc_decide._evaluation.differences import discord, widened
+from pymc_decide._evaluation.sample import LacksClass
 from pymc_decide._evaluation.scores import Scores, inflation
 from pymc_decide._evaluation.scoring import Scoring, Weighting
 from pymc_decide._results import DRAWS, Intervals, Sampling, Variables
@@ -85,15 +86,21 @@ def compare(
 
     def auc(boot: Bootstrap, some: list[Scores]) -> tuple[Any, ...]:
         assert place is not None
-        boot.sample.require_both_sides(place)
         sides = boot.on(boot.sample.against_rest(place))
         orders = [Order.of_scores(one, place, boot.sample) for one in some]
-        areas = np.array([order.area(sides.sample) for order in orders])
+        try:
+            boot.sample.require_both_sides(place)
+            areas = np.array([order.area(sides.sample) for order in orders])
+        except LacksClass:
+            if by is None or len(boot.sample.members) == len(scoring.sample.members):
+                raise
+            return np.full(len(some), np.nan), np.full((boot.size, len(some)), np.nan), 0
         return areas, paired_areas(sides, orders), 0
 
     def score(boot: Bootstrap) -> xr.Dataset:
         variables, joint = _paired("risk", risk, boot, models, modelled, intervals)
-        variables["prob_best"] = ("model", np.where(modelled, _share_of_least(joint), np.nan))
+        contested = modelled & (modelled.all() or modelled.sum() > 1)
+        variables["prob_best"] = ("model", np.where(contested, _share_of_least(joint), np.nan))
         variables |= _paired("log_loss", log_loss, boot, models, modelled, intervals)[0]
         if place is not None:
             variables |= _paired("auc", auc, boot, models, np.ones_like(modelled), intervals)[0]

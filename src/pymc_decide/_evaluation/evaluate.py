@@ -73,7 +73,8 @@ def evaluate(
         The unit that is independent, such as the patient. By default the groups of ``validate``.
     by
         Subgroups. Every score then runs along ``subgroup``, and each scalar has a ``_diff`` from
-        the first subgroup, which is paired where the two share `groups`.
+        the first subgroup, which is paired where the two share `groups`. A stated prevalence
+        is that of all subgroups together.
     ci_prob, ci_kind, draws, random_state
         The intervals' width and kind, and the number and the seed of the draws behind them.
 

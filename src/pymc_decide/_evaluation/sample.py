@@ -86,6 +86,26 @@ class Sample:
         parts = self.codes[positions], self.rows[positions], self.counts[positions]
         return Sample(self.labels, *parts, weights, groups, self.stated)
 
+    def subgroup(self, positions: IntArray) -> "Sample":
+        """A stated prevalence is the whole population's. A subgroup's own mix follows from its
+        share of each class, and is as uncertain as those shares are."""
+        part, stated = replace(self, stated=None).take(positions), self.stated
+        if stated is None:
+            return part
+        mix = stated.mean * part.class_mass / np.maximum(self.class_mass, 1e-300)
+        if not (present := mix > 0).any():
+            raise LacksClass("The subgroup has no row of a class with any prevalence.")
+        mix /= mix.sum()
+        # Each class adds its relative variance to that of the log odds.
+        noise = [
+            (one.unit_mass / np.maximum(one.class_mass, 1e-300))[present] for one in (part, self)
+        ]
+        variance = np.maximum(noise[0] - noise[1], 1e-9).sum()
+        if stated.counts is not None:
+            variance += (1 / stated.counts[present]).sum()
+        counts = np.maximum(mix * (1 / mix[present]).sum() / variance, 1e-12)
+        return replace(part, stated=Prevalence(mix, counts))
+
     def condensed(self, keys: Array) -> tuple["Sample", IntArray]:
         """Rows with equal `keys` (obs, m) merged into counts, and the positions of those kept."""
         others = [one for one in (self.weights, self.groups) if one is not None]
@@ -121,5 +141,7 @@ class Sample:
 
     def attrs(self) -> dict[str, Any]:
         mix = "the test rows' own" if self.stated is None else self.stated.describe(self.labels)
+        if self.stated is None and self.weights is not None:
+            mix = f"{Prevalence(self.mix).describe(self.labels)} (by the weights)"
         found = {"n_rows": int(self.counts.sum()), "prevalence": mix}
         return found if self.groups is None else found | {"n_groups": len(np.unique(self.groups))}

@@ -119,7 +119,9 @@ class Scoring:
         sample = self.sample
         n_groups = 0 if sample.groups is None else int(sample.groups.max()) + 1
         if self.subgroups is None:
-            return score(Bootstrap(sample, sampling, n_groups)).assign_attrs(self.attrs())
+            return score(Bootstrap(sample, sampling, n_groups, 0, len(sample))).assign_attrs(
+                self.attrs()
+            )
         codes, names = self.subgroups[0][sample.rows], self.subgroups[1]
         results, lacking = {}, []
         for g, name in enumerate(names):
@@ -128,16 +130,19 @@ class Scoring:
                 lacking.append(name)
             try:
                 if own.size:
-                    results[g] = score(Bootstrap(sample.take(own), sampling, n_groups, g))
+                    results[g] = score(
+                        Bootstrap(sample.subgroup(own), sampling, n_groups, g, len(sample))
+                    )
             except LacksClass:
-                continue  # it is among those `lacking`, and becomes NaN
+                lacking.append(name)  # it becomes NaN
         if not results:
             raise ValueError(
                 f"Every subgroup of by= lacks a class that this score needs: {quote(names)}."
             )
         if lacking:
             warn(
-                f"The subgroup {quote(lacking)} lacks a class, so the scores that need it are NaN.",
+                f"The subgroup {quote(dict.fromkeys(lacking))} lacks a class, in all its rows or "
+                "in every fold, so the scores that need it are NaN.",
                 DataWarning,
             )
         parts = [result.assign_coords(subgroup=g) for g, result in results.items()]
@@ -217,7 +222,7 @@ def _weighted(sample: Sample, given: Weighting, every: Mapping[Any, Cases], inde
     groups = next((one.groups for one in folds if one.groups is not None), None)
     if given.groups is not None:
         groups = read_groups(given.groups, "groups", n_rows, index)[0]
-    if groups is not None and any(_splits(one.fit[0], groups) for one in folds):
+    if groups is not None and any(one.split(groups) for one in folds):
         warn(
             "The folds of a validated prediction split these groups, so each fit saw other rows "
             "of the groups that it scored, which is optimistic. Pass groups= to validate.",
@@ -237,10 +242,6 @@ def _weighted(sample: Sample, given: Weighting, every: Mapping[Any, Cases], inde
             raise ValueError("groups has only one group, which gives no measure of uncertainty.")
         groups = None if groups.max() + 1 == sample.counts.sum() else groups
     return replace(sample, weights=weights, groups=groups)
-
-
-def _splits(fit: IntArray, groups: IntArray) -> bool:
-    return len(np.unique(np.c_[groups, fit], axis=0)) > len(np.unique(groups))
 
 
 def _prevalence(given: Any, every: Mapping[Any, Cases], labels: Array) -> Prevalence | None:
@@ -267,6 +268,6 @@ def _prevalence(given: Any, every: Mapping[Any, Cases], labels: Array) -> Preval
         if not (one is other if one is None or other is None else one.same_as(other)):
             raise ValueError(
                 f"The predictions {plain(first_name)!r} and {plain(name)!r} were made for "
-                "different prevalences. Classify with the same one, or pass prevalence= here."
+                "different prevalences. Classify or validate both with the same one."
             )
     return first.stated

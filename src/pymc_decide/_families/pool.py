@@ -104,7 +104,7 @@ class PoolScorer(Scorer):
                 own = own[:, kept] + 1e-300
                 draws[..., places] = probability[..., kept]
                 weights[:, places] = own * len(places) / own.sum(axis=1, keepdims=True)
-        logs = np.log(draws + 1e-300) + self._shift
+        logs = log(draws) + self._shift
         return logs, _kernels.weights.normalise_and_weigh(logs, np.log(weights))
 
     def log_joint(self, rows: FloatArray, draws: IntArray) -> FloatArray:

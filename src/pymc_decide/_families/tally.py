@@ -180,8 +180,8 @@ def _screen_levels(counts: FloatArray) -> str | None:
 def _warn_of_odd_levels(name: object, levels: Array) -> None:
     if alike := similar(levels):
         warn(
-            f"In column {name!r} the levels {quote(alike)} differ only in case or stray spaces. "
-            "They are kept apart: clean the column if they mean the same.",
+            f"In column {name!r} the levels {quote(alike)} differ only in case or stray spaces or "
+            "marks. They are kept apart: clean the column if they mean the same.",
             DataWarning,
         )
     if marks := [level for level in levels.tolist() if loose(level) in MISSING_MARKS - {"-"}]:

@@ -53,6 +53,10 @@ class Folds:
             result[own] = (below + up_to + 1) / (2 * len(reference) + 2)
         return result
 
+    def split(self, groups: IntArray) -> bool:
+        """Whether any of these groups has rows in several folds."""
+        return len(np.unique(np.c_[groups, self.fit[0]], axis=0)) > len(np.unique(groups))
+
     def describe(self) -> str:
         repeats = f", repeated {len(self.fit)} times" if len(self.fit) > 1 else ""
         return f"{self.n_folds} folds{repeats}"

@@ -292,7 +292,8 @@ def cases_of(prediction: Any, name: str = "prediction") -> Cases:
     if not isinstance(prediction, Prediction):
         raise TypeError(
             f"{name} must be a Prediction, not {type(prediction).__name__}. Use model.classify(X), "
-            "or Prediction.from_probability(p, labels=...) for another model's probabilities."
+            "or Prediction.from_probability(p, labels=...) for another model's probabilities. "
+            "For a marker, validate(BayesianLogistic(), marker, y) gives probabilities."
         )
     return prediction._cases
 

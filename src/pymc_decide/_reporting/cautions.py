@@ -1,14 +1,16 @@
 """The reasons not to trust a report's finding."""
 
 import numpy as np
+import xarray as xr
 
 from pymc_decide._data.names import counted, listed
 from pymc_decide._prediction.atypical import too_many_atypical
-from pymc_decide._prediction.prediction import rough_rows
-from pymc_decide._reporting.finding import named
+from pymc_decide._prediction.prediction import Prediction, cases_of, rough_rows
+from pymc_decide._reporting.finding import label_name, named
 from pymc_decide._reporting.methods import chains_of
 from pymc_decide._reporting.results import Results
 from pymc_decide._rounding import quantity
+from pymc_decide._types import FloatArray
 
 _FEW_ROWS = 15
 _SLOPES, _RATIOS = (0.8, 1.25), (0.85, 1.18)  #: beyond which a fault in calibration matters
@@ -17,22 +19,49 @@ _MOST_NAMED = 4
 
 def reasons(results: Results) -> list[str]:
     """What the reader must know before trusting the finding."""
-    checks = (_optimism, _few_rows, _calibration, _subgroups, _sampling, _atypical, _misfit)
+    checks = (
+        _optimism,
+        _few_rows,
+        _calibration,
+        _subgroups,
+        _backwards,
+        _sampling,
+        _atypical,
+        _misfit,
+    )
     return [text for check in checks if (text := check(results))]
 
 
 def _optimism(results: Results) -> str | None:
     if results.on_training_rows:
-        return "These are the training rows, so every figure is optimistic. Use new rows."
+        return "These are, or include, the training rows, so every figure is optimistic."
     if results.cases.left_out and results.cases.folds is None:
         return "These rows were left out without refits, so the ROC curve is biased. Use validate."
+    folds, sample = results.cases.folds, results.sample
+    if (
+        folds is not None
+        and sample.groups is not None
+        and folds.take(sample.rows).split(sample.groups)
+    ):
+        return (
+            "The validation split the groups, so each fit saw other rows of the groups that it "
+            "scored, and every figure is optimistic."
+        )
+    for name, rival in results.request.rivals.items():
+        if isinstance(rival, Prediction) and cases_of(rival).are_training_rows(
+            results.scoring.codes
+        ):
+            return f"The rival {named(name)} is scored on its own training rows, which flatters it."
     return None
 
 
 def _few_rows(results: Results) -> str | None:
     sample = results.sample
     counts = np.bincount(sample.codes, sample.counts, len(sample.labels)).astype(int)
-    few = [f"{counts[k]} of {named(sample.labels[k])}" for k in np.flatnonzero(counts < _FEW_ROWS)]
+    few = [
+        f"{counts[k]} of {label_name(results, k)}"
+        for k in np.flatnonzero(counts < _FEW_ROWS).tolist()
+    ]
     if not few:
         return None
     shown = listed(few) if len(few) <= _MOST_NAMED else f"under {_FEW_ROWS} of {len(few):,} labels"
@@ -40,11 +69,9 @@ def _few_rows(results: Results) -> str | None:
 
 
 def _calibration(results: Results) -> str | None:
-    """Of several labels the interval is widened, so that chance alone seldom gives a caution."""
     scores, labels = results.scores, results.cases.labels
     faults: dict[str, list[str]] = {}
     places = [results.place] if results.place is not None else range(len(labels) == 2, len(labels))
-    widening = 1.3 if len(places) > 1 else 1.0
     texts = {
         "calibration_slope": (_SLOPES, "are too extreme", "are too timid"),
         "observed_over_expected": (_RATIOS, "run too high", "run too low"),
@@ -53,9 +80,9 @@ def _calibration(results: Results) -> str | None:
         one = scores.isel(label=k)
         for name, ((least, most), below, above) in texts.items():
             value = float(one[name])
-            low, high = value + widening * (one[f"{name}_ci"].values - value)
+            low, high = _widened(one, name, len(places))
             if (value < least and high < 1) or (value > most and low > 1):
-                faults.setdefault(below if value < 1 else above, []).append(named(labels[k]))
+                faults.setdefault(below if value < 1 else above, []).append(label_name(results, k))
     if not faults:
         return None
     found = [f"of {listed(names[:_MOST_NAMED])} {fault}" for fault, names in faults.items()]
@@ -68,11 +95,35 @@ def _calibration(results: Results) -> str | None:
 def _subgroups(results: Results) -> str | None:
     if (each := results.subgroups) is None:
         return None
-    worse = each["subgroup"].values[each["risk_saved_ci"].values[:, 1] < 0]
-    if not worse.size:
+    names, found = [named(name) for name in each["subgroup"].values], []
+    if worse := [names[g] for g in np.flatnonzero(each["risk_saved_ci"].values[:, 1] < 0)]:
+        found.append(
+            f"in {listed(worse[:_MOST_NAMED])} it does worse than one action for all would"
+        )
+    for name, what in {"auc": "AUC", "observed_over_expected": "calibration"}.items():
+        if name in each and each[name].dims == ("subgroup",):
+            ends = _widened(each, f"{name}_diff", len(names) - 1)
+            if other := [names[g] for g in np.flatnonzero(ends.prod(axis=1) > 0)]:
+                found.append(
+                    f"its {what} in {listed(other[:_MOST_NAMED])} differs from that in {names[0]}"
+                )
+    return f"The rule does not work alike in all subgroups: {'; '.join(found)}." if found else None
+
+
+def _widened(result: xr.Dataset, name: str, n_checks: int) -> FloatArray:
+    """An interval, wider if it is one of several, so that chance alone seldom gives a caution."""
+    value = result[name].values[..., None]
+    return value + (1.3 if n_checks > 1 else 1.0) * (result[f"{name}_ci"].values - value)
+
+
+def _backwards(results: Results) -> str | None:
+    rivals = [name for name, one in results.rival_curves.items() if one["auc_ci"][1] < 0.5]
+    if not rivals:
         return None
-    names = listed([named(name) for name in worse[:_MOST_NAMED]])
-    return f"In the subgroup {names}, the rule does worse than one action for all of it would."
+    return (
+        f"The rival {listed([named(name) for name in rivals])} ranks the cases backwards, so that "
+        "comparison is unfair. If low values mean the positive label, negate it."
+    )
 
 
 def _sampling(results: Results) -> str | None:

@@ -5,16 +5,24 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_decide._data.names import counted, listed
+from pymc_decide._data.names import counted, listed, loose
 from pymc_decide._decision.threshold import turns
 from pymc_decide._reporting.results import Results
 from pymc_decide._rounding import percent, quantity, rounded_for, share, with_interval
 
 _MOST_NAMED = 6
+_MUTE = {"yes", "no", "y", "n", "true", "false", "0", "1"}
 
 
 def named(name: Any) -> str:
     return f"“{name}”"
+
+
+def label_name(results: Results, place: int) -> str:
+    """A label such as "yes" or 1 means nothing without the name of its column."""
+    label, column = results.cases.labels[place], getattr(results.request.y, "name", None)
+    mute = not isinstance(label, str) or loose(label) in _MUTE
+    return named(f"{column} = {label}" if mute and isinstance(column, str) and column else label)
 
 
 def sentences(results: Results) -> list[str]:
@@ -35,7 +43,7 @@ def rule(results: Results) -> str:
             return f"Under these costs the action is {actions[0]}, whatever the features say."
         middle = zip(actions[1:], cuts, cuts[1:], strict=False)
         parts = [
-            f"{actions[0]} when the probability of {named(labels[place])} is under {cuts[0]}",
+            f"{actions[0]} when the probability of {label_name(results, place)} is under {cuts[0]}",
             *(f"{action} from {low} to {high}" for action, low, high in middle),
             f"{actions[-1]} above {cuts[-1]}",
         ]
@@ -56,7 +64,7 @@ def _outcome(results: Results) -> str:
     if len(labels) > 3 and (roles := results.costs.roles(labels)) is not None:
         right = rates[present, roles[0][present]]
         best, worst = (
-            f"{right[i]:.0%} of {named(labels[present[i]])}"
+            f"{right[i]:.0%} of {label_name(results, present[i])}"
             for i in (right.argmax(), right.argmin())
         )
         return f"It gets {best} right, at best, and {worst} at worst."
@@ -65,7 +73,7 @@ def _outcome(results: Results) -> str:
         taken = [a for a in np.argsort(-rates[k], kind="stable")[:3] if rates[k, a] > 0]
         total = int(results.sample.counts[results.sample.members[k]].sum())
         got = listed([f"{_whole_percent(rates[k, a])} get {named(actions[a])}" for a in taken])
-        parts.append(f"Of the {counted(total, 'case')} of {named(labels[k])}, {got}.")
+        parts.append(f"Of the {counted(total, 'case')} of {label_name(results, k)}, {got}.")
     return " ".join(parts)
 
 
@@ -106,7 +114,8 @@ def difference(value: float, low: float, high: float, less: str, more: str) -> s
         return f"{with_interval(value, low, high)} {more}"
     if low == high:
         return "the same"
-    ends = rounded_for(high - low, abs(low), high)
+    nearer = max(min(-low, high), (high - low) / 80)  # so that neither end rounds to 0
+    ends = rounded_for(min(high - low, 8 * nearer), abs(low), high)
     return f"between {ends[0]} {less} and {ends[1]} {more}"
 
 
@@ -152,7 +161,7 @@ def basis(results: Results) -> str:
     parts = [f"These figures come from {source}."]
     if results.request.validated_instead:
         parts.insert(0, "The model came with its own training rows, so it was validated on them.")
-    if sample.stated is not None:
+    if sample.stated is not None or sample.weights is not None:
         parts.append(f"They are weighted to the prevalence {attrs['prevalence']}.")
     else:
         parts.append("They hold where the mix of labels is like that of these rows.")

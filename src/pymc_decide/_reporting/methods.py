@@ -42,7 +42,7 @@ def in_brief(results: Results) -> str:
     elif isinstance(model, BayesianDiscriminant):
         kind = "a Bayesian discriminant analysis"
     elif model is None or isinstance(model, Model):
-        kind = "a model that was made elsewhere"
+        kind = "a model whose fit is not part of this report"
     else:
         kind = f"a {type(model).__name__}"
     return f"The probability of each label comes from {kind}."
@@ -109,7 +109,7 @@ def chains_of(model: Any) -> list[Diagnostics]:
 def sampler(results: Results) -> str:
     model, chains = results.model, chains_of(results.model)
     if not isinstance(model, Classifier):
-        return "The model was made elsewhere, so its sampler's diagnostics are not known here."
+        return "The fit is not part of this report, so its sampler's diagnostics are not known."
     if isinstance(model, Stack):
         sampled = (
             f"{len(chains)} of the members needed Markov chains"
@@ -223,7 +223,7 @@ def _prior(fit: Discriminant) -> str:
         (learned if getattr(prior, name) is None else stated).append(f"the {title}{shown}")
     sources = (
         (stated, "stated in advance"),
-        (learned, "learned from the training rows and integrated over"),
+        (learned, "learned from the training rows, in part by empirical Bayes"),
     )
     source = "; and with ".join(f"{listed(parts)} {how}" for parts, how in sources if parts)
     return f"Means and covariances had a normal-inverse-Wishart prior, with {source}. {shares}"

@@ -14,6 +14,7 @@ from pymc_decide._reporting.results import Results
 from pymc_decide._rounding import plain_number, with_interval
 
 _MOST_ROWS = 30
+_SIDE_BY_SIDE = 4
 _WIDE = 12  #: columns, with the ends of the intervals
 #: The names in `Report.tables` are kept for programs. Readers get these.
 _WORDING = {
@@ -41,7 +42,7 @@ def render(results: Results, tables: dict[str, pd.DataFrame], title: str) -> tup
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    cases, scores, labels = results.cases, results.scores, results.cases.labels
+    cases, scores = results.cases, results.scores
     body = environment.get_template("body.html").render(
         title=title,
         finding=finding.sentences(results),
@@ -53,7 +54,7 @@ def render(results: Results, tables: dict[str, pd.DataFrame], title: str) -> tup
         tables=_grids(tables),
         pictures=pictures_of(results),
         notes=results.notes,
-        positive=None if results.place is None else finding.named(labels[results.place]),
+        positive=None if results.place is None else finding.label_name(results, results.place),
         costs_vary=results.costs.per_case or results.costs.draws is not None,
         validated=cases.folds is not None and not cases.left_out,
         n_groups=scores.attrs.get("n_groups"),
@@ -72,11 +73,21 @@ def _grids(tables: dict[str, pd.DataFrame]) -> dict[str, Grid]:
         "loss": _matrix(tables["loss"].T, ",.6g"),
         "confusion": _matrix(tables["confusion"].round(1), ",.10g"),
     }
+    if "subgroups" in tables:
+        grids["subgroups"] = _turned(_grid(tables["subgroups"], False))
     if "auc" in tables:
         tables = tables | {"own_auc": tables["auc"].iloc[:, :3]}
     return grids | {
         name: _grid(table, name == "metrics") for name, table in tables.items() if name not in grids
     }
+
+
+def _turned(grid: Grid) -> Grid:
+    """A few subgroups with many scores fit the page better side by side."""
+    if len(grid.rows) > _SIDE_BY_SIDE:
+        return grid
+    header, *rows = map(list, zip(grid.header, *grid.rows, strict=True))
+    return Grid(header, [[cell.replace("\n(", " (") for cell in row] for row in rows], 0)
 
 
 def _matrix(table: pd.DataFrame, digits: str) -> Grid:

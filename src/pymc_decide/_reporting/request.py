@@ -43,7 +43,10 @@ def predict(
     """The prediction to report on, and whether the model had to be validated for it."""
     if isinstance(model, Prediction):
         if X is not None or prevalence is not None:
-            raise ValueError("A Prediction has its own rows and prevalence: pass None for both.")
+            raise ValueError(
+                "A Prediction has its own rows and prevalence. Call report(prediction, None, y, "
+                "loss), with no prevalence=."
+            )
         return model, False
     if not isinstance(model, Model):
         raise TypeError(
@@ -55,11 +58,12 @@ def predict(
     target = read_labels(y, len(cases), cases.rows.index)
     target.require_labels()
     codes = target.codes_among(cases.labels)
-    if not isinstance(model, Classifier) or not cases.are_training_rows(codes):
+    rows = cases.rows.in_memory()
+    if not isinstance(model, Classifier) or not model._was_fitted_to(rows, codes):
         return prediction, False
     checks = getattr(model._fit, "diagnostics", None)
     folds, repeats = (5, 2) if checks is not None and checks.sampler == "NUTS" else (10, 5)
-    rows, options = cases.rows, {"groups": groups, "prevalence": prevalence}
+    options = {"groups": groups, "prevalence": prevalence}
     try:
         held = validate(model, rows, y, folds=folds, repeats=repeats, random_state=seed, **options)
     except ValueError:  # as for a class of one row. The report then opens with a caution

@@ -87,7 +87,8 @@ class Results:
 
     @cached_property
     def on_training_rows(self) -> bool:
-        return self.cases.are_training_rows(self.scoring.codes)
+        recognise, rows = self.cases.trained_on, self.rows
+        return recognise is not None and rows is not None and recognise(rows, self.scoring.codes)
 
     @cached_property
     def scores(self) -> xr.Dataset:

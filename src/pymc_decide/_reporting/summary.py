@@ -39,9 +39,13 @@ def summary(result: xr.Dataset) -> pd.DataFrame:
     if not isinstance(result, xr.Dataset):
         raise TypeError(
             f"summary takes a result, such as that of decide, evaluate or roc, not "
-            f"{type(result).__name__}."
+            f"{type(result).__name__}. For a prediction, see its probability.to_pandas()."
         )
-    if "decision" in result and result["decision"].dims in ((), ("obs",)) and "risk" in result:
+    if (
+        "decision" in result
+        and result["decision"].dims in ((), ("obs",))
+        and "action" in result.dims
+    ):
         return _by_case(result.compute())
     result = _reduced(result)
     names = [
@@ -90,8 +94,8 @@ def _reduced(result: xr.Dataset) -> xr.Dataset:
         return xr.Dataset(
             {"share_of_area": (result["action"] == result["decision"]).mean(["x", "y"])}
         )
-    if "cut" in result:
-        return result.drop_vars("cost")
+    if "cut" in result or "dirichlet_counts" in result:
+        return result.drop_vars(["cost", "dirichlet_counts"], errors="ignore")
     return result.isel(
         {dim: _round_points(result[dim].values) for dim in _GRIDS if dim in result.dims}
     )

@@ -47,9 +47,12 @@ _BY_SUBGROUP = {
     "risk_diff": "difference from the first",
     "baseline_risk": "one action for all",
     "auc": "AUC",
+    "auc_diff": "its difference",
     "sensitivity": "sensitivity",
     "specificity": "specificity",
+    "decided_error_rate": "error rate among the decided",
     "observed_over_expected": "observed over expected",
+    "calibration_slope": "calibration slope",
 }
 _BY_RIVAL = {
     "risk": "cost a case",

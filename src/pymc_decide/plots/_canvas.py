@@ -211,5 +211,7 @@ def level(result: xr.Dataset) -> str:
 
 def require(result: Any, variable: str, source: str) -> xr.Dataset:
     if not isinstance(result, xr.Dataset) or variable not in result:
-        raise TypeError(f"This plot takes the result of {source}, which has {variable!r}.")
+        raise TypeError(
+            f"This plot takes the result of {source}, not this {type(result).__name__}."
+        )
     return result.compute()

@@ -31,12 +31,14 @@ def plot_prevalence(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
 def plot_value_of_measuring(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     """Each feature's value against its cost, from ``value_of_measuring``.
 
-    For several cases it is their mean; ``result.sel(obs=...)`` picks one.
+    Features of no value are left out. For several cases it is their mean;
+    ``result.sel(obs=...)`` picks one.
     """
     result = require(result, "measure", "value_of_measuring")
     count = result.sizes.get("obs", 1)
     value = result["value"].mean("obs") if "obs" in result.dims else result["value"]
     shown = np.argsort(-value.values, kind="stable")[:_MOST_FEATURES]
+    shown = shown[: max(int((value > 0).sum()), 1)]
     canvas, places = Canvas.on(ax), np.arange(len(shown))
     bars = canvas.ax.barh(places, value.values[shown], color=Style(0).colour, alpha=0.6)
     canvas.name(bars, "value" if count == 1 else f"mean value in {count:,} cases")
@@ -44,7 +46,7 @@ def plot_value_of_measuring(result: xr.Dataset, *, ax: Axes | None = None) -> Ax
         canvas.name(canvas.ax.plot(costs, places, "|", color="black", ms=14, mew=2)[0], "cost")
     canvas.ticks(canvas.ax.yaxis, result["feature"].values[shown])
     canvas.ax.invert_yaxis()
-    return canvas.finish("Expected fall in risk", _title(result), place="above")
+    return canvas.finish("Expected fall in risk", _title(int((value > 0).sum())), place="above")
 
 
 def plot_evidence(result: xr.Dataset, loss: Loss | None = None, *, ax: Axes | None = None) -> Axes:
@@ -100,7 +102,7 @@ def _mark_actions(canvas: Canvas, loss: Loss, positive: str) -> None:
     lines = [canvas.ax.axvline(cut, color="black", linestyle="--", linewidth=0.9) for cut in cuts]
     canvas.name(lines[0], "the action changes")
     low, high = canvas.ax.get_xlim()
-    edges = np.r_[low - 0.1 * (high - low), cuts, high + 0.1 * (high - low)]
+    edges = np.r_[low - 0.25 * (high - low), cuts, high + 0.25 * (high - low)]
     actions = [*np.atleast_1d(found["action_below"]), np.atleast_1d(found["action_above"])[-1]]
     canvas.ax.set_xlim(edges[0], edges[-1])
     for middle, action in zip((edges[1:] + edges[:-1]) / 2, actions, strict=True):
@@ -127,11 +129,10 @@ def _ranking(canvas: Canvas, result: xr.Dataset) -> Axes:
     canvas.ticks(canvas.ax.yaxis, result["feature"].values[shown])
     canvas.ax.invert_yaxis()
     x = f"Evidence for {result.attrs['positive']} (log likelihood ratio)"
-    return canvas.finish(x, _title(result), place="above")
+    return canvas.finish(x, _title(len(strength)), place="above")
 
 
-def _title(result: xr.Dataset) -> str:
-    total = result.sizes["feature"]
+def _title(total: int) -> str:
     return (
         "Feature"
         if total <= _MOST_FEATURES
