@@ -19,7 +19,7 @@ def examples(page):
 
 
 PAGES = [
-    pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name == "pymc.md"))
+    pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name != "README.md"))
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     if examples(page)
 ]

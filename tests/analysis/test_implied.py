@@ -59,6 +59,7 @@ def test_concentric_classes_follow_the_chi_square(d):
 
 
 @pytest.mark.parametrize("covariance", ["full", "shared", "diagonal"])
+@pytest.mark.slow
 def test_a_rule_with_other_columns_agrees_with_simulation(covariance):
     X, y = classes(20_000, labels=list("abc"))
     truth = BayesianDiscriminant().fit(X, y).plug_in()

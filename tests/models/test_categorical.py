@@ -136,6 +136,7 @@ def test_a_useless_column_of_many_levels_does_no_harm():
 
 
 @pytest.mark.parametrize("n_numeric", [0, 2])
+@pytest.mark.slow
 def test_per_case_intervals_cover_under_the_prior(n_numeric):
     assert 0.92 <= with_levels(n_numeric, runs=200) <= 0.98
 

@@ -43,6 +43,7 @@ def test_gaps_in_one_column_give_the_posterior_of_a_regression():
 
 
 @pytest.mark.parametrize(("covariance", "likelihood"), [("full", "normal"), ("shared", "student")])
+@pytest.mark.slow
 def test_per_case_intervals_cover_under_the_prior(covariance, likelihood):
     assert 0.92 <= posterior_coverage.with_gaps(covariance, likelihood, runs=120) <= 0.98
 

@@ -25,7 +25,7 @@ from pymc_decide._sampling.compat import group_of
 from tests.simulation import STRUCTURES, classes, with_gaps
 
 X, y = classes()
-slow = pytest.mark.slow
+pytestmark, oracle = pytest.mark.slow, pytest.mark.oracle
 STATED = priors.Conjugate(mean=5, mean_strength=0.1, cov=[1, 100, 1e4], cov_strength=3)
 
 
@@ -51,15 +51,15 @@ def assert_same_posterior(one, other):
             assert (gap <= 4.5 * np.hypot(*errors)).all(), name
 
 
-@pytest.mark.parametrize("covariance", STRUCTURES)
-@pytest.mark.parametrize("prior", [None, pytest.param(priors.Reference(), marks=slow)])
+@pytest.mark.parametrize("covariance", ["full", "shared", pytest.param("diagonal", marks=oracle)])
+@pytest.mark.parametrize("prior", [None, pytest.param(priors.Reference(), marks=oracle)])
 def test_nuts_and_the_exact_sampler_agree(covariance, prior):
     models = [nuts(covariance, prior=prior, sampler=s).fit(X, y) for s in ("nuts", "exact")]
     assert_same_posterior(*models)
     assert_allclose(*(model.predict_proba(X) for model in models), atol=0.015)
 
 
-@slow
+@oracle
 @pytest.mark.parametrize("covariance", STRUCTURES)
 @pytest.mark.parametrize("likelihood", ["normal", "student"])
 def test_nuts_and_gibbs_agree(covariance, likelihood):
@@ -109,9 +109,10 @@ def test_an_interrupt_stops_sampling_and_keeps_the_last_fit(sampled, request):
 
 
 def test_smoothed_leave_one_out_agrees_with_the_exact_one(sampled):
-    model = nuts(sampler="exact", prior=sampled.prior_).fit(X, y)
+    """The two leave the same thing out only under a prior that learns nothing from the rows."""
+    models = [nuts(sampler=s, prior=sampled.prior_).fit(X, y) for s in ("nuts", "exact")]
     with pytest.warns(ModelWarning, match="no refits.*validate"):
-        smoothed, exact = (m.leave_one_out(X, y) for m in (sampled, model))
+        smoothed, exact = (model.leave_one_out(X, y) for model in models)
     assert_allclose(smoothed.probability, exact.probability, atol=0.02)
     assert (smoothed.pareto_k < 0.7).all()
     wild = X.copy()

@@ -11,7 +11,7 @@ from pymc_decide import BayesianDiscriminant, DecideWarning, priors
 from tests import data
 from tests.simulation import classes
 
-slow = pytest.mark.slow
+slow, oracle = pytest.mark.slow, pytest.mark.oracle
 SAMPLE = ["chain", "draw"]
 
 
@@ -25,6 +25,7 @@ def worst_r_hat(model):
     return max(float(found[name].max()) for name in ("mu", "cov", "class_prob"))
 
 
+@slow
 def test_lkj_converges_on_pima(pima):
     model = fit(*pima[:2], prior=priors.LKJ())
     assert worst_r_hat(model) < 1.01
@@ -68,6 +69,7 @@ def test_pima_with_missing_values_fits_on_every_row():
 
 
 @slow
+@oracle
 @pytest.mark.filterwarnings("ignore::pymc_decide.ModelWarning")
 def test_glass_converges_under_the_default_prior():
     model = fit(*data.rows("fgl"), sampler="nuts")
@@ -76,6 +78,7 @@ def test_glass_converges_under_the_default_prior():
 
 
 @slow
+@oracle
 @pytest.mark.parametrize("covariance", ["shared", "diagonal"])
 def test_firm_distributions_act_in_the_users_units_and_their_conflict_is_named(covariance):
     """A shared covariance can absorb two far means in one long axis, if the other means move along

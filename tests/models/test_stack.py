@@ -23,6 +23,7 @@ def stack():
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("models", [TWO, pytest.param(None, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_scikit_learns_checks_pass(models):
     assert {result["status"] for result in check_estimator(Stack(models))} <= {"passed", "skipped"}
 
