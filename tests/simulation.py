@@ -90,3 +90,9 @@ def marginal(density, row):
         return stats.multivariate_t.logpdf(row[seen], density.loc[seen], shape, density.df)
     cov = density.cov[np.ix_(seen, seen)]
     return stats.multivariate_normal.logpdf(row[seen], density.mean[seen], cov)
+
+
+def at_its_average(prior):
+    """A fitted prior, less its doubt about what it learned."""
+    names = ("mean", "mean_strength", "cov", "cov_strength")
+    return priors.Conjugate(**{name: getattr(prior, name) for name in names})

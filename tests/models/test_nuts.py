@@ -22,7 +22,7 @@ from pymc_decide import (
     report,
 )
 from pymc_decide._sampling.compat import group_of
-from tests.simulation import STRUCTURES, classes, with_gaps
+from tests.simulation import STRUCTURES, at_its_average, classes, with_gaps
 
 X, y = classes()
 pytestmark, oracle = pytest.mark.slow, pytest.mark.oracle
@@ -109,8 +109,8 @@ def test_an_interrupt_stops_sampling_and_keeps_the_last_fit(sampled, request):
 
 
 def test_smoothed_leave_one_out_agrees_with_the_exact_one(sampled):
-    """The two leave the same thing out only under a prior that learns nothing from the rows."""
-    models = [nuts(sampler=s, prior=sampled.prior_).fit(X, y) for s in ("nuts", "exact")]
+    prior = at_its_average(sampled.prior_)
+    models = [nuts(sampler=s, prior=prior).fit(X, y) for s in ("nuts", "exact")]
     with pytest.warns(ModelWarning, match="no refits.*validate"):
         smoothed, exact = (model.leave_one_out(X, y) for model in models)
     assert_allclose(smoothed.probability, exact.probability, atol=0.02)

@@ -24,7 +24,7 @@ from pymc_decide import (
     report,
     roc,
 )
-from tests.simulation import classes
+from tests.simulation import at_its_average, classes
 
 pytestmark = pytest.mark.slow
 X, y = classes(100)
@@ -86,7 +86,11 @@ def test_a_graph_that_the_user_extended():
         pm.Binomial("survey", 800, model["class_prob"][1], observed=0)
         idata = pm.sample(**OPTIONS)
     found = GaussianClasses.from_posterior(idata).classify(X).probability
-    expected = estimator.set_params(concentration={"a": 801, "b": 1}).fit(X, y).predict_proba(X)
+    same = {
+        "prior": at_its_average(estimator.fit(X, y).prior_),
+        "concentration": {"a": 801, "b": 1},
+    }
+    expected = estimator.set_params(**same).fit(X, y).predict_proba(X)
     assert_allclose(found, expected, atol=0.02)
 
 
