@@ -1,10 +1,13 @@
 """Every graph against scipy's densities, evaluated in Python so that nothing is compiled."""
 
+from itertools import product
+
 import numpy as np
 import pymc as pm
 import pytensor
 import pytest
 from numpy.testing import assert_allclose
+from pytensor.graph import ancestors
 from scipy import stats
 from scipy.optimize import approx_fprime
 
@@ -141,6 +144,17 @@ def test_prior_draws_of_lkj_have_beta_correlations_and_the_stated_margins():
         (draws["mu"].values[0, :, 1, 0], stats.norm(100, 2)),
     ]:
         assert stats.kstest(values, expected.cdf).pvalue > 0.01
+
+
+@pytest.mark.parametrize("covariance", STRUCTURES)
+@pytest.mark.parametrize("likelihood", ["normal", "student"])
+def test_a_graph_uses_all_its_data(covariance, likelihood):
+    """A compiled model refuses new values for data that it does not use."""
+    tables = X, with_gaps(X, 0.1), X[["x0"]], with_gaps(X[["x0"]], 0.1)
+    for rows, prior in product(tables, (PRIORS["reference"], priors.LKJ(), None)):
+        estimator = BayesianDiscriminant(covariance, prior=prior, likelihood=likelihood)
+        model = estimator.build_model(rows, y)
+        assert set(model.data_vars) <= set(ancestors(model.free_RVs + model.potentials))
 
 
 def test_the_graph_grows_neither_with_labels_nor_with_missing_cells():

@@ -37,6 +37,7 @@ def test_one_feature_agrees_with_importance_sampling_from_the_prior(y):
 
 
 @pytest.mark.slow
+@pytest.mark.oracle
 @pytest.mark.parametrize("name", TABLES)
 def test_the_approximation_agrees_with_nuts(name):
     assert against_nuts(name)["Largest difference"] < 0.02

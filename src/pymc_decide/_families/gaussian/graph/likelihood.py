@@ -64,8 +64,10 @@ def of_student_rows(
     if shape[-1] > 1 and not observed.all():
         groups = same_rows(np.c_[codes, observed])
         first = np.unique(groups, return_index=True)[1]
-        own = _of_labels(parameters, codes[first], "gap")[0][:, 0]
-        span, lost = _missing_span(parameters, own, codes[first], observed[first], whiten)
+        own = parameters.factor
+        if len(parameters.basis) > 1:
+            own = own[data("gap_label", codes[first])]
+        span, lost = _missing_span(parameters, own[:, 0], codes[first], observed[first], whiten)
         group = data("row_group", groups)
         squares -= (apply(span[group], residuals[:, 0]) ** 2).sum(axis=-1)
         total -= lost[group].sum()
