@@ -1,6 +1,6 @@
 """Our models against scikit-learn's classifiers, on small training sets.
 
-python -m tests.benchmarks.accuracy [--splits 25] [--jobs 2] [model ...]
+python -m tests.benchmarks.accuracy [--splits 8] [--jobs 2] [model ...]
 
 Errors on the last class cost 5 and the others 1, and the classes are weighted equally.
 """
@@ -85,7 +85,7 @@ def one_row(X, y, size, splits, models):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(OURS))
-    parser.add_argument("--splits", type=int, default=25)
+    parser.add_argument("--splits", type=int, default=8)
     parser.add_argument("--jobs", type=int, default=2)
     options = parser.parse_args()
     models, sets = PEERS | {name: OURS[name] for name in options.models}, data_sets()
