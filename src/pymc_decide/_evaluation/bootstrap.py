@@ -134,10 +134,15 @@ class Bootstrap:
             )
             rows, counts = rows[extreme], counts[extreme]
         order = np.lexsort(rows.T)  # so that the order of the rows changes nothing
-        weights = self.rng.gamma(
-            counts[order] / self.variance, self.variance, (self.size, len(rows))
-        )
-        return total + weights @ rows[order]
+        weights = _standard_gamma(counts[order] / self.variance, self.size, self.rng)
+        return total + weights @ (self.variance * rows[order])
+
+
+def _standard_gamma(shapes: FloatArray, size: int, rng: np.random.Generator) -> FloatArray:
+    """(size, shape). NumPy gives the same values much faster if it need not broadcast."""
+    if (shapes == 1).all():
+        return rng.standard_exponential((size, len(shapes)))
+    return rng.standard_gamma(shapes, (size, len(shapes)))
 
 
 def _most_extreme(rows: FloatArray, counts: FloatArray) -> BoolArray:

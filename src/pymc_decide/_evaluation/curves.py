@@ -45,14 +45,13 @@ class Curve:
         weights = None if self._plain else boot.row_weights(block)
         for side, unit in enumerate(boot.variance * boot.sample.unit_mass[::-1]):
             if weights is None:
-                counts = self._cells[side]
-                cells = np.zeros((size, len(counts)))
-                shapes = counts[counts > 0] / boot.variance
-                cells[:, counts > 0] = rng.gamma(shapes, boot.variance, (size, len(shapes)))
+                shapes = np.r_[0, self._cells[side], 0] / boot.variance
+                cells = rng.standard_gamma(shapes, (size, len(shapes)))
+                cells *= boot.variance
             else:
-                cells = weights @ self._membership[side]
-            ends = unit * rng.standard_gamma(END_WEIGHT, (2, size, 1)) + 1e-300
-            sides.append(np.hstack([ends[0], cells, ends[1]]))
+                cells = np.pad(weights @ self._membership[side], ((0, 0), (1, 1)))
+            cells[:, 0], cells[:, -1] = unit * rng.standard_gamma(END_WEIGHT, (2, size)) + 1e-300
+            sides.append(cells)
         return self.request.trace(*sides)
 
     @property
