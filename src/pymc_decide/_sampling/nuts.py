@@ -19,7 +19,7 @@ from pymc_decide._sampling.run import Run
 from pymc_decide._types import FloatArray
 
 _MODELS_KEPT = 8
-_PATIENCE = "Compiling and sampling with NUTS. The first fit of a shape can take a minute."
+_PATIENCE = "Compiling and sampling with NUTS. The first fit of a shape can take minutes."
 _compiled: OrderedDict[Any, Any] = OrderedDict()
 _compiling = threading.Lock()
 
