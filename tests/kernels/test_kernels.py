@@ -26,13 +26,15 @@ def test_standardise_keeps_nan_and_draws_in_what_would_overflow():
     assert_array_equal(distances.standardise(rows, np.ones(2), np.full(2, 2.0)), expected)
 
 
-@pytest.mark.parametrize("d", [1, 4, 7])
+@pytest.mark.parametrize("d", [1, 4, 7, 21])
 def test_project_and_mahalanobis(rng, d):
     rows, mean = rng.normal(size=(131, d)), rng.normal(size=(3, d))
     whiten = np.tril(rng.normal(size=(3, d, d)))
     assert_allclose(distances.project(rows, mean), rows @ mean.T, atol=1e-13)
     expected = (((rows - mean[:, None]) @ whiten.mT) ** 2).sum(axis=2)
     assert_allclose(distances.mahalanobis(rows, mean, whiten), expected)
+    repeated = distances.mahalanobis(rows[[0] * 131], mean, whiten)
+    assert (repeated == repeated[:, :1]).all()
 
 
 def test_normalise_weigh_and_integrate(rng):
@@ -73,6 +75,19 @@ def test_weighted_intervals(rng, size, decimals):
     assert np.ptp(quantiles.shortest(values[None], weight[order][None], 0.9)) == widths.min()
 
 
+@pytest.mark.parametrize("prob", [0.01, 0.5, 0.95, 0.9999])
+@pytest.mark.parametrize("size", [31, 64, 65, 4001])
+def test_equal_tails_in_any_order_and_under_lopsided_weights(rng, size, prob):
+    shuffled = rng.standard_cauchy(size)
+    ordered, saturated = np.sort(shuffled), np.clip(shuffled, 0, 1)
+    endless = np.where(abs(shuffled) > 5, shuffled * np.inf, shuffled)
+    values = np.array([shuffled, ordered, ordered[::-1], saturated, endless, 1e-320 * shuffled])
+    for weight in (rng.dirichlet(np.full(size, 0.02)), rng.dirichlet(np.full(size, 50))):
+        tails = [(1 - prob) / 2, (1 + prob) / 2]
+        expected = np.quantile(values, tails, axis=1, weights=weight, method="inverted_cdf")
+        assert_array_equal(quantiles.equal_tailed(values[None], weight[None], prob)[0], expected.T)
+
+
 def test_trace(rng):
     up, right = rng.random((2, 1, 30))
     x, y = (np.r_[0, side.cumsum()] / side.sum() for side in (right, up))
@@ -102,20 +117,22 @@ ONE, PLACES = np.zeros(1, int), np.arange(2)
 
 def test_separate_bartlett_draws(rng):
     q, kappa, log_det = rng.random((2, 3, 2)), 1 + rng.random((3, 2)), rng.normal(size=3)
-    (log_chi, rest), (root, noise) = rng.random((2, 2, 3, 10)), rng.random((2, 2, 3, 2, 10))
+    (log_chi, rest), (root, noise) = (
+        (rng.random((2, *shape)), rng.random(shape)) for shape in ((3, 10), (3, 2, 10))
+    )
     rho, kappas = kappa / (kappa + 1), np.array([kappa, kappa + 1])[..., None]
     both = np.sqrt([q, rho**2 * q / (1 + rho * q)])[..., None]
     squares = ((both * root[:, None] - (noise / np.sqrt(kappas))[:, None]) ** 2).sum(axis=3)
     logs = (log_chi - rest / kappas[:, :, 0] - log_det[:, None] / 2)[:, None] - squares / 2
     logs[1] -= np.log1p(rho * q).sum(axis=2)[..., None] / 2
-    out, variates = np.zeros((2, 3, 10)), (ONE, log_chi[None], root[None], noise[None], rest[None])
+    out, variates = np.zeros((2, 3, 10)), (ONE, log_chi[None], root[None], noise, rest)
     bartlett.separate(q[:, None], kappa[None], log_det[None], ONE > 0, variates, SPANS, PLACES, out)
     assert_allclose(out, np.where(OWN, logs[1], logs[0]))
 
 
 def test_pooled_bartlett_draws(rng):
     rows, means, kappa = rng.normal(size=(2, 2)), rng.normal(size=(3, 2)), 1 + rng.random(3)
-    rest, noise = rng.normal(size=(2, 3, 10)), rng.normal(size=(2, 3, 2, 10))
+    rest, noise = rng.normal(size=(3, 10)), rng.normal(size=(3, 2, 10))
     factor = rng.random((2, 2, 10)) * np.tri(2)[..., None]
     expected, out = np.zeros((2, 2, 3, 10))
     for (i, k, s), _ in np.ndenumerate(expected):
@@ -123,9 +140,9 @@ def test_pooled_bartlett_draws(rng):
         rho, gap, own = kappa[c] / (kappa[c] + 1), rows[i] - means[c], int(k == c)
         values, vectors = np.linalg.eigh(np.eye(2) + rho * np.outer(gap, gap))
         offset = vectors / np.sqrt(values) @ vectors.T @ ((rows[i] - means[k]) * rho**own)
-        residual = factor[..., s].T @ offset - noise[own, k, :, s] / np.sqrt(kappa[k] + own)
-        expected[i, k, s] = -rest[own, k, s] / (kappa[k] + own) - residual @ residual / 2
-    variates = ONE, factor[None], noise[None], rest[None]
+        residual = factor[..., s].T @ offset - noise[k, :, s] / np.sqrt(kappa[k] + own)
+        expected[i, k, s] = -rest[k, s] / (kappa[k] + own) - residual @ residual / 2
+    variates = ONE, factor[None], noise, rest
     bartlett.pooled(rows[None], means[None], kappa[None], variates, SPANS, PLACES, out)
     assert_allclose(out, expected)
 

@@ -5,6 +5,8 @@ Each kernel adds to `out` (obs, label, draw), whose row is ``places[i]``. The dr
 that row i is of class c, and use the posterior in which it has joined that class. Members with the
 same degrees of freedom share the variates at `variant[m]`. An axis of 2 holds a quantity without
 and with the row. docs/mathematics.md derives both forms.
+
+The loops over draws count in unsigned integers, or they would not use vector instructions.
 """
 
 from typing import Any
@@ -13,23 +15,6 @@ import numpy as np
 
 from pymc_decide._kernels.jit import kernel
 from pymc_decide._types import BoolArray, FloatArray, IntArray
-
-
-@kernel
-def _subtract_half_square(
-    out: FloatArray, length: float, a: FloatArray, spread: float, z: FloatArray
-) -> None:
-    for s in range(out.size):
-        gap = length * a[s] - spread * z[s]
-        out[s] -= 0.5 * gap * gap
-
-
-@kernel
-def _add_terms(
-    out: FloatArray, offset: float, own: FloatArray, weight: float, rest: FloatArray
-) -> None:
-    for s in range(out.size):
-        out[s] += offset + own[s] - weight * rest[s]
 
 
 @kernel
@@ -47,29 +32,32 @@ def separate(
 
     distance (obs, M, K, B) is q, kappa is (M, K, B), and log_det (M, K) is summed over blocks.
     The variates are variant (M,); log_chi (V, 2, K, draw), half the log determinant of a standard
-    Wishart; root and noise (V, 2, K, B, draw), √a and z; and rest (V, 2, K, draw), χ²(p - 1) / 2.
+    Wishart; root (V, 2, K, B, draw), √a; noise (K, B, draw), z; and rest (K, draw), χ²(p - 1) / 2.
     """
     variant, log_chi, root, noise, rest = variates
     n, n_members, n_labels, n_blocks = distance.shape
-    for i in range(n):
-        for m in range(n_members):
-            for c in range(n_labels):
-                low, high, v = spans[i, m, c, 0], spans[i, m, c, 1], variant[m]
-                for k in range(n_labels if high > low else 0):
-                    own, source = int(k == c), 0 if tied[m] else k
-                    joined, line = max(own, int(tied[m])), out[places[i], k, low:high]
-                    offset = -0.5 * log_det[m, k]
-                    for b in range(n_blocks):
-                        q, rho = distance[i, m, k, b], kappa[m, c, b] / (kappa[m, c, b] + 1)
-                        if joined:
-                            widening = 1 + rho * distance[i, m, c, b]
-                            offset -= 0.5 * np.log(widening)
-                            q = (rho * rho if own else 1.0) * q / widening
-                        a, z = root[v, joined, source, b, low:high], noise[v, own, k, b, low:high]
-                        spread = (kappa[m, k, b] + own) ** -0.5
-                        _subtract_half_square(line, np.sqrt(min(q, 1e290)), a, spread, z)
-                    chi, weight = log_chi[v, joined, source, low:high], 1 / (kappa[m, k, 0] + own)
-                    _add_terms(line, offset, chi, weight, rest[v, own, k, low:high])
+    shares = kappa / (kappa + 1)
+    spreads = 1 / np.sqrt(np.stack((kappa, kappa + 1)))
+    for k in range(n_labels):  # outermost, so that one label's variates stay in the cache
+        for i, m, c in np.ndindex(n, n_members, n_labels):
+            low, high = np.uint64(spans[i, m, c, 0]), np.uint64(spans[i, m, c, 1])
+            if high == low:
+                continue
+            own, source, v, at = int(k == c), 0 if tied[m] else k, variant[m], places[i]
+            joined, offset = max(own, int(tied[m])), -0.5 * log_det[m, k]
+            for b in range(n_blocks):
+                q, rho = distance[i, m, k, b], shares[m, c, b]
+                if joined:
+                    widening = 1 + rho * distance[i, m, c, b]
+                    offset -= 0.5 * np.log(widening)
+                    q = (rho * rho if own else 1.0) * q / widening
+                length, spread = np.sqrt(min(q, 1e290)), spreads[own, m, k, b]
+                for s in range(low, high):
+                    gap = length * root[v, joined, source, b, s] - spread * noise[k, b, s]
+                    out[at, k, s] -= 0.5 * gap * gap
+            weight = 1 / (kappa[m, k, 0] + own)
+            for s in range(low, high):
+                out[at, k, s] += offset + log_chi[v, joined, source, s] - weight * rest[k, s]
 
 
 @kernel
@@ -109,35 +97,31 @@ def pooled(
 
     rows (M, obs, r) and means (M, K, r) are whitened coordinates in the space that they span, and
     kappa is (M, K). The variates are variant (M,); factor (V, r, r, draw), lower triangular;
-    noise (V, 2, K, r, draw); and rest (V, 2, K, draw), χ²(p - r) / 2.
+    noise (K, r, draw); and rest (K, draw), χ²(p - r) / 2.
     """
     variant, factor, noise, rest = variates
     (n_members, n, rank), n_labels = rows.shape, means.shape[1]
-    offsets, scratch = np.empty((n_labels, rank)), np.empty(out.shape[2])
-    for i in range(n):
-        for m in range(n_members):
-            for c in range(n_labels):
-                low, high, v = spans[i, m, c, 0], spans[i, m, c, 1], variant[m]
-                if high == low:
-                    continue
-                _offsets_after_joining(rows[m, i], means[m], c, kappa[m, c], offsets)
-                line = scratch[low:high]
-                for k in range(n_labels):
-                    own, total = int(k == c), out[places[i], k, low:high]
-                    weight = 1 / (kappa[m, k] + own)
-                    others, spread = rest[v, own, k, low:high], np.sqrt(weight)
-                    for s in range(line.size):
-                        total[s] -= weight * others[s]
-                    for j in range(rank):
-                        z = noise[v, own, k, j, low:high]
-                        for s in range(line.size):
-                            line[s] = spread * z[s]
-                        for below in range(j + 1, rank):
-                            column, offset = factor[v, below, j, low:high], offsets[k, below]
-                            for s in range(line.size):
-                                line[s] -= offset * column[s]
-                        diagonal = factor[v, j, j, low:high]
-                        _subtract_half_square(total, offsets[k, j], diagonal, 1.0, line)
+    offsets, line = np.empty((n_labels, rank)), np.empty(out.shape[2])
+    for i, m, c in np.ndindex(n, n_members, n_labels):
+        low, high = np.uint64(spans[i, m, c, 0]), np.uint64(spans[i, m, c, 1])
+        if high == low:
+            continue
+        v, at = variant[m], places[i]
+        _offsets_after_joining(rows[m, i], means[m], c, kappa[m, c], offsets)
+        for k in range(n_labels):
+            weight = 1 / (kappa[m, k] + int(k == c))
+            spread = np.sqrt(weight)
+            for s in range(low, high):
+                out[at, k, s] -= weight * rest[k, s]
+            for j in range(rank):
+                for s in range(low, high):
+                    line[s] = spread * noise[k, j, s]
+                for below in range(j, rank):
+                    offset = offsets[k, below]
+                    for s in range(low, high):
+                        line[s] -= offset * factor[v, below, j, s]
+                for s in range(low, high):
+                    out[at, k, s] -= 0.5 * line[s] * line[s]
 
 
 @kernel

@@ -12,6 +12,7 @@ from pymc_decide._types import FloatArray
 _TILE = 64
 #: Rows further out than this many standard deviations are drawn in, so that squares stay finite.
 FURTHEST = 1e151
+Four = tuple[float, float, float, float]
 
 
 @kernel
@@ -68,24 +69,56 @@ def project(rows: FloatArray, matrix: FloatArray) -> FloatArray:
 
 
 @kernel
+def _four(matrix: FloatArray, row: int, first: int) -> Four:
+    return (
+        matrix[row, first],
+        matrix[row, first + 1],
+        matrix[row, first + 2],
+        matrix[row, first + 3],
+    )
+
+
+@kernel
+def _add_products(total: float, a: Four, b: Four) -> float:
+    return total + a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3]
+
+
+@kernel
 def mahalanobis(rows: FloatArray, mean: FloatArray, whiten: FloatArray) -> FloatArray:
-    """(obs, d), (K, d), (K, d, d) lower triangular -> (K, obs): |whiten (x - mean)|^2."""
+    """(obs, d), (K, d), (K, d, d) lower triangular -> (K, obs): |whiten (x - mean)|^2.
+
+    Each matrix is padded with zeros and taken in squares of four by four, which fit the registers.
+    """
     n, d = rows.shape
-    result = np.empty((mean.shape[0], n))
-    tile, centred = np.zeros((d, _TILE)), np.empty((d, _TILE))
-    line, squares = np.empty(_TILE), np.empty(_TILE)
+    padded = -(-d // 4) * 4
+    result, matrix = np.empty((len(mean), n)), np.zeros((padded, padded))
+    tile, centred = np.zeros((d, _TILE)), np.zeros((padded, _TILE))
+    lines, squares = np.empty((4, _TILE)), np.empty(_TILE)
+    by_row, whitened = centred.T, lines.T
     for start in range(0, n, _TILE):
         count = _load(rows, start, tile)
-        for k in range(mean.shape[0]):
-            for i in range(_TILE):
-                squares[i] = 0.0
+        for k in range(len(mean)):
             for j in range(d):
                 shift = mean[k, j]
                 for i in range(_TILE):
                     centred[j, i] = tile[j, i] - shift
-                _combine(whiten[k, j], j + 1, centred, line)
+                for i in range(j + 1):
+                    matrix[j, i] = whiten[k, j, i]
+            squares[:] = 0.0
+            for j in range(0, padded, 4):
+                lines[:] = 0.0
+                for first in range(0, j + 1, 4):
+                    a, b = _four(matrix, j, first), _four(matrix, j + 1, first)
+                    c, e = _four(matrix, j + 2, first), _four(matrix, j + 3, first)
+                    for i in range(_TILE):
+                        x = _four(by_row, i, first)
+                        lines[0, i] = _add_products(lines[0, i], a, x)
+                        lines[1, i] = _add_products(lines[1, i], b, x)
+                        lines[2, i] = _add_products(lines[2, i], c, x)
+                        lines[3, i] = _add_products(lines[3, i], e, x)
                 for i in range(_TILE):
-                    squares[i] += line[i] * line[i]
+                    y = _four(whitened, i, 0)
+                    squares[i] = _add_products(squares[i], y, y)
             for i in range(count):
                 result[k, start + i] = min(squares[i], 1e307)
     return result

@@ -44,6 +44,16 @@ def _power_of_two(context: Any, rounded: Any) -> Any:
     return numba.float64(numba.float64), generate
 
 
+@intrinsic
+def lowest_bit(context: Any, mask: Any) -> Any:
+    """The place of the lowest bit that is set."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], context.get_constant(numba.boolean, False))
+
+    return numba.uint64(numba.uint64), generate
+
+
 @kernel
 def exponentiate(values: FloatArray) -> None:
     """Replace each value, none above 0, by its exponential; by 0 where that is under 1e-307.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pymc_decide._kernels.jit import kernel, reduction
+from pymc_decide._kernels.jit import kernel, lowest_bit, reduction
 from pymc_decide._types import FloatArray
 
 _SLACK = 1e-9
@@ -22,42 +22,81 @@ def _weigh(
 
 
 @kernel
-def _first_pivot(values: FloatArray, sign: float, tail: float, sample: FloatArray) -> float:
-    """A value a little beyond the quantile, so that one pass discards most draws."""
-    for j in range(_SAMPLE):
-        sample[j] = sign * values[j * values.size // _SAMPLE]
-    pivot = np.inf
-    for _ in range(int(tail * _SAMPLE) + 3):
+def _take_least(sample: FloatArray, times: int) -> float:
+    """Strike out the least value so many times, and give the last: infinity once none is left."""
+    least = np.inf
+    for _ in range(times):
         at = 0
         for j in range(_SAMPLE):
             at = j if sample[j] < sample[at] else at
-        pivot, sample[at] = sample[at], np.inf
-    return pivot
+        least, sample[at] = sample[at], np.inf
+    return least
+
+
+@kernel
+def _keep_below(
+    values: FloatArray, weight: FloatArray, sign: float, bar: float, kept: FloatArray
+) -> int:
+    """Write each sign * value below the bar, and its weight, to the two rows of `kept`.
+
+    Few pass, so 64 are compared at once, and only those whose bit is set are visited.
+    """
+    count = 0
+    for start in range(0, values.size, 64):
+        mask, first = np.uint64(0), np.uint64(start)
+        for j in range(np.uint64(min(64, values.size - start))):
+            mask |= np.uint64(sign * values[first + j] < bar) << j
+        while mask:
+            s = first + lowest_bit(mask)
+            kept[0, count], kept[1, count] = sign * values[s], weight[s]
+            mask &= mask - np.uint64(1)
+            count += 1
+    return count
+
+
+@kernel
+def _search(
+    values: FloatArray, weight: FloatArray, count: int, needed: float, high: float
+) -> float:
+    """Close in on the quantile, which is at most `high`, by trying each value that may still be it.
+
+    The strides halve, so that sorted draws take no more tries than shuffled ones.
+    """
+    low, stride = -np.inf, 1
+    while 2 * stride <= count:
+        stride *= 2
+    while stride:
+        for s in range(stride - 1, count, 2 * stride):
+            value = values[s]
+            if (low <= value) & (value < high):
+                if _weigh(values, weight, count, 1.0, value)[1] >= needed:
+                    high = value
+                else:
+                    low = np.nextafter(value, np.inf)
+        stride //= 2
+    return high
 
 
 @kernel
 def _quantile(
     values: FloatArray, weight: FloatArray, sign: float, tail: float, scratch: FloatArray
 ) -> float:
-    """The least sign * value with `tail` of the weight at or below it: a quickselect."""
-    kept, kept_weight = scratch[0], scratch[1]
-    pivot = _first_pivot(values, sign, tail, kept)
-    count, needed = values.size, tail * (1 - _SLACK)
-    while True:
-        below, up_to = _weigh(values, weight, count, sign, pivot)
-        if below < needed <= up_to:
-            return pivot
-        side = 1.0 if needed <= below else -1.0
-        needed -= 0.0 if side > 0 else up_to
-        left, factor, bar = np.uint64(0), side * sign, side * pivot
-        for s in range(count):
-            value = values[s]
-            kept[left], kept_weight[left] = value, weight[s]
-            left += np.uint64(factor * value < bar)
-        if left == 0:
-            return pivot
-        values, weight, count = kept, kept_weight, int(left)
-        pivot = sign * kept[count // 2]
+    """The least sign * value with `tail` of the weight at or below it.
+
+    A sample gives a bar a little beyond it, so that one pass discards most draws.
+    """
+    sample, needed = scratch[0], tail * (1 - _SLACK)
+    for j in range(_SAMPLE):
+        sample[j] = sign * values[j * values.size // _SAMPLE]
+    bar = _take_least(sample, int(tail * _SAMPLE) + 2)
+    below, up_to = _weigh(values, weight, values.size, sign, bar)
+    while up_to < needed and bar < np.inf:
+        bar = _take_least(sample, 2)
+        below, up_to = _weigh(values, weight, values.size, sign, bar)
+    if below < needed:
+        return bar
+    count = _keep_below(values, weight, sign, bar, scratch)
+    return _search(scratch[0], scratch[1], count, needed, bar)
 
 
 @kernel

@@ -26,6 +26,7 @@ from pymc_decide._warnings import SamplingWarning, warn
 
 PER_CASE = "uncertainty about the parameters, for each case on its own"
 _ENOUGH_DRAWS = 100
+_LONG_JOB = 2**23  #: floats
 
 
 @dataclass(frozen=True)
@@ -102,9 +103,13 @@ class Cases:
             warn_of_weights(self._integrated[1], self.scorer.n_draws)
 
     def draws_job(self, work: Any, shapes: tuple[tuple[int, ...], ...], floats: int) -> list[Any]:
-        """Run a job that holds `floats` numbers for each row and draw."""
+        """Run a job that holds `floats` numbers for each row and draw.
+
+        A block is costly to set up, so blocks outgrow the cache where enough are left to share.
+        """
         per_row = max(floats * self.scorer.n_draws, self.scorer.floats_per_row)
-        return RowJob(work, shapes, per_row // 2, "Drawing").on(self.rows)
+        growth = 4 if len(self) * per_row > _LONG_JOB else 2
+        return RowJob(work, shapes, per_row // growth, "Drawing").on(self.rows)
 
     def log_joint(self, draws: IntArray) -> FloatArray:
         """(obs, label, draw) under a few whole parameter draws."""

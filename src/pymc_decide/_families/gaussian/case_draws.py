@@ -16,7 +16,6 @@ from pymc_decide._families.mixture import boundaries
 from pymc_decide._runtime.memory import require_memory
 from pymc_decide._types import BoolArray, FloatArray, IntArray
 
-_JOINED = np.array([0.0, 1.0])[:, None, None]
 _FLOATS_KEPT = 2**23
 Arrays = tuple[FloatArray, ...]
 
@@ -30,15 +29,15 @@ class Variates:
 
     size: int
     rng: np.random.Generator
-    _kept: dict[Any, Arrays] = field(default_factory=dict)
+    _kept: dict[Any, tuple[Any, ...]] = field(default_factory=dict)
 
     def for_members(
         self, make: Callable[..., Arrays], nu: FloatArray, *shape: int
     ) -> tuple[Any, ...]:
         """Which variant each member takes, and the variants' arrays."""
-        distinct, variant = np.unique(nu, axis=0, return_inverse=True)
-        key = (make.__name__, distinct.tobytes(), *shape)
+        key = (make.__name__, nu.tobytes(), *shape)
         if (arrays := self._kept.get(key)) is None:
+            distinct, variant = np.unique(nu, axis=0, return_inverse=True)
             n_labels, width = shape[:2]
             require_memory(
                 6 * len(distinct) * n_labels * (width + 1) * self.size,
@@ -48,29 +47,38 @@ class Variates:
             )
             if sum(a.size for kept in list(self._kept.values()) for a in kept) > _FLOATS_KEPT:
                 self._kept.clear()
-            each = [make(one, *shape, self.size, deepcopy(self.rng)) for one in distinct]
-            arrays = self._kept[key] = tuple(np.array(part) for part in zip(*each, strict=True))
-        return variant.ravel(), *arrays
+            made = make(distinct, *shape, self.size, deepcopy(self.rng))
+            arrays = self._kept[key] = (variant.ravel(), *made)
+        return arrays
 
 
 def _separate(
     nu: FloatArray, n_labels: int, n_blocks: int, p: int, size: int, rng: np.random.Generator
 ) -> Arrays:
-    shape, nu = (2, n_labels, n_blocks, size), (nu + _JOINED)[..., None]
-    square = rng.chisquare(nu, shape)
-    log_chi = np.log(square)
-    for i in range(1, p):
-        log_chi += np.log(rng.chisquare(nu - i, shape))
-    rest = rng.standard_gamma((p - 1) / 2, shape).sum(axis=2)
-    return log_chi.sum(axis=2) / 2, np.sqrt(square), rng.standard_normal(shape), rest
+    """Bartlett's diagonal has nu down to nu - p + 1 degrees of freedom, and one more each with the
+    row. A draw uses one of the two for each label, so they share what they have in common."""
+    shape = (n_labels, n_blocks, size)
+
+    def chi_square(freedom: FloatArray) -> FloatArray:
+        return rng.chisquare(freedom[..., None], (len(nu), *shape))
+
+    squares = np.stack([chi_square(nu), chi_square(nu + 1)], axis=1)
+    log_chi = np.log(squares)
+    if p > 1:
+        log_chi[:, 1] += log_chi[:, 0]
+        log_chi[:, 0] += np.log(chi_square(nu - p + 1))
+    for i in range(1, p - 1):
+        log_chi += np.log(chi_square(nu - i))[:, None]
+    rest = rng.standard_gamma((p - 1) / 2, shape).sum(axis=1)
+    return log_chi.sum(axis=3) / 2, np.sqrt(squares), rng.standard_normal(shape), rest
 
 
 def _pooled(
     nu: FloatArray, n_labels: int, rank: int, p: int, size: int, rng: np.random.Generator
 ) -> Arrays:
-    rest = rng.standard_gamma((p - rank) / 2, (2, n_labels, size))
-    factor = bartlett_factor(nu[0, 0] + 1, rank, size, rng)
-    noise = rng.standard_normal((2, n_labels, rank, size))
+    rest = rng.standard_gamma((p - rank) / 2, (n_labels, size))
+    factor = bartlett_factor(nu[:, 0, 0] + 1, rank, size, rng)
+    noise = rng.standard_normal((n_labels, rank, size))
     return np.ascontiguousarray(np.moveaxis(factor, 0, -1)), noise, rest
 
 
@@ -90,10 +98,8 @@ class CaseDraws:
         distances = members.distances(rows)
         shares = softmax(members.log_joint(distances), axis=1).mT
         cuts = (edges[:, :-1, None] + boundaries(shares, np.diff(edges))).mT
-        spans, (n_labels, n_blocks, p) = (
-            np.stack([cuts[:, :-1], cuts[:, 1:]], -1),
-            stack.mean.shape[1:],
-        )
+        spans = np.stack([cuts[:, :-1], cuts[:, 1:]], axis=-1)
+        n_labels, n_blocks, p = stack.mean.shape[1:]
         if (own := self._pooled).any():
             points, means = self._coordinates(rows)
             variates = self.variates.for_members(
