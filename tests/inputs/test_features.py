@@ -175,6 +175,14 @@ def test_a_misread_file_is_refused_with_its_likely_cause(pima, save, cause):
         read_and_fit(save(pima[0].assign(type=pima[1])))
 
 
+@pytest.mark.parametrize("mark", [";", "\t", "|"])
+def test_a_wide_file_with_another_separator_is_refused_too(mark):
+    wide = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 200))).add_prefix("x")
+    table = pd.read_csv(io.StringIO(as_text(wide, sep=mark)))
+    with pytest.raises(ValueError, match="another separator"):
+        BayesianDiscriminant().fit(table, np.arange(20) % 2)
+
+
 @pytest.mark.parametrize(
     ("save", "cause"),
     [

@@ -26,8 +26,8 @@ def is_categorical(column: pd.Series, name: Any) -> bool:
         return typed and pd.api.types.infer_dtype(counts.index) not in _TIMES
     if (fault := symptoms.misread_text(name, counts)) is not None:
         raise ValueError(
-            f"Column {name!r} holds text, such as {fault[0]!r}. {fault[1]} If these are levels, "
-            "name the column in categorical=."
+            f"Column {name!r:.100} holds text, such as {fault[0]!r:.100}. {fault[1]} If these are "
+            "levels, name the column in categorical=."
         )
     return True
 

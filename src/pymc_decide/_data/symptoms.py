@@ -49,7 +49,7 @@ def misread_text(name: Any, counts: pd.Series) -> tuple[Any, str] | None:
 
     for mark in ";\t|,":
         fields = str(name).count(mark) or (0 if isinstance(name, str) or mark == "," else 2)
-        if fields and (value := mostly(rf"(.*{re.escape(mark)}){{{fields}}}.*")):
+        if fields and (value := mostly(f"([^{mark}]*[{mark}]){{{fields}}}.*")):
             return value, f"The file seems to have another separator: pass sep={mark!r}."
     if value := mostly(_COMMA_NUMBER):
         return value, (
