@@ -7,6 +7,8 @@ import argparse
 import warnings
 
 import numpy as np
+from scipy import stats
+from scipy.special import softmax
 from sklearn.metrics import roc_auc_score
 
 from pymc_decide import (
@@ -67,8 +69,18 @@ def with_gaps(covariance, likelihood, runs):
     return np.mean(held)
 
 
-def with_levels(n_numeric, runs):
-    """Three columns of 2, 4 and 8 levels, whose centres and strengths are drawn too."""
+def level_probabilities(size, rng, stated):
+    """(label, level): from the model's own prior, or else Dirichlet with a `stated` count each."""
+    if stated is None:
+        spread = rng.uniform(3001**-0.5, 1.5**-0.5)
+        stated = (spread**-2 - 1) * rng.dirichlet(np.ones(size))
+    # In logs, since NumPy's Dirichlet draws round a tiny probability to 0.
+    logs = stats.loggamma.rvs(stated, size=(2, size), random_state=rng)
+    return np.maximum(softmax(logs, axis=1), 1e-100)
+
+
+def with_levels(n_numeric, runs, stated=None):
+    """Three columns of 2, 4 and 8 levels. A case whose level training lacked counts too."""
     held = []
     for run in range(runs):
         world = World.draw("shared", 2, rng := np.random.default_rng([n_numeric, run]))
@@ -76,8 +88,7 @@ def with_levels(n_numeric, runs):
         X, new = X[:, :n_numeric], new[:, :n_numeric]
         joint = world.probability(new) if n_numeric else np.tile(world.shares, (10, 1))
         for size in (2, 4, 8):
-            strength = np.exp(rng.uniform(np.log(0.5), np.log(3000)))
-            shares = rng.dirichlet(strength * rng.dirichlet(np.ones(size)) + 1e-9, 2)
+            shares = level_probabilities(size, rng, stated)
             X, new = (
                 np.c_[rows, rng.multinomial(1, shares[codes]).argmax(axis=1)]
                 for rows, codes in ((X, y), (new, truth))
@@ -132,7 +143,8 @@ def main():
     )
     settings = [(c, k) for k in ("normal", "student") for c in ("full", "shared")]
     found = {f"gaps, {c}, {k}": with_gaps(c, k, runs) for c, k in settings}
-    found |= {f"3 categorical and {d} numeric columns": with_levels(d, runs) for d in (0, 2)}
+    found |= {f"3 categorical and {d} numeric columns": with_levels(d, 5 * runs) for d in (0, 2)}
+    found |= {f"levels from Dirichlet({a})": with_levels(0, 5 * runs, a) for a in (1, 10)}
     found["Stack"] = of_a_stack(runs // 4)
     print_table([{"Table": name, "Held": share} for name, share in found.items()])
     rows = []

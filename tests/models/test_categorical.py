@@ -135,10 +135,31 @@ def test_a_useless_column_of_many_levels_does_no_harm():
     assert np.mean(harm) < 0.01
 
 
-@pytest.mark.parametrize("n_numeric", [0, 2])
+@pytest.mark.parametrize(("n_numeric", "stated"), [(0, None), (2, None), (0, 2)])
 @pytest.mark.slow
-def test_per_case_intervals_cover_under_the_prior(n_numeric):
-    assert 0.92 <= with_levels(n_numeric, runs=200) <= 0.98
+def test_per_case_intervals_cover_under_the_prior_and_under_another(n_numeric, stated):
+    assert 0.92 <= with_levels(n_numeric, 200, stated) <= 0.98
+
+
+@pytest.mark.parametrize(
+    "counts", [[[20, 10], [12, 18]], [[9, 0], [3, 40]], [[500, 500], [540, 460]]]
+)
+def test_the_level_probabilities_agree_with_quadrature(counts):
+    counts = np.array(counts)
+    centre = np.linspace(0.001, 0.999, 500)[:, None, None]
+    strength = np.geomspace(0.5, 30 * counts.sum(), 300)[:, None]
+    a, b = strength * centre, strength * (1 - centre)
+    weights = stats.betabinom.pmf(counts[:, 0], counts.sum(axis=1), a, b).prod(axis=2)
+    weights *= -np.gradient((1 + strength[:, 0]) ** -0.5)
+    weights /= weights.sum()
+    given = stats.beta(a + counts[:, 0], b + counts[:, 1])
+    gap = given.mean() @ [1, -1]
+    mean = (weights * gap).sum()
+    spread = np.sqrt((weights * (given.var().sum(axis=2) + (gap - mean) ** 2)).sum())
+    table = pd.DataFrame({"test": np.repeat(["neg", "pos"] * 2, counts.ravel())})
+    model = fit(table, np.repeat([0, 0, 1, 1], counts.ravel()), draws=10_000)
+    drawn = model.idata_.posterior["level_prob"].sel(level="test: 'neg'").values @ [1, -1]
+    assert_allclose([drawn.mean(), drawn.std()], [mean, spread], atol=0.03 * spread)
 
 
 @pytest.mark.parametrize("covariance", STRUCTURES)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import digamma, gammaln, log_softmax, softmax
+from scipy.special import digamma, gammaln, log_softmax, polygamma, softmax
 
 from pymc_decide._data.prevalence import log_gamma
 from pymc_decide._types import BoolArray, FloatArray
@@ -33,17 +33,21 @@ class LevelPosterior:
 
     @cached_property
     def pooled(self) -> FloatArray:
-        """(strength, level): the Dirichlet counts of the centre, under a uniform prior.
+        """(strength, level): a Dirichlet distribution for the centre, under a uniform prior.
 
         Under a strong prior every row tells of the centre, and under a weak one little more than
-        a class's first row of each level does. These are the expected numbers of such rows.
+        a class's first row of each level does. The expected numbers of such rows give the mode.
+        Those numbers are uncertain too, so the width comes from the curvature there.
         """
         counts, pooled = self.counts[:, self.seen], np.zeros((_GRID, len(self.seen)))
-        own = np.tile(counts.sum(axis=0) + 1, (_GRID, 1))
+        telling = np.tile(counts.sum(axis=0) + 1, (_GRID, 1))
         for _ in range(_ROUNDS):
-            prior = (self.strengths / own.sum(axis=1))[:, None, None] * own[:, None]
-            own = 1 + (prior * (digamma(prior + counts) - digamma(prior))).sum(axis=1)
-        pooled[:, self.seen] = own
+            prior = (self.strengths / telling.sum(axis=1))[:, None, None] * telling[:, None]
+            telling = 1 + (prior * (digamma(prior + counts) - digamma(prior))).sum(axis=1)
+        curvature = 1 + (prior**2 * (polygamma(1, prior) - polygamma(1, prior + counts))).sum(
+            axis=1
+        )
+        pooled[:, self.seen] = telling * (curvature.sum(axis=1) / telling.sum(axis=1))[:, None]
         return pooled
 
     @cached_property
@@ -53,14 +57,20 @@ class LevelPosterior:
     @cached_property
     def weights(self) -> FloatArray:
         """The posterior of the strength. The evidence is the likelihood at the centre's mean,
-        over the centre's posterior density there."""
+        over the centre's posterior density there.
+
+        The prior is uniform on 1 / √(1 + strength), by which the classes spread around the centre.
+        One that is uniform on the log strength would hold that they hardly differ, and be too sure.
+        """
         counts, pooled, center = (a[:, self.seen] for a in (self.counts, self.pooled, self.centers))
         strength = self.strengths[:, None]
         prior = (strength * center)[:, None]
         evidence = (gammaln(prior + counts) - gammaln(prior)).sum(axis=(1, 2))
         evidence += (gammaln(strength) - gammaln(strength + counts.sum(axis=1))).sum(axis=1)
         density = ((pooled - 1) * np.log(center) - gammaln(pooled)).sum(axis=1)
-        return softmax(evidence - density - gammaln(pooled.sum(axis=1)))
+        belief = np.log(self.strengths) - 1.5 * np.log1p(self.strengths)
+        belief[[0, -1]] -= np.log(2)  # the trapezoid rule
+        return softmax(belief + evidence - density - gammaln(pooled.sum(axis=1)))
 
     @cached_property
     def mean(self) -> FloatArray:
