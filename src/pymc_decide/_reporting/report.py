@@ -2,19 +2,18 @@
 
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from pymc_decide._decision.loss import Loss
 from pymc_decide._evaluation.scoring import Weighting
-from pymc_decide._reporting import cautions, finding, methods
-from pymc_decide._reporting.request import Request, predict
-from pymc_decide._reporting.results import Results
-from pymc_decide._reporting.tables import tables_of
 from pymc_decide._results import DRAWS, Intervals, Sampling
 from pymc_decide._types import Seed
 from pymc_decide._warnings import each_warning_once
+
+if TYPE_CHECKING:  # what makes a report loads with the first one
+    from pymc_decide._reporting.results import Results
 
 
 class Report:
@@ -29,8 +28,10 @@ class Report:
         row for each action, as :class:`Loss` takes it; on the page, true labels are always rows.
     """
 
-    def __init__(self, results: Results, title: str) -> None:
+    def __init__(self, results: "Results", title: str) -> None:
+        from pymc_decide._reporting import cautions, finding, methods
         from pymc_decide._reporting.page import render
+        from pymc_decide._reporting.tables import tables_of
 
         opening = [*finding.sentences(results), *cautions.reasons(results), finding.basis(results)]
         self.finding: str = " ".join(opening)
@@ -85,11 +86,12 @@ def report(
     y, loss, counts, weights, groups, by, ci_prob, ci_kind, draws, random_state
         As in :func:`evaluate`. Subgroups get a section beside the results for all rows.
     """
+    from pymc_decide._reporting.request import Request, predict
+    from pymc_decide._reporting.results import Results
+
     intervals, sampling = Intervals(ci_prob, ci_kind), Sampling.read(draws, random_state)
-    weighting, rivals = (
-        Weighting(None, counts, weights, groups, by),
-        {} if rivals is None else rivals,
-    )
+    weighting = Weighting(None, counts, weights, groups, by)
+    rivals = {} if rivals is None else rivals
     with each_warning_once():
         prediction, instead = predict(model, X, y, prevalence, groups, sampling.seed)
         request = Request(
