@@ -195,10 +195,8 @@ def _shifted_features(cases: Cases, drawn: FloatArray) -> str | None:
     error = np.sqrt(
         mixed.var(axis=0) + np.maximum(rows.var(axis=0), spread**2) / rows.count(axis=0)
     )
-    gap, bar = (
-        abs(rows.mean(axis=0) - mixed.mean(axis=0)),
-        -scipy.special.ndtri(_SHIFT_CHANCE / len(error)),
-    )
+    gap = abs(rows.mean(axis=0) - mixed.mean(axis=0))
+    bar = -scipy.special.ndtri(_SHIFT_CHANCE / len(error))
     odd = np.ma.filled((gap > bar * error) & (gap > _LEAST_SHIFT * spread), False)
     names = posterior.schema.features[block.coordinates.columns[odd]]
     return (

@@ -86,10 +86,8 @@ def validate(
     0.98
     """
     shape = whole_number(repeats, "repeats"), whole_number(folds, "folds", least=2)
-    seed, (n_rows, index) = (
-        fix_seed(random_state),
-        (len(X), X.index) if isinstance(X, Rows) else length_and_index(X),
-    )
+    seed = fix_seed(random_state)
+    n_rows, index = (len(X), X.index) if isinstance(X, Rows) else length_and_index(X)
     fresh, target = _seeded_clone(model, seed), read_labels(y, n_rows, index)
     target.require_labels()
     if len(target.classes) < 2:

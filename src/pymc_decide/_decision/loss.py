@@ -61,10 +61,8 @@ class Loss:
         cls, *, false_positive: float, false_negative: float, positive: Any = 1, negative: Any = 0
     ) -> "Loss":
         """The two labels are the actions, and the two errors have their own costs."""
-        miss, alarm = (
-            number(false_negative, "false_negative"),
-            number(false_positive, "false_positive"),
-        )
+        miss = number(false_negative, "false_negative")
+        alarm = number(false_positive, "false_positive")
         labels = [negative, positive]
         if isinstance(negative, str) != isinstance(positive, str) or negative == positive:
             raise ValueError(

@@ -39,11 +39,9 @@ def assign_folds(
             "it and be tested on it. Merge it with another class, or leave it out."
         )
     least = sizes[sizes > 0].min()
-    n_folds, rng, result = (
-        min(shape[1], least),
-        np.random.default_rng(seed),
-        np.empty((shape[0], len(codes)), int),
-    )
+    n_folds = min(shape[1], least)
+    rng = np.random.default_rng(seed)
+    result = np.empty((shape[0], len(codes)), int)
     if n_folds < min(shape[1], _FEW_FOLDS):
         warn(
             f"The class {quote(labels[sizes == least])} has only {counted(least, noun)}, so there "

@@ -111,19 +111,15 @@ class Bootstrap:
         return (self.mix(mass) * sums / np.maximum(mass, 1e-300)).sum(axis=1)
 
     def _group_weights(self, block: slice) -> FloatArray:
-        rng, shape = (
-            self.sampling.rng(_GROUP_STREAM, block.start),
-            (block.stop - block.start, self.n_groups),
-        )
+        rng = self.sampling.rng(_GROUP_STREAM, block.start)
+        shape = (block.stop - block.start, self.n_groups)
         return rng.gamma(1 / self.variance, self.variance, shape)
 
     def _sums(self, rows: FloatArray, counts: FloatArray) -> FloatArray:
         """(obs, m) -> (draw, m). Of many distinct rows, the unremarkable make one normal term."""
         cells = same_rows(rows)
-        rows, counts = (
-            rows[np.unique(cells, return_index=True)[1]],
-            np.bincount(cells, counts) * 1.0,
-        )
+        rows = rows[np.unique(cells, return_index=True)[1]]
+        counts = np.bincount(cells, counts) * 1.0
         total = np.zeros((self.size, rows.shape[1]))
         if len(rows) > 2 * _OWN_WEIGHTS:
             extreme = _most_extreme(rows, counts)

@@ -28,10 +28,8 @@ def calibration(
     """From (repeat, obs, label), each label against the rest."""
     n_labels, bins = probability.shape[2], []
     estimates, draws = np.full((n_labels, 3), np.nan), np.full((boot.size, n_labels, 3), np.nan)
-    curves, bands = (
-        np.full((n_labels, len(_GRID)), np.nan),
-        np.full((n_labels, len(_GRID), 2), np.nan),
-    )
+    curves = np.full((n_labels, len(_GRID)), np.nan)
+    bands = np.full((n_labels, len(_GRID), 2), np.nan)
     for label in range(n_labels):
         sides, own = boot.on(boot.sample.against_rest(label), label), probability[..., label]
         bins.append(_bins(sides, own, intervals))
@@ -133,10 +131,8 @@ class _Regression:
         """On terms (repeat, obs, term). Where the classes are separated, all is NaN."""
         sample, width = boot.sample, terms.shape[2]
         x, y = terms.reshape(-1, width), np.tile(sample.codes, len(terms))
-        shares, each = (
-            np.tile(sample.shares, len(terms)) / len(terms),
-            sample.shares / sample.counts,
-        )
+        shares = np.tile(sample.shares, len(terms)) / len(terms)
+        each = sample.shares / sample.counts
         penalty = ridge * (sample.shares @ each) * np.eye(width)
         if (coefficients := _maximise(x, y, offset.ravel(), shares, penalty)) is None:
             return cls(np.full(width, np.nan), np.full((boot.size, width), np.nan), np.eye(width))

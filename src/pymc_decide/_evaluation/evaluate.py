@@ -193,10 +193,8 @@ def _rates(
     error, draws = (part[..., 0] for part in means.mean_losses(boot, wrong[:, None], 1.0))
     variables = intervals.variables("error_rate", error, draws)
     variables |= intervals.variables("accuracy", 1 - error, 1 - draws)
-    estimates, bounds = (
-        np.empty((len(CLASS_RATES), len(own))),
-        np.empty((len(CLASS_RATES), len(own), 2)),
-    )
+    estimates = np.empty((len(CLASS_RATES), len(own)))
+    bounds = np.empty((len(CLASS_RATES), len(own), 2))
     for label, action in enumerate(own):
         rates = label_rates(boot, label, (actions == action).mean(axis=0)[:, None])
         pairs = {name: [getattr(one, name)[..., 0] for one in rates] for name in POSITIVE_RATES}

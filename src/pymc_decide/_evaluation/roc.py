@@ -82,10 +82,8 @@ def roc(
     0.7778
     """
     one_of(uncertainty, ("sample", *_COVERS), "uncertainty")
-    request, sampling = (
-        Band(band, fpr_range, Intervals(ci_prob, ci_kind)),
-        Sampling.read(draws, random_state),
-    )
+    request = Band(band, fpr_range, Intervals(ci_prob, ci_kind))
+    sampling = Sampling.read(draws, random_state)
     scoring = Scoring.of_one(
         prediction, y, Weighting(None, counts, weights, groups, by), marker=True
     )

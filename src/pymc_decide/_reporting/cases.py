@@ -46,10 +46,8 @@ def least_typical(results: Results) -> pd.DataFrame | None:
         return None
     typicality = results.decisions["typicality"].values
     rows = np.argsort(typicality)[: max(_CASES_LISTED, (typicality < _UNUSUAL).sum())]
-    values, (mean, spread) = (
-        results.rows.take(rows).used_by(posterior.schema).values,
-        block.outline(),
-    )
+    values = results.rows.take(rows).used_by(posterior.schema).values
+    mean, spread = block.outline()
     distance = abs((block.coordinates.standard(values)[:, None] - mean) / spread).min(axis=1)
     furthest = block.coordinates.columns[np.nan_to_num(distance).argmax(axis=1)]
     columns = {

@@ -35,10 +35,8 @@ def rule(results: Results) -> str:
     if len(labels) == 2 and not costs.per_case:
         place = 1 if results.place is None else results.place
         winners, alarm, miss = turns(costs, place)
-        actions, cuts = (
-            [named(a) for a in costs.actions[winners]],
-            list(map(share, alarm / (alarm + miss))),
-        )
+        actions = [named(a) for a in costs.actions[winners]]
+        cuts = list(map(share, alarm / (alarm + miss)))
         if not cuts:
             return f"Under these costs the action is {actions[0]}, whatever the features say."
         middle = zip(actions[1:], cuts, cuts[1:], strict=False)

@@ -28,10 +28,8 @@ def plot_risks(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     actions, places = result["action"].values, np.arange(result.sizes["obs"])
     for a, action in enumerate(actions):
         one, style = result.isel(action=a), Style(a)
-        y, chosen = (
-            places + 0.7 * ((a + 0.5) / len(actions) - 0.5),
-            one["decision"].values == action,
-        )
+        y = places + 0.7 * ((a + 0.5) / len(actions) - 0.5)
+        chosen = one["decision"].values == action
         canvas.ax.hlines(y, *one["risk_ci"].values.T, color=style.colour, linewidth=1)
         canvas.name(canvas.ax.plot(one["risk"], y, ls="", mfc="white", **style.point)[0], action)
         canvas.ax.plot(one["risk"].values[chosen], y[chosen], ls="", **style.point)

@@ -66,10 +66,8 @@ def implied_roc(
     >>> round(implied_roc(model)["auc"].item(), 6)
     0.92135
     """
-    posterior, request = (
-        generative_posterior(model),
-        Band(band, fpr_range, Intervals(ci_prob, ci_kind)),
-    )
+    posterior = generative_posterior(model)
+    request = Band(band, fpr_range, Intervals(ci_prob, ci_kind))
     labels, sampling = posterior.labels, Sampling.read(draws, random_state)
     place = find_positive(positive, labels, required=len(labels) == 2)
     if optimal and rule is not None:

@@ -163,10 +163,8 @@ class GaussianDraws:
             "cov": cov[:, 0] if cov.shape[1] == 1 else cov,
         }
         attrs = {} if self.coordinates.maps is None else GAUSSIANIZED
-        dims, features = (
-            parameter_dims(cov.shape[1] == 1),
-            schema.features[self.coordinates.columns],
-        )
+        dims = parameter_dims(cov.shape[1] == 1)
+        features = schema.features[self.coordinates.columns]
         variables: dict[str, Any] = {
             name: (("sample", *dims[name]), values, attrs) for name, values in arrays.items()
         }

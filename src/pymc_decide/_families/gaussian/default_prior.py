@@ -105,11 +105,9 @@ class _MeanStrengths:
     @classmethod
     def learn(cls, mean: FloatArray | None, cov: Candidate, moments: Moments) -> "_MeanStrengths":
         """If the means are shrunk to their own centre, one of them is spent on finding it."""
-        count, (n_labels, n_blocks, p), n_covariances = (
-            moments.count,
-            moments.mean.shape,
-            len(cov.center),
-        )
+        count = moments.count
+        n_labels, n_blocks, p = moments.mean.shape
+        n_covariances = len(cov.center)
         rows, dimensions = count.sum() / count.size, n_blocks * p * (n_labels - (mean is None))
         most = max(rows * np.sqrt(dimensions / 2), 1)
         grid = np.append(
@@ -122,9 +120,8 @@ class _MeanStrengths:
             mean = _center(kappa, moments)
             evidence -= p * np.log((share * count).sum(axis=1)).sum(axis=1)
         whiten = whitening(psi + pool(moments.scatter, n_covariances))
-        gaps = (whiten @ (moments.mean - mean)[..., None])[..., 0] * np.sqrt(share * count)[
-            ..., None
-        ]
+        gaps = (whiten @ (moments.mean - mean)[..., None])[..., 0]
+        gaps = gaps * np.sqrt(share * count)[..., None]
         gaps = gaps.reshape(len(grid), n_covariances, -1, n_blocks, p).swapaxes(2, 3)
         products = gaps @ gaps.mT if gaps.shape[-2] < p else gaps.mT @ gaps
         widening = np.linalg.slogdet(products + np.eye(products.shape[-1]))[1]

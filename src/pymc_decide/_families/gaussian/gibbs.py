@@ -71,10 +71,8 @@ class _Chain:
     @classmethod
     def start(cls, problem: Problem, completion: Completion, number: int) -> "_Chain":
         """From a draw of its own, near the posterior."""
-        rng, priors = (
-            np.random.default_rng([problem.settings.run.seed, 3, number]),
-            _priors(problem),
-        )
+        rng = np.random.default_rng([problem.settings.run.seed, 3, number])
+        priors = _priors(problem)
         first = priors.updated(problem.expected)[0].draw(1, rng)
         dof = np.array([2 + rng.gamma(2, 10) if problem.settings.student else np.inf])
         precision = first.whiten[0].mT @ first.whiten[0]
@@ -89,10 +87,8 @@ class _Chain:
         parts = prior.mean - anchor, prior.kappa, prior.nu, prior.psi
         arrays = tuple(np.array(part, order="C") for part in parts)
         last = tuple(np.empty_like(part) for part in arrays)
-        mean, cov = (
-            np.empty((step.sweeps, *anchor.shape)),
-            np.empty((step.sweeps, *prior.psi.shape)),
-        )
+        mean = np.empty((step.sweeps, *anchor.shape))
+        cov = np.empty((step.sweeps, *prior.psi.shape))
         dof, whole = np.empty(step.sweeps), self.completion.sums_for(len(prior.psi))
         state = self.mean, self.precision, self.dof
         _kernels.gibbs.sweep(
@@ -120,10 +116,8 @@ def _sample(problem: Problem, thin: int) -> tuple[Chains, Conjugates | None]:
         6 * run.size * floats, what, "Use fewer draws= or features, or covariance='diagonal'."
     )
     warm_up = whole_number(run.sample_kwargs.get("tune", _WARM_UP), "tune", least=0)
-    lengths, n_tables = (
-        allot(priors.weights, run.draws),
-        np.clip(_TABLE_FLOATS // floats, 16, _TABLES),
-    )
+    lengths = allot(priors.weights, run.draws)
+    n_tables = np.clip(_TABLE_FLOATS // floats, 16, _TABLES)
     steps = _steps(problem, lengths, -(-n_tables // run.chains), warm_up, _SETTLING)
     chains = [_Chain.start(problem, completion, number) for number in range(run.chains)]
 

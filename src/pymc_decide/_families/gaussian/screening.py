@@ -38,10 +38,8 @@ class Spread:
             between = (count * (offsets - (count * offsets).sum(axis=0) / rows) ** 2).sum(axis=0)
             squares = np.maximum(variances(by_feature.scatter).sum(axis=0), 0)
             center = origin + offsets.sum(axis=0) / np.maximum(seen.sum(axis=0), 1)
-            within, total = (
-                np.sqrt(squares / np.maximum(dof, 1)),
-                np.sqrt((squares + between) / rows),
-            )
+            within = np.sqrt(squares / np.maximum(dof, 1))
+            total = np.sqrt((squares + between) / rows)
         return cls(count.sum(axis=0), center, within, total, dof)
 
     @property

@@ -114,11 +114,9 @@ class Terms:
 
     @classmethod
     def read(cls, record: Record) -> "Terms":
-        schema, units, maps = (
-            record.get_schema(),
-            record.get("units", _UNITS),
-            record.get("maps", MAPS),
-        )
+        schema = record.get_schema()
+        units = record.get("units", _UNITS)
+        maps = record.get("maps", MAPS)
         coordinates = Coordinates(np.flatnonzero(schema.numeric), units, maps)
         return cls(schema, coordinates, record.arrays["precision"], record.get_list("level_shares"))
 
