@@ -44,9 +44,8 @@ class LevelPosterior:
         for _ in range(_ROUNDS):
             prior = (self.strengths / telling.sum(axis=1))[:, None, None] * telling[:, None]
             telling = 1 + (prior * (digamma(prior + counts) - digamma(prior))).sum(axis=1)
-        curvature = 1 + (prior**2 * (polygamma(1, prior) - polygamma(1, prior + counts))).sum(
-            axis=1
-        )
+        bends = prior**2 * (polygamma(1, prior) - polygamma(1, prior + counts))
+        curvature = 1 + bends.sum(axis=1)
         pooled[:, self.seen] = telling * (curvature.sum(axis=1) / telling.sum(axis=1))[:, None]
         return pooled
 
