@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pymc_decide._data.rows import Rows, Schema
 from pymc_decide._data.training import Training
 from pymc_decide._families.discriminant import Discriminant
 from pymc_decide._families.record import Record
 from pymc_decide._results import spread_out
+from pymc_decide._runtime.blocks import slices
 from pymc_decide._types import Array, FloatArray, IntArray
 
 _KEPT = 128
@@ -37,7 +39,7 @@ class Fingerprints:
             hashes[spread_out(len(own), len(rows))], own
         ):
             return True
-        found = np.isin(own, hashes).sum()
+        found = np.isin(own, hashes[pd.Series(hashes).isin(own)]).sum()
         if found < max(len(own) * min(len(rows) / self.n_rows, 1) / 2, _FEWEST_MATCHES):
             return False
         return all(len(np.unique(one)) >= _DISTINCT * len(one) for one in (own, hashes))
@@ -72,8 +74,12 @@ class Recogniser:
 
 
 def _hashes(values: FloatArray, codes: IntArray) -> Array:
-    bits = (np.nan_to_num(values, nan=np.inf) + 0.0).view(np.uint64)
-    odd = (2 * np.arange(1, bits.shape[1] + 1, dtype=np.uint64) ** 3 + 1) * np.uint64(
-        0x9E3779B97F4A7C15
-    )
-    return ((bits ^ (bits >> np.uint64(29))) * odd).sum(axis=1) + codes.astype(np.uint64)
+    places = np.arange(1, values.shape[1] + 1, dtype=np.uint64)
+    odd = (2 * places**3 + 1) * np.uint64(0x9E3779B97F4A7C15)
+    hashes = codes.astype(np.uint64)
+    for block in slices(len(values), 8 * len(odd)):
+        cells = values[block] + 0.0  # a copy, in which -0.0 is 0.0
+        cells[np.isnan(cells)] = np.inf
+        bits = cells.view(np.uint64)
+        hashes[block] += (bits ^ (bits >> np.uint64(29))) @ odd
+    return hashes
