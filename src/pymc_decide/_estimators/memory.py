@@ -39,7 +39,8 @@ class Fingerprints:
             hashes[spread_out(len(own), len(rows))], own
         ):
             return True
-        found = np.isin(own, hashes[pd.Series(hashes).isin(own)]).sum()
+        known = hashes[pd.Series(hashes).isin(own)]  # NumPy's isin would sort all the hashes
+        found = np.isin(own, known).sum()
         if found < max(len(own) * min(len(rows) / self.n_rows, 1) / 2, _FEWEST_MATCHES):
             return False
         return all(len(np.unique(one)) >= _DISTINCT * len(one) for one in (own, hashes))

@@ -74,7 +74,7 @@ class Bootstrap:
         if sample.groups is not None:
             return self._group_weights(block)[:, sample.groups] * sample.mass
         rng, shapes = self.sampling.rng(2, self.stream, block.start), sample.counts / self.variance
-        drawn = rng.standard_gamma(shapes, (size, len(sample)))
+        drawn = _standard_gamma(shapes, size, rng)
         return drawn * (self.variance * sample.mass / sample.counts)
 
     def totals(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:

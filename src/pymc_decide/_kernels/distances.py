@@ -37,17 +37,17 @@ def _load(rows: FloatArray, start: int, tile: FloatArray) -> int:
 
 
 @kernel
-def _combine(weights: FloatArray, length: int, tile: FloatArray, out: FloatArray) -> None:
-    """out = weights[:length] @ tile[:length], four terms at a time."""
+def _combine(weights: FloatArray, tile: FloatArray, out: FloatArray) -> None:
+    """out = weights @ tile, four terms at a time."""
     for i in range(out.size):
         out[i] = 0.0
-    whole = length - length % 4
+    whole = weights.size - weights.size % 4
     for j in range(0, whole, 4):
         a, b, c, d = weights[j], weights[j + 1], weights[j + 2], weights[j + 3]
         p, q, r, s = tile[j], tile[j + 1], tile[j + 2], tile[j + 3]
         for i in range(out.size):
             out[i] = out[i] + a * p[i] + b * q[i] + c * r[i] + d * s[i]
-    for j in range(whole, length):
+    for j in range(whole, weights.size):
         a, p = weights[j], tile[j]
         for i in range(out.size):
             out[i] += a * p[i]
@@ -62,7 +62,7 @@ def project(rows: FloatArray, matrix: FloatArray) -> FloatArray:
     for start in range(0, n, _TILE):
         count = _load(rows, start, tile)
         for m in range(matrix.shape[0]):
-            _combine(matrix[m], d, tile, line)
+            _combine(matrix[m], tile, line)
             for i in range(count):
                 result[start + i, m] = line[i]
     return result
