@@ -5,7 +5,16 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp, softmax
 
-from pymc_decide._kernels import bartlett, cholesky, distances, jit, quantiles, ranking, weights
+from pymc_decide._kernels import (
+    bartlett,
+    cholesky,
+    distances,
+    jit,
+    quantiles,
+    ranking,
+    student,
+    weights,
+)
 
 
 @pytest.fixture
@@ -18,6 +27,26 @@ def test_exponentiate():
     expected = np.exp(values)
     jit.exponentiate(values)
     assert_allclose(values, expected, rtol=1e-15)
+
+
+def test_log_one_plus():
+    values = np.r_[0, np.geomspace(1e-300, 1e307, 5000), np.linspace(0, 5, 5000)]
+    expected = np.log1p(values)
+    jit.log_one_plus(values)
+    assert_allclose(values, expected, rtol=1e-15)
+
+
+@pytest.mark.parametrize("n_blocks", [0, 1, 5])
+def test_student_densities_and_their_mixture(rng, n_blocks):
+    q = np.exp(10 * rng.normal(size=(4, 3, n_blocks, 37)))
+    rho, power = rng.random((4, 3, n_blocks)), 200 * rng.random((4, 3, n_blocks))
+    log_peak = rng.normal(size=(4, 3))
+    expected = log_peak[..., None] - (power[..., None] * np.log1p(rho[..., None] * q)).sum(axis=2)
+    assert_allclose(student.log_densities(q, rho, power, log_peak), expected, rtol=1e-13)
+    assert_allclose(student.log_sum(expected), logsumexp(expected, axis=0), rtol=1e-13)
+    one_row = np.ascontiguousarray(q[..., :1]).repeat(37, axis=-1)
+    repeated = student.log_sum(student.log_densities(one_row, rho, power, log_peak))
+    assert (repeated == repeated[:, :1]).all()
 
 
 def test_standardise_keeps_nan_and_draws_in_what_would_overflow():

@@ -15,6 +15,7 @@ __all__ = [
     "gibbs",
     "quantiles",
     "ranking",
+    "student",
     "transport",
     "weights",
 ]
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
         gibbs,
         quantiles,
         ranking,
+        student,
         transport,
         weights,
     )

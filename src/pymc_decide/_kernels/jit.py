@@ -30,6 +30,7 @@ def reduction(function: Callable[..., Any]) -> Any:
 
 _ROUNDER = 1.5 * 2.0**52
 _TAYLOR = tuple(1 / np.cumprod([1.0, *range(1, 14)])[::-1])
+_ARTANH = tuple(2 / np.arange(21.0, 0, -2))
 
 
 @intrinsic
@@ -40,6 +41,19 @@ def _power_of_two(context: Any, rounded: Any) -> Any:
         integer = context.get_value_type(numba.int64)
         exponent = builder.add(builder.bitcast(arguments[0], integer), integer(1023))
         return builder.bitcast(builder.shl(exponent, integer(52)), arguments[0].type)
+
+    return numba.float64(numba.float64), generate
+
+
+@intrinsic
+def _exponent(context: Any, value: Any) -> Any:
+    """The k with 2^k <= value < 2^(k + 1), in the lowest bits of `_ROUNDER + k`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        integer = context.get_value_type(numba.int64)
+        biased = builder.lshr(builder.bitcast(arguments[0], integer), integer(52))
+        zero = builder.bitcast(arguments[0].type(_ROUNDER - 1023), integer)
+        return builder.bitcast(builder.add(zero, biased), arguments[0].type)
 
     return numba.float64(numba.float64), generate
 
@@ -69,6 +83,23 @@ def exponentiate(values: FloatArray) -> None:
         for coefficient in _TAYLOR:
             series = series * rest + coefficient
         values[i] = series * _power_of_two(rounded) if x > -707.0 else 0.0
+
+
+@kernel
+def log_one_plus(values: FloatArray) -> None:
+    """Replace each x, from 0 to 1e307, by log(1 + x). It too is accurate, and vectorises.
+
+    With 1 + x = 2^k (1 + r), for the k that makes r small, log(1 + r) is 2 artanh(r / (2 + r)).
+    """
+    for i in range(values.size):
+        k = _exponent((1 + values[i]) * 1.4142135623730951) - _ROUNDER
+        scale = _power_of_two(_ROUNDER - k)
+        rest = values[i] * scale + (scale - 1)
+        ratio, series = rest / (2 + rest), 0.0
+        square = ratio * ratio
+        for coefficient in _ARTANH:
+            series = series * square + coefficient
+        values[i] = k * 0.6931471805599453 + series * ratio
 
 
 @reduction

@@ -96,7 +96,7 @@ class CaseDraws:
         if rows.shape[1] == 0:
             return
         distances = members.distances(rows)
-        shares = softmax(members.log_joint(distances), axis=1).mT
+        shares = softmax(members.log_joint(distances), axis=0).T
         cuts = (edges[:, :-1, None] + boundaries(shares, np.diff(edges))).mT
         spans = np.stack([cuts[:, :-1], cuts[:, 1:]], axis=-1)
         n_labels, n_blocks, p = stack.mean.shape[1:]

@@ -125,9 +125,17 @@ def log_student(
     q: FloatArray, kappa: FloatArray, nu: FloatArray, log_det: FloatArray, p: int
 ) -> FloatArray:
     """The predictive log density of a block of p features."""
-    rho = kappa / (kappa + 1)
-    constant = gammaln((nu + 1) / 2) - gammaln((nu - p + 1) / 2) + p / 2 * np.log(rho / np.pi)
-    return constant - log_det / 2 - (nu + 1) / 2 * np.log1p(rho * q)
+    rho, power, log_peak = student_terms(kappa, nu, log_det, p)
+    return log_peak - power * np.log1p(rho * q)
+
+
+def student_terms(
+    kappa: FloatArray, nu: FloatArray, log_det: FloatArray, p: int
+) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """The rho, power and log peak by which that density is peak / (1 + rho q)^power."""
+    rho, power = kappa / (kappa + 1), (nu + 1) / 2
+    constant = gammaln(power) - gammaln((nu - p + 1) / 2) + p / 2 * np.log(rho / np.pi)
+    return rho, power, constant - log_det / 2
 
 
 def predictive_tail(q: FloatArray, kappa: FloatArray, nu: FloatArray, p: int) -> FloatArray:

@@ -9,7 +9,8 @@ from functools import cached_property
 
 import numpy as np
 
-from pymc_decide._families.gaussian.conjugate import NormalInverseWishart, log_student
+from pymc_decide import _kernels
+from pymc_decide._families.gaussian.conjugate import NormalInverseWishart, student_terms
 from pymc_decide._families.gaussian.gaussians import Gaussians
 from pymc_decide._families.gaussian.moments import Moments
 from pymc_decide._families.gaussian.structure import squared_distances
@@ -82,18 +83,21 @@ class Conjugates:
         return squared_distances(rows, *flat).reshape(len(rows), n_members, n_labels, n_blocks)
 
     def log_joint(self, distances: FloatArray) -> FloatArray:
-        """(obs, M, K): log p(x, member | label)."""
-        stack = self.stack
-        terms = log_student(distances, stack.kappa, stack.nu, stack.log_det, stack.size)
-        return terms.sum(axis=-1) + np.log(self.weights)[:, None]
+        """(M, K, obs): log p(x, member | label)."""
+        by_member = np.ascontiguousarray(distances.transpose(1, 2, 3, 0))
+        return _kernels.student.log_densities(by_member, *self._terms)
 
     def log_predictive(self, rows: FloatArray) -> FloatArray:
         """(obs, K)."""
         joint = self.log_joint(self.distances(rows))
-        if len(self) == 1:
-            return joint[:, 0]
-        top = joint.max(axis=1)
-        return top + np.log(np.exp(joint - top[:, None]).sum(axis=1))
+        return (joint[0] if len(self) == 1 else _kernels.student.log_sum(joint)).T
+
+    @cached_property
+    def _terms(self) -> tuple[FloatArray, FloatArray, FloatArray]:
+        stack = self.stack
+        rho, power, log_peak = student_terms(stack.kappa, stack.nu, stack.log_det, stack.size)
+        weighted = log_peak.sum(axis=-1) + np.log(self.weights)[:, None]
+        return rho, np.broadcast_to(power, rho.shape).copy(), weighted
 
     @cached_property
     def average(self) -> NormalInverseWishart:
