@@ -8,6 +8,7 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 from pymc_decide import BayesianDiscriminant, DataWarning, Loss, Prediction, operating_points, roc
+from pymc_decide._evaluation.ranking import Ranking
 from tests import data
 from tests.benchmarks.posterior_coverage import holds
 from tests.benchmarks.roc_coverage import study
@@ -127,6 +128,17 @@ def test_merged_cells_keep_delongs_width_on_many_rows():
     error = np.sqrt(np.var(shares, axis=1).sum() / n)
     assert result["auc_draws"].std() == pytest.approx(error, rel=0.05)
     assert result["auc_draws"].mean() == pytest.approx(result["auc"], abs=0.1 * error)
+
+
+def test_no_merged_cell_holds_much_of_a_class_unless_it_was_one_cell():
+    rng, n = np.random.default_rng(0), 100_000
+    positive = np.where(rng.random(n) < 0.001, rng.integers(1000, size=n), rng.integers(2, size=n))
+    negative = (positive == 0) * 1.0
+    cells = Ranking(-np.arange(n), positive * 1.0, negative).condensed()
+    assert len(cells[0]) < 2000
+    assert_allclose(np.sum(cells, axis=1), [positive.sum(), negative.sum()])
+    merged = (cells[0] > 0) & (cells[1] > 0)
+    assert max((side[merged] / side.sum()).max() for side in cells) < 0.0035
 
 
 def test_operating_points_are_the_best_of_all_thresholds():

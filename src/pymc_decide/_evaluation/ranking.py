@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pymc_decide._evaluation.sample import Sample
-from pymc_decide._types import FloatArray
+from pymc_decide._types import FloatArray, IntArray
 
 _LEVELS = 512
 
@@ -65,14 +65,21 @@ class Ranking:
         """Fewer cells of counts with the same bootstrap.
 
         A run of one class is one cell, which is exact. Where thousands are left, neighbours merge
-        into cells of at most 0.3% of either class, and far less toward the ends.
+        into cells of at most 0.35% of either class, and far less toward the ends.
         """
         kind = (self.positive > 0) + 2 * (self.negative > 0)
         starts = np.flatnonzero(np.r_[True, (kind[1:] != kind[:-1]) | (kind[1:] == 3)])
         cells = [np.add.reduceat(side, starts) for side in (self.positive, self.negative)]
         if len(starts) > 4 * _LEVELS:
-            levels = np.sin(np.linspace(1e-6, np.pi / 2, _LEVELS)) ** 2
-            crossings = np.r_[*(np.searchsorted(np.cumsum(c), levels * c.sum()) for c in cells)]
-            starts = np.unique(np.r_[0, crossings, crossings + 1].clip(max=len(starts) - 1))
+            starts = np.unique(np.r_[0, *map(_breaks, cells)].clip(max=len(starts) - 1))
             cells = [np.add.reduceat(side, starts) for side in cells]
         return cells[0], cells[1]
+
+
+def _breaks(weights: FloatArray) -> IntArray:
+    """Where merged cells start: at each cell that takes the class past a level, and after it too
+    if it is heavy beside the step to the next level."""
+    levels = np.sin(np.linspace(1e-6, np.pi / 2, _LEVELS)) ** 2 * weights.sum()
+    crossings = np.searchsorted(np.cumsum(weights), levels).clip(max=len(weights) - 1)
+    heavy = weights[crossings] > np.gradient(levels) / 8
+    return np.r_[crossings, crossings[heavy] + 1]
