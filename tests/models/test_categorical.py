@@ -241,3 +241,8 @@ def test_every_real_table_goes_through_as_it_is():
         assert np.isfinite(decide(prediction)["risk_ci"]).all(), name
         assert pdc.roc(prediction, y[test], positive=positive, draws=50)["auc"] > 0.5, name
         assert pdc.report(model, X[test], y[test], positive=positive, draws=50).finding, name
+
+
+def test_a_level_that_ends_in_a_nul_is_a_level_like_any_other():
+    padded = X.assign(ward=X["ward"].map(lambda ward: ward + "\0"))
+    assert_allclose(proba(padded), proba(X))

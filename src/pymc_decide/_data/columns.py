@@ -49,7 +49,7 @@ def read_numbers(column: pd.Series, name: Any) -> FloatArray:
             text,
             "It is read as numbers here: if it holds levels, fit with its name in categorical=.",
         )
-        raise ValueError(f"Column {name!r} holds text, such as {value!r}. {cause}")
+        raise ValueError(f"Column {name!r:.100} holds text, such as {value!r:.100}. {cause}")
     cells = column.astype(object).mask(column.isna() | column.map(_is_blank).astype(bool), np.nan)
     try:
         return cells.to_numpy(dtype=object).astype(float)

@@ -21,7 +21,8 @@ def name_array(names: Iterable[Any]) -> Array:
     """Names in an array that keeps each one's type, where NumPy would turn all into text."""
     items = [plain(name) for name in names]
     kinds = {type(item) for item in items}
-    if kinds in ({str}, {bool}, {float}) or (kinds == {int} and max(map(abs, items)) < 2**63):
+    text = kinds == {str} and not any(item.endswith("\0") for item in items)  # NumPy drops those
+    if text or kinds in ({bool}, {float}) or (kinds == {int} and max(map(abs, items)) < 2**63):
         return np.array(items)
     return np.fromiter(items, dtype=object, count=len(items))
 
