@@ -23,7 +23,7 @@ FORMAT_VERSION = 2
 def write_file(path: str | PathLike[str], record: Record) -> None:
     header, arrays = {name: encode(value) for name, value in record.values.items()}, record.arrays
     target, text = Path(path).expanduser().resolve(), json.dumps(header)
-    variables = {name: ([f"{name}_{i}" for i in range(a.ndim)], a) for name, a in arrays.items()}
+    variables = {name: (_dimensions(array), array) for name, array in arrays.items()}
     attrs = {"format": FORMAT, "format_version": FORMAT_VERSION, "header": text}
     dataset = xr.Dataset(variables, attrs=attrs | {"sha256": _checksum(text, arrays)})
     if not target.parent.is_dir():
@@ -60,6 +60,11 @@ def read_file(path: str | PathLike[str]) -> Record:
     for earlier in range(int(attrs["format_version"]), FORMAT_VERSION):
         MIGRATIONS[earlier](record)
     return record
+
+
+def _dimensions(array: Array) -> list[str]:
+    """Arrays share those of equal place and size, since each one is slow to write and to read."""
+    return [f"axis_{i}_of_{size}" for i, size in enumerate(array.shape)]
 
 
 def _checksum(header: str, arrays: dict[str, Array]) -> str:
