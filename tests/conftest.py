@@ -20,7 +20,7 @@ def pima():
 
 @pytest.fixture(scope="session")
 def fitted():
-    return BayesianDiscriminant(draws=250, random_state=0).fit(*classes())
+    return BayesianDiscriminant("full", draws=250, random_state=0).fit(*classes())
 
 
 @pytest.fixture(scope="session")

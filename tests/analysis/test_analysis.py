@@ -66,7 +66,7 @@ def test_no_cut_lies_outside_the_possible_range():
 def test_advice_leaves_out_what_the_model_has():
     X, y = np.random.default_rng(0).exponential(size=(200, 3)), np.repeat([0, 1], 100)
     with pytest.warns(ModelWarning, match="gaussianize=True") as caught:
-        predictive_check(BayesianDiscriminant(random_state=0).fit(X, y), 3 * X, y)
+        predictive_check(BayesianDiscriminant("full", random_state=0).fit(X, y), 3 * X, y)
     assert "other covariances" in str(caught[0].message)
     assert "covariance='full'" not in str(caught[0].message)
 
@@ -105,7 +105,9 @@ def test_opposite_correlations_call_for_full_covariances():
 
 
 def test_an_undefined_plug_in_is_shown_as_undefined():
-    result = learning_curve(BayesianDiscriminant(), *classes(100), sizes=[6, 10, 150], repeats=15)
+    result = learning_curve(
+        BayesianDiscriminant("full"), *classes(100), sizes=[6, 10, 150], repeats=15
+    )
     assert_array_equal(result["undefined"], [[1, 0, 0], [0, 0, 0]])
     assert_array_equal(result["risk"].isnull(), result["undefined"] > 0)
     assert result["log_loss_diff"][1] < -0.5

@@ -90,7 +90,7 @@ def test_intervals_cover_under_the_prior():
 
 def test_what_groupby_gives_is_read_by_label():
     X, y = classes()
-    known = BayesianDiscriminant().fit(X[["x0"]], y).plug_in("unbiased")
+    known = BayesianDiscriminant("full").fit(X[["x0"]], y).plug_in("unbiased")
     groups, halves = X["x0"].groupby(y), {"a": 0.5, "b": 0.5}
     for mean in (groups.mean(), groups.mean().to_frame()):
         stated = GaussianClasses(mean=mean, cov=groups.var(), prevalence=halves)

@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 
 import pymc_decide as pdc
-from pymc_decide import BayesianDiscriminant, ModelWarning, compare, evaluate, roc, validate
+from pymc_decide import BayesianDiscriminant, compare, evaluate, roc, validate
 from pymc_decide._prediction.prediction import cases_of
 from tests import data
 from tests.benchmarks import default_prior, paired_coverage, validation
@@ -56,7 +56,7 @@ def test_leaving_one_out_finds_no_skill_in_noise(rows, d, covariance):
 
 
 def test_a_left_out_row_does_not_reach_a_learned_prior(fitted):
-    refit = BayesianDiscriminant().fit(X.drop(7), np.delete(y, 7))
+    refit = BayesianDiscriminant("full").fit(X.drop(7), np.delete(y, 7))
     assert_allclose(fitted.leave_one_out(X, y).probability[7], refit.predict_proba(X.loc[[7]])[0])
 
 
@@ -95,7 +95,7 @@ def test_groups_stay_in_one_fold_and_are_the_unit_of_the_intervals():
         np.ptp(roc(*pair, positive="b")["auc_ci"].values) for pair in ((held, labels), (once, y))
     ]
     assert widths[0] == pytest.approx(widths[1], rel=0.25)
-    with pytest.warns(ModelWarning, match="split these groups"):
+    with pytest.raises(ValueError, match="split these groups"):
         roc(once, y, positive="b", groups=np.arange(60) // 2, draws=2)
 
 
@@ -136,12 +136,12 @@ def test_other_folds_or_none_are_paired_and_other_labels_are_refused():
 )
 def test_scoring_the_training_rows_names_validate(fitted, score):
     shuffled = pd.Series(y).sample(frac=1, random_state=0)
-    with pytest.warns(ModelWarning, match="training rows.*validate"):
+    with pytest.raises(ValueError, match=r"training rows.*validate"):
         score(fitted.classify(X.loc[shuffled.index]), shuffled, positive="b", draws=2)
 
 
-def test_class_weights_and_a_prevalence_get_a_warning():
+def test_class_weights_and_a_prevalence_are_refused():
     X, y = classes(100)
     model, mix = LogisticRegression(class_weight="balanced"), {"a": 0.9, "b": 0.1}
-    with pytest.warns(ModelWarning, match="class_weight="):
+    with pytest.raises(ValueError, match="class_weight="):
         validate(model, X[:110], y[:110], prevalence=mix, repeats=1)

@@ -5,7 +5,7 @@ python -m tests.benchmarks.default_prior [--runs 300]
 
 import argparse
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from joblib import Parallel, delayed
@@ -87,7 +87,9 @@ def main():
             "Features": one.features,
         }
         row |= {"Distance": f"{one.distance:g}", "Covariances differ in": one.difference}
-        rows.append(row | {"Per case": cases, "Implied risk": implied, "Its bias": bias})
+        row |= {"Per case": cases, "Implied risk": implied, "Its bias": bias}
+        chosen = study(replace(one, covariance="auto"), options.runs, jobs=options.jobs)
+        rows.append(row | {"auto: per case": chosen[0], "auto: implied risk": chosen[1]})
     print_table(rows)
 
 

@@ -58,8 +58,8 @@ def row(job, ours, peer, target):
 def exact():
     X, y = rows(1_000_000)
     fits = [
-        timed(lambda m=m: m().fit(X, y))
-        for m in (BayesianDiscriminant, QuadraticDiscriminantAnalysis)
+        timed(lambda m=m: m.fit(X, y))
+        for m in (BayesianDiscriminant("full"), QuadraticDiscriminantAnalysis())
     ]
     (ours, p), (peer, q) = (timed(lambda m=m: m.predict_proba(X)) for _, m in fits)
     assert_allclose(p, q, atol=0.005)
@@ -76,7 +76,7 @@ def scipy_loop(posterior, X):
 
 
 def decisions():
-    model = BayesianDiscriminant(draws=250, random_state=0).fit(*rows(3000))
+    model = BayesianDiscriminant("full", draws=250, random_state=0).fit(*rows(3000))
     X, posterior = rows(20_000, seed=1)[0], model.idata_.posterior
     peer, (logs, risks, bounds) = timed(lambda: scipy_loop(posterior, X), 2)
     ours, result = timed(lambda: decide(model.classify(X), LOSS))
@@ -194,7 +194,7 @@ def holed(n):
 
 def capacity():
     """Two of four actions are limited, and both limits bind."""
-    model, loss = BayesianDiscriminant(draws=250, random_state=0).fit(*rows(3000)), LOSS
+    model, loss = BayesianDiscriminant("full", draws=250, random_state=0).fit(*rows(3000)), LOSS
     prediction, limits = model.classify(rows(100_000, seed=1)[0]), {"reject": 0.05, 0: 0.1}
     ours, result = timed(lambda: decide(prediction, loss, capacity=limits), 2)
     assert (result["shadow_price"] > 0).sum() == 2
@@ -209,22 +209,40 @@ def small_tables():
     from sklearn.model_selection import RepeatedStratifiedKFold, cross_val_score
 
     found, (X, y) = [], holed(300)
-    ours, model = timed(lambda: BayesianDiscriminant(random_state=0).fit(X, y), 3)
+    ours, model = timed(lambda: BayesianDiscriminant("full", random_state=0).fit(X, y), 3)
     peer = timed(lambda: IterativeImputer().fit_transform(X), 3)[0]
     found.append(row(f"Gibbs, ESS {model._fit.diagnostics.ess:.0f}", ours, peer, 0.1))
     X, y = rows(200, 10, 2)
     folds = RepeatedStratifiedKFold(n_splits=10, n_repeats=5, random_state=0)
     peer = timed(lambda: cross_val_score(LogisticRegression(), X, y, cv=folds))[0]
-    found.append(row("validate", timed(lambda: validate(BayesianDiscriminant(), X, y))[0], peer, 1))
+    found.append(
+        row("validate", timed(lambda: validate(BayesianDiscriminant("full"), X, y))[0], peer, 1)
+    )
     X, y = rows(270, 13, 2)
     peer = timed(lambda: RandomForestClassifier(500).fit(X, y), 3)[0]
     found.append(row("Stack", timed(lambda: Stack(random_state=0).fit(X, y), 3)[0], peer, 0.5))
     X, y = rows(100, 7)
     small = timed(
-        lambda: decide(BayesianDiscriminant().fit(X, y).classify(X), LOSS, ci_prob=None), 30
+        lambda: decide(BayesianDiscriminant("full").fit(X, y).classify(X), LOSS, ci_prob=None), 30
     )[0]
     peer = timed(lambda: QuadraticDiscriminantAnalysis().fit(X, y).predict(X), 30)[0]
     return [*found, row("fit and decide 100 rows", small, peer, 0.5), capacity()]
+
+
+def choosing():
+    """What covariance="auto" adds to the fit of the structure that it chooses."""
+    found, tables = [], {"100 x 7": rows(100, 7), "300 x 20, 15% gaps": holed(300)}
+    for name, (X, y) in (tables | {"1,000,000 x 20": rows(1_000_000)}).items():
+        auto, model = timed(lambda X=X, y=y: BayesianDiscriminant(random_state=0).fit(X, y))
+        stated = BayesianDiscriminant(model.covariance_, random_state=0)
+        found.append(
+            {
+                "Table": name,
+                "auto": auto,
+                "Stated": timed(lambda m=stated, X=X, y=y: m.fit(X, y))[0],
+            }
+        )
+    return found
 
 
 def working_megabytes(job):
@@ -237,10 +255,10 @@ def working_megabytes(job):
 
 
 def scale():
-    model = BayesianDiscriminant(draws=250, random_state=0).fit(*rows(3000))
+    model = BayesianDiscriminant("full", draws=250, random_state=0).fit(*rows(3000))
     drawn = GaussianClasses.from_posterior(model.idata_)
     jobs = {
-        "fit": (1_000_000, lambda X, y: BayesianDiscriminant().fit(X, y)),
+        "fit": (1_000_000, lambda X, y: BayesianDiscriminant("full").fit(X, y)),
         "decide, exact": (1_000_000, lambda X, y: decide(model.classify(X), LOSS)),
         "decide, weighted draws": (1_000_000, lambda X, y: decide(drawn.classify(X), LOSS)),
     }
@@ -251,7 +269,7 @@ def scale():
 
 
 def growth():
-    gibbs = {"fit with gaps": (3000, BayesianDiscriminant(random_state=0).fit)}
+    gibbs = {"fit with gaps": (3000, BayesianDiscriminant("full", random_state=0).fit)}
     stack = {"Stack, 13 features": (100_000, Stack(random_state=0).fit)}
     return against_a_tenth(gibbs, holed) + against_a_tenth(stack, lambda n: rows(n, 13, 2))
 
@@ -283,6 +301,7 @@ JOBS = {
     "decide": decisions,
     "roc": curves,
     "small": small_tables,
+    "auto": choosing,
     "nuts": nuts,
     "import": importing,
     "start": start,

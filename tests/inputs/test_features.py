@@ -89,7 +89,7 @@ def test_singular_classes_fit_by_default_and_are_explained_otherwise(X, y, cause
     for covariance in STRUCTURES:
         assert np.isfinite(BayesianDiscriminant(covariance).fit(X, y).predict_log_proba(X)).all()
     with pytest.raises(ValueError, match=f"{cause}.*default prior"):
-        BayesianDiscriminant().fit(X, y).plug_in()
+        BayesianDiscriminant("full").fit(X, y).plug_in()
     for sampler in ("exact", "nuts"):
         with pytest.raises(ValueError, match=f"{cause}.*default prior"):
             BayesianDiscriminant(prior=priors.Reference(), sampler=sampler).fit(X, y)
@@ -183,16 +183,9 @@ def test_a_wide_file_with_another_separator_is_refused_too(mark):
         BayesianDiscriminant().fit(table, np.arange(20) % 2)
 
 
-@pytest.mark.parametrize(
-    ("save", "cause"),
-    [
-        (lambda f: as_text(f, index=True), "'Unnamed: 0'.*index"),
-        (lambda f: as_text(f).replace(",", ", "), "' No', ' Yes'.*stray spaces"),
-    ],
-)
-def test_a_doubtful_file_is_fitted_with_a_warning(pima, save, cause):
-    with pytest.warns(DataWarning, match=cause):
-        read_and_fit(save(pima[0].assign(type=pima[1])))
+def test_a_row_number_that_says_nothing_is_fitted_with_a_warning(pima):
+    with pytest.warns(DataWarning, match=r"'Unnamed: 0'.*index"):
+        read_and_fit(as_text(pima[0].assign(type=pima[1]), index=True))
 
 
 @each_structure

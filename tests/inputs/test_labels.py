@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from pymc_decide import BayesianDiscriminant, DataWarning, decide, evaluate, priors
+from pymc_decide import BayesianDiscriminant, decide, evaluate, priors
 from tests.simulation import classes
 
 X, y = classes()
@@ -20,11 +20,6 @@ def test_labels_come_back_with_their_type(pair, wrap):
 def test_an_unused_level_is_no_class():
     model = BayesianDiscriminant().fit(X, pd.Categorical(y, ["z", "b", "a"]))
     assert model.classes_.tolist() == ["a", "b"]
-
-
-def test_labels_that_look_alike_are_kept_apart_and_listed():
-    with pytest.warns(DataWarning, match="'Yes', 'Yes ', 'yes'"):
-        assert len(BayesianDiscriminant().fit(X, ["Yes", "yes", "Yes "] * 20).classes_) == 3
 
 
 @pytest.mark.parametrize("sampler", ["exact", "nuts"])
@@ -102,9 +97,3 @@ def test_huge_whole_labels_keep_their_values():
     model = BayesianDiscriminant(draws=10).fit(X, [1] * 30 + [2**63 + 1] * 30)
     assert model.classes_.tolist() == [1, 2**63 + 1]
     assert set(decide(model.classify(X))["decision"].values.tolist()) == {1, 2**63 + 1}
-
-
-@pytest.mark.parametrize("other", ["bénin.", "be\u0301nin", "\uff42énin"])
-def test_labels_that_differ_in_a_mark_or_an_encoding_are_listed(other):
-    with pytest.warns(DataWarning, match="differ only in"):
-        BayesianDiscriminant().fit(X, ["bénin", other, "malin"] * 20)

@@ -13,6 +13,7 @@ from pymc_decide._kernels import (
     quantiles,
     ranking,
     student,
+    tables,
     weights,
 )
 
@@ -199,3 +200,15 @@ def test_whitening_inverts_the_cholesky_factor(rng):
         _whiten(roots @ roots.mT), np.linalg.inv(np.linalg.cholesky(roots @ roots.mT)), atol=1e-12
     )
     assert np.isnan(_whiten(-np.ones((1, 1, 1)))).all()
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_passes_over_a_table(order):
+    values = np.array(np.random.default_rng(0).normal(size=(9, 4)), order=order)
+    values[2, 1], values[3, 2], values[4, 3] = np.nan, -0.0, -np.nan
+    least, most, holed = tables.extremes(values)
+    assert_allclose([least, most], [np.nanmin(values, axis=0), np.nanmax(values, axis=0)])
+    assert (holed, tables.extremes(values[5:])[2]) == (True, False)
+    factors = np.arange(1, 9, 2, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    bits = np.nan_to_num(values + 0.0, nan=np.inf).view(np.uint64)
+    assert (tables.hashes(values, factors) == (bits ^ (bits >> 29)) @ factors).all()

@@ -66,8 +66,6 @@ def test_an_unseen_level_is_missing():
 @pytest.mark.parametrize(
     ("column", "message"),
     [
-        (np.resize(["Yes", "yes", "Yes ", "No"], 80), "'odd'.*'Yes', 'Yes ', 'yes'.*kept apart"),
-        ([f"P-{i}x{i}" for i in range(80)], "'odd'.*identifier"),
         (np.resize(["on", "off", "?"], 80), r"'odd'.*'\?'.*missing"),
         (np.resize([0, 1, 1], 80), "'odd'.*two values.*categorical="),
     ],
@@ -174,7 +172,7 @@ def test_per_case_draws_agree_with_weighted_whole_draws(covariance, gaussianize)
 
 
 def test_batches_and_chunks_may_bring_new_levels(tmp_path):
-    order, model = np.argsort(X["ward"].to_numpy(str)), BayesianDiscriminant()
+    order, model = np.argsort(X["ward"].to_numpy(str)), BayesianDiscriminant("full")
     model.partial_fit(HOLED.iloc[order[:40]], y[order[:40]]).save(tmp_path / "model.nc")
     model = pdc.load(tmp_path / "model.nc").partial_fit(HOLED.iloc[order[40:]], y[order[40:]])
     assert_allclose(model.predict_proba(HOLED), proba(HOLED), atol=1e-10)

@@ -76,9 +76,11 @@ def test_a_failed_or_interrupted_fit_leaves_the_model_as_it_was(monkeypatch):
 def test_batches_continue_a_fit_and_may_bring_new_labels():
     X, y = classes(labels=list("cba"))
     model = (
-        BayesianDiscriminant().fit(X[:45], y[:45]).partial_fit(X[45:][["x1", "x2", "x0"]], y[45:])
+        BayesianDiscriminant("full")
+        .fit(X[:45], y[:45])
+        .partial_fit(X[45:][["x1", "x2", "x0"]], y[45:])
     )
-    assert_allclose(model.predict_proba(X), BayesianDiscriminant().fit(X, y).predict_proba(X))
+    assert_allclose(model.predict_proba(X), BayesianDiscriminant("full").fit(X, y).predict_proba(X))
 
 
 def test_what_a_batch_cannot_take_is_refused_and_changes_nothing():

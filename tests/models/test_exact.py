@@ -90,6 +90,7 @@ def test_per_case_intervals_cover_under_the_prior(covariance, d):
 
 
 @each_structure
+@pytest.mark.filterwarnings("ignore:1 of 1 row")  # as one row in a hundred should
 def test_typicality_is_uniform_for_rows_of_the_model(covariance):
     rng, found = np.random.default_rng(0), []
     for _ in range(300):
@@ -117,7 +118,7 @@ def test_the_default_prior_moves_between_lda_and_qda():
     strengths = []
     for sign in (1, 2 * y - 1):
         X = np.c_[first, sign * first + second / 2]
-        strengths.append(BayesianDiscriminant().fit(X, y).learned_["cov_strength"])
+        strengths.append(BayesianDiscriminant("full").fit(X, y).learned_["cov_strength"])
     assert strengths[0] > 2 * strengths[1]
 
 

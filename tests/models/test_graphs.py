@@ -159,7 +159,7 @@ def test_a_graph_uses_all_its_data(covariance, likelihood):
 
 def test_the_graph_grows_neither_with_labels_nor_with_missing_cells():
     def size(X, y):
-        model = BayesianDiscriminant().build_model(X, y)
+        model = BayesianDiscriminant("full").build_model(X, y)
         return len(model.named_vars), sum(value.size for value in model.initial_point().values())
 
     X, y = classes(100)

@@ -71,7 +71,6 @@ def test_the_doubt_about_a_gap_reaches_the_interval():
         np.ptp(model.classify(one).interval().values[0, 1]) for one in (row, row.assign(x1=np.nan))
     )
     assert holed > 5 * whole
-    assert "typicality" not in decide(model.classify(row))
 
 
 def test_a_prevalence_moves_the_odds_from_the_training_rows_own():

@@ -13,7 +13,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pymc_decide import (
     BayesianDiscriminant,
     DataWarning,
-    ModelWarning,
     SamplingWarning,
     decide,
     implied_risk,
@@ -111,16 +110,12 @@ def test_an_interrupt_stops_sampling_and_keeps_the_last_fit(sampled, request):
 def test_smoothed_leave_one_out_agrees_with_the_exact_one(sampled):
     prior = at_its_average(sampled.prior_)
     models = [nuts(sampler=s, prior=prior).fit(X, y) for s in ("nuts", "exact")]
-    with pytest.warns(ModelWarning, match="no refits.*validate"):
-        smoothed, exact = (model.leave_one_out(X, y) for model in models)
+    smoothed, exact = (model.leave_one_out(X, y) for model in models)
     assert_allclose(smoothed.probability, exact.probability, atol=0.02)
     assert (smoothed.pareto_k < 0.7).all()
     wild = X.copy()
     wild.iloc[4] += [30, 0, 0]
-    with (
-        pytest.warns(ModelWarning),
-        pytest.warns(SamplingWarning, match="1 of 60 rows the Pareto k"),
-    ):
+    with pytest.warns(SamplingWarning, match="1 of 60 rows the Pareto k"):
         assert nuts().fit(wild, y).leave_one_out(wild, y).pareto_k.argmax("obs") == 4
 
 

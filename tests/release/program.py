@@ -92,7 +92,7 @@ def observe():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", pdc.DecideWarning)
         found = results()
-        model = pdc.BayesianDiscriminant(draws=50, random_state=0).fit(*classes())
+        model = pdc.BayesianDiscriminant("full", draws=50, random_state=0).fit(*classes())
         page = pdc.report(model, *classes(seed=1), LOSS, positive="b", draws=50)
     return {
         "signatures": signatures(),

@@ -8,6 +8,15 @@ from numpy.testing import assert_allclose
 from tests.release.program import RECORD, observe
 
 THEN = json.loads(RECORD.read_text())
+#: Arguments whose default is new, as CHANGELOG.md says, or that now have one.
+CHANGED = {
+    (name, argument): [argument, "POSITIONAL_OR_KEYWORD", default]
+    for name, argument, default in [
+        ("BayesianDiscriminant", "covariance", "'auto'"),
+        ("report", "X", "None"),
+        ("report", "y", "None"),
+    ]
+}
 
 
 @pytest.fixture(scope="module")
@@ -18,6 +27,7 @@ def now():
 def test_every_released_call_is_still_accepted(now):
     for name, before in THEN["signatures"].items():
         after = now["signatures"][name]
+        before = [CHANGED.get((name, one[0]), one) for one in before]
         assert [one for one in before if one not in after] == [], name
         positional = [one for one in before if one[1] == "POSITIONAL_OR_KEYWORD"]
         assert after[: len(positional)] == positional, name

@@ -80,11 +80,7 @@ def test_a_slip_of_unit_is_listed(pima, tmp_path):
     assert "does not fit" in page_of(result, tmp_path)
 
 
-def test_conflicts_and_optimism_get_a_caution(fitted, tmp_path):
-    X, y = classes()
-    with pytest.warns(ModelWarning, match="training rows") as caught:
-        assert "training rows, so" in report(fitted.plug_in(), X, y, draws=100).finding
-    assert len(caught) == 1
+def test_a_conflict_between_the_model_and_the_rows_gets_a_caution(fitted, tmp_path):
     X, y = classes(seed=1)
     shuffled = np.random.default_rng(0).permutation(y)
     assert "conflicts with" in page_of(
@@ -94,7 +90,7 @@ def test_conflicts_and_optimism_get_a_caution(fitted, tmp_path):
 
 def test_an_undefined_plug_in_is_said_to_be_so(tmp_path):
     with pytest.warns(ModelWarning):
-        model = BayesianDiscriminant(draws=25).fit(*classes(3))
+        model = BayesianDiscriminant("full", draws=25).fit(*classes(3))
     assert "plug-in is undefined" in page_of(
         report(model, *classes(seed=1), positive="b", draws=100), tmp_path
     )
@@ -184,7 +180,8 @@ def test_a_useless_or_harmful_rule_is_said_to_be_so_with_no_minus_sign(shift, ve
         warnings.simplefilter("ignore", DataWarning)  # the rows are atypical
         finding = report(model, X, y, loss, draws=500).finding
     assert verdict in finding
-    assert "are too extreme" in finding
+    assert ("point the wrong way" in finding) == (shift < 0)
+    assert ("are too extreme" in finding) == (shift == 0)
     assert not re.search(r"-\d", finding)
 
 
@@ -198,10 +195,10 @@ def test_a_subgroup_where_the_rule_fails_and_a_backward_marker_get_a_caution():
     assert "probability of “died = 1”" in finding
 
 
-def test_rows_that_only_include_the_training_rows_describe_the_fitted_model(fitted):
+def test_rows_that_only_include_the_training_rows_are_refused(fitted):
     X, y = (np.r_[one, other] for one, other in zip(classes(), classes(seed=1), strict=True))
     X = pd.DataFrame(X, columns=fitted.feature_names_in_)
-    with pytest.warns(ModelWarning, match="training rows"):
-        result = report(fitted, X, y, positive="b", draws=50)
-    assert "or include, the training rows" in result.finding
-    assert result.tables["metrics"].loc["accuracy", "estimate"] == pytest.approx(fitted.score(X, y))
+    with pytest.raises(ValueError, match=r"or include, the training rows.*validate"):
+        report(fitted, X, y, positive="b", draws=50)
+    with pytest.raises(ValueError, match=r"training rows.*validate"):
+        report(fitted.plug_in(), *classes(), draws=50)

@@ -46,6 +46,15 @@ def covariance_difference(model: Any, *, ci_prob: float = 0.95, ci_kind: str = "
     first, second = np.triu_indices(len(labels), 1)
     if (block := gaussian_block(posterior)) is None:
         raise ValueError("This model has only categorical columns, so it has no covariances.")
+    if (
+        isinstance(model, BayesianDiscriminant)
+        and model.covariance == "auto"
+        and model.covariance_ != "full"
+    ):
+        raise ValueError(
+            f"covariance='auto' chose {model.covariance_!r}, which assumes away all or part of the "
+            "difference. Fit with covariance='full' to measure it."
+        )
     classes = block.draws.classes.thinned(DRAWS)
     require_memory(4 * len(first) * len(classes), f"{len(first):,} pairs", "Use fewer classes.")
     if classes.cov.shape[1] == 1 and len(classes) > 1:

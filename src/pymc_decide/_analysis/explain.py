@@ -1,6 +1,7 @@
 """Each feature's share of the evidence about a case."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from pymc_decide._data.labels import require_positive
 from pymc_decide._data.prevalence import log, stated_prevalence
 from pymc_decide._data.rows import read_rows_for
 from pymc_decide._estimators.gaussian_classes import generative_posterior
+from pymc_decide._families.missingness.blocks import leaving_out, telling_features
 from pymc_decide._results import Sampling
 from pymc_decide._runtime.blocks import for_each
 from pymc_decide._runtime.memory import require_memory
@@ -44,7 +46,7 @@ def explain(
     model
         A fitted :class:`BayesianDiscriminant`, or a :class:`GaussianClasses`.
     X
-        The rows. A gap has a share of 0.
+        The rows. A missing value has a share of 0, unless its absence depends on the label.
     positive
         The label that the evidence is for, against all the rest.
     prevalence
@@ -78,7 +80,7 @@ def explain(
         evidence, error = _over_subsets(ratio, rows.values.shape), np.zeros(rows.values.shape)
     else:
         evidence, error = _over_orders(ratio, rows.values.shape, sampling)
-    absent, dims = np.isnan(rows.values), ("obs", "feature")
+    absent, dims = np.isnan(rows.values) & ~telling_features(posterior), ("obs", "feature")
     variables = {
         "evidence": (dims, np.where(absent, 0.0, evidence)),
         "evidence_error": (dims, np.where(absent, 0.0, error)),
@@ -96,6 +98,7 @@ def _ratio(
 ) -> FloatArray:
     if not known.any() or not len(rows):
         return np.zeros(len(rows))
+    rule = replace(rule, posterior=leaving_out(rule.posterior, ~known))
     logs = rule.log_likelihood(np.where(known, rows, np.nan))
     return logs[:, label] - np.logaddexp.reduce(np.delete(logs, label, axis=1) + rest, axis=1)
 

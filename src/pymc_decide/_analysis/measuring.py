@@ -17,6 +17,7 @@ from pymc_decide._decision.loss import Loss, costs_for
 from pymc_decide._estimators.gaussian_classes import generative_posterior
 from pymc_decide._families.gaussian.blocks import gaussian_block
 from pymc_decide._families.gaussian.conditional import conditional_spread
+from pymc_decide._families.missingness.blocks import leaving_out
 from pymc_decide._prediction.jobs import RowJob, group_positions, patterns
 from pymc_decide._types import BoolArray, FloatArray, IntArray
 
@@ -38,7 +39,7 @@ def value_of_measuring(
     model
         A fitted :class:`BayesianDiscriminant`, or a :class:`GaussianClasses`.
     X
-        The rows, with NaN for what is not measured yet.
+        The rows, with NaN for what is not measured yet. Here that says nothing about the label.
     loss
         Zero-one by default.
     costs
@@ -62,6 +63,7 @@ def value_of_measuring(
     0.341
     """
     posterior = generative_posterior(model)
+    posterior = leaving_out(posterior, np.ones(len(posterior.schema.features), bool))
     rows, labels = read_rows_for(X, posterior.schema).in_memory(), posterior.labels
     table = costs_for(loss, labels, (len(rows), rows.index))
     rule = Rule.of(posterior, posterior, stated_prevalence(prevalence, labels), _MOST_DRAWS)

@@ -17,6 +17,7 @@ from pymc_decide._estimators.base import cases_for
 from pymc_decide._estimators.discriminant import BayesianDiscriminant
 from pymc_decide._estimators.gaussian_classes import generative_posterior
 from pymc_decide._families.gaussian.blocks import GaussianBlock, gaussian_block
+from pymc_decide._families.missingness.blocks import leaving_out
 from pymc_decide._families.product import Product
 from pymc_decide._families.protocols import Degenerate
 from pymc_decide._prediction.prediction import Cases, Prediction
@@ -141,14 +142,15 @@ def decision_regions(
     x, y = np.linspace(ranges[:, 0], ranges[:, 1], resolution, axis=1)
     rows = Rows(np.full((x.size * y.size, len(names)), np.nan), posterior.schema)
     rows.values[:, place] = np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
-    flat = _on_grid(cases_for(posterior, rows, prevalence), loss, 0.95)
+    others = np.isnan(rows.values[0])
+    flat = _on_grid(cases_for(leaving_out(posterior, others), rows, prevalence), loss, 0.95)
     if isinstance(model, BayesianDiscriminant):
         try:
-            shortcut = cases_for(generative_posterior(model.plug_in()), rows, prevalence)
+            known = leaving_out(generative_posterior(model.plug_in()), others)
         except Degenerate as error:
             flat.attrs["plug_in"] = str(error)
         else:
-            own = _on_grid(shortcut, loss, None)
+            own = _on_grid(cases_for(known, rows, prevalence), loss, None)
             flat = flat.assign(plug_in_decision=own["decision"], plug_in_risk=own["risk"])
     variables = {
         name: (

@@ -32,7 +32,8 @@ def prior_sensitivity(
     Parameters
     ----------
     model, X_train, y_train
-        A fitted model, and its training rows again.
+        A fitted model, and its training rows again. The structure that ``"auto"`` chose is kept,
+        except under a prior that states covariances.
     X, loss, prevalence
         The rows to decide, and how.
     priors
@@ -62,6 +63,12 @@ def prior_sensitivity(
     def refit(prior: Any) -> BayesianDiscriminant:
         sampler = "auto" if isinstance(prior, LKJ) else fit.settings.sampler
         settings = fit.settings.arguments() | {"prior": prior, "sampler": sampler}
+        if (
+            isinstance(prior, Conjugate)
+            and not isinstance(prior, Completed)
+            and prior.cov is not None
+        ):
+            settings["covariance"] = model.covariance  # under "auto" it may differ by label
         fresh = clone(model).set_params(**settings)
         if fit.class_rows.all():
             return fresh.fit(X_train, y_train)
@@ -92,6 +99,5 @@ def _scaled(prior: Conjugate, factor: float) -> Conjugate:
     if not isinstance(prior, Completed):
         return replace(prior, **strengths)
     members = tuple((weight, _scaled(own, factor), tied) for weight, own, tied in prior.members)
-    return Completed.of(
-        members=members, centred=prior.centred, mean=prior.mean, cov=prior.cov, **strengths
-    )
+    fields: dict[str, Any] = vars(prior) | strengths | {"members": members}
+    return Completed.of(**fields)

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import clone
 
 from pymc_decide._data.arguments import fix_seed, whole_number
@@ -19,17 +20,14 @@ from pymc_decide._estimators.base import Classifier
 from pymc_decide._estimators.refit import OwnFits, OwnRefit, assign_folds, hold_out
 from pymc_decide._families.protocols import Fit
 from pymc_decide._prediction.folds import Folds, HeldOutScorer
-from pymc_decide._prediction.prediction import Cases, Origin, Prediction
+from pymc_decide._prediction.prediction import Cases, Origin, OwnActions, Prediction
 from pymc_decide._prediction.scorer import log_posterior
 from pymc_decide._results import DRAWS
 from pymc_decide._types import FloatArray, IntArray, Seed
-from pymc_decide._warnings import ModelWarning, holding_warnings
+from pymc_decide._warnings import holding_warnings
 
 _REBALANCED = 1.5  #: times a class's share, for its mean probability
-_OTHER_SHARES = (
-    "This model's probabilities do not average to the class shares of its training rows, as after "
-    "class_weight= or resampling. Moving them to another prevalence then gives wrong ones."
-)
+_TIE = 1e-6  #: between two probabilities, which may be of single precision
 
 
 def validate(
@@ -90,6 +88,7 @@ def validate(
     n_rows, index = (len(X), X.index) if isinstance(X, Rows) else length_and_index(X)
     fresh, target = _seeded_clone(model, seed), read_labels(y, n_rows, index)
     target.require_labels()
+    target.require_one_spelling()
     if len(target.classes) < 2:
         raise ValueError("y has fewer than two classes, so there is nothing to validate.")
     units = None if groups is None else read_groups(groups, "groups", n_rows, target.index)[0]
@@ -126,10 +125,29 @@ class _Plan:
     def foreign(self, model: Any, X: Any) -> Cases:
         codes, refit = self.target.codes, _ForeignRefit(model, X, self.target, self.stated)
         held, outcomes = hold_out(refit, self.fit, codes, self.groups, self.n_jobs)
-        for category, message in dict.fromkeys(one for caught in outcomes for one in caught):
+        for category, message in dict.fromkeys(one for fold in outcomes for one in fold.warnings):
             warnings.warn(message, category, stacklevel=3)
-        cases = self._cases(held, self.stated or Prevalence(np.bincount(codes) / len(codes)), None)
-        return replace(cases, origin=Origin(model, _for_description(X), None))
+        shares = np.bincount(codes) / len(codes)
+        mean = np.mean([fold.mean_probability for fold in outcomes], axis=0)
+        if self.stated is not None and (mean > _REBALANCED * shares + 0.05).any():
+            raise ValueError(
+                "This model's probabilities do not average to the class shares of its training "
+                "rows, as after class_weight= or resampling, so they cannot be moved to another "
+                "prevalence. Remove that step, since prevalence= and the loss do its work."
+            )
+        cases = self._cases(held, self.stated or Prevalence(shares), None)
+        origin = Origin(model, _for_description(X), None)
+        return replace(cases, origin=origin, own=self._own_actions(outcomes))
+
+    def _own_actions(self, outcomes: list["_ForeignFold"]) -> OwnActions | None:
+        """None where every fit predicts its most probable label, as most models do."""
+        if not any(fold.has_own_rule for fold in outcomes):
+            return None
+        codes = np.empty(self.fit.shape, int)
+        for number, fold in enumerate(outcomes):
+            repeat, rows = np.nonzero(self.fit == number)
+            codes[repeat, rows] = fold.predicted[np.searchsorted(fold.scored, rows)]
+        return OwnActions(codes)
 
     def _plug_in(self, refit: OwnRefit, fits: list[Fit], prior: Prevalence, estimate: str) -> Cases:
         shortcuts = (fit.plug_in(estimate) for fit in fits)  # in the order of the folds
@@ -173,26 +191,41 @@ def _seeded_clone(model: Any, seed: int) -> Any:
 
 
 @dataclass(frozen=True)
-class _ForeignRefit:
-    """Gives the warnings of each fit in its place, so that each can be shown once."""
+class _ForeignFold:
+    """What is kept of another library's fit."""
 
+    warnings: list[tuple[Any, str]]  #: so that each can be shown once
+    scored: IntArray
+    predicted: IntArray  #: the label that it gave each of those rows
+    has_own_rule: bool  #: that is not always the most probable one
+    mean_probability: FloatArray
+
+
+@dataclass(frozen=True)
+class _ForeignRefit:
     model: Any
     X: Any
     target: Target
     stated: Prevalence | None
 
-    def __call__(self, train: IntArray, scored: IntArray) -> tuple[Any, FloatArray]:
+    def __call__(self, train: IntArray, scored: IntArray) -> tuple[_ForeignFold, FloatArray]:
         labels, codes = self.target.classes, self.target.codes[train]
+        y, rows = labels[codes], take_rows(self.X, scored)
+        if self.target.typed and labels.dtype.kind in "OU":
+            y = pd.Series(y, dtype="category").array
         with warnings.catch_warnings(record=True) as caught:
-            fitted = clone(self.model).fit(take_rows(self.X, train), labels[codes])
-            found = np.asarray(fitted.predict_proba(take_rows(self.X, scored)), dtype=float)
+            fitted = clone(self.model).fit(take_rows(self.X, train), y)
+            found = np.asarray(fitted.predict_proba(rows), dtype=float)
+            named = fitted.predict(rows) if hasattr(fitted, "predict") else None
         if not np.isfinite(found).all():
             raise ValueError(f"In a fold, {type(fitted).__name__} gave probabilities that are NaN.")
-        logs = log(found[:, locate(labels, fitted.classes_, "The model of a fold", "label")])
-        said: list[Any] = [(one.category, str(one.message)) for one in caught]
+        found = found[:, locate(labels, fitted.classes_, "The model of a fold", "label")]
+        predicted = (
+            found.argmax(axis=1) if named is None else np.searchsorted(labels, np.ravel(named))
+        )
+        own_rule = (found[np.arange(len(found)), predicted] < found.max(axis=1) - _TIE).any()
+        said = [(one.category, str(one.message)) for one in caught]
+        fold, logs = _ForeignFold(said, scored, predicted, own_rule, found.mean(axis=0)), log(found)
         if self.stated is not None:
-            shares = np.bincount(codes) / len(codes)
-            if (np.exp(logs).mean(axis=0) > _REBALANCED * shares + 0.05).any():
-                said.append((ModelWarning, _OTHER_SHARES))
-            logs = log_posterior(logs - np.log(shares), self.stated.mean)
-        return said, logs
+            logs = log_posterior(logs - np.log(np.bincount(codes) / len(codes)), self.stated.mean)
+        return fold, logs

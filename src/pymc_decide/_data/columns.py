@@ -1,5 +1,6 @@
 """One column as floats: a measurement's values, or the codes of a categorical column's levels."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -7,19 +8,35 @@ import numpy as np
 import pandas as pd
 
 from pymc_decide._data import symptoms
-from pymc_decide._data.names import name_array, plain, quote
+from pymc_decide._data.names import (
+    identity,
+    loose,
+    name_array,
+    places_of,
+    plain,
+    quote,
+    require_one_spelling,
+    tidy,
+    unified,
+)
 from pymc_decide._types import Array, FloatArray
 from pymc_decide._warnings import DataWarning, warn
 
+#: The code of a level that training never had. It says nothing, and yet it is no missing value.
+UNKNOWN_LEVEL = -1.0
 _TIMES = ("datetime64", "datetime", "date", "time", "timedelta64", "timedelta", "period")
+
+
+def has_categorical_type(values: Any) -> bool:
+    """Of pandas or Arrow. It says that the user has chosen the levels."""
+    return isinstance(values.dtype, pd.CategoricalDtype) or "dictionary" in str(values.dtype)
 
 
 def is_categorical(column: pd.Series, name: Any) -> bool:
     """Whether it holds levels. Text that is really numbers or dates is an error."""
     if column.dtype.kind in "biuf":
         return False
-    typed = isinstance(column.dtype, pd.CategoricalDtype) or "dictionary" in str(column.dtype)
-    counts = _value_counts(column)
+    typed, counts = has_categorical_type(column), _value_counts(column)
     if typed and all(symptoms.reads_as_number(value) for value in counts.index):
         return True
     if not any(isinstance(value, str) for value in counts.index):
@@ -64,11 +81,13 @@ def read_levels(column: pd.Series, name: Any, known: Array | None) -> tuple[Floa
     found = [_level(value) for value in distinct]
     present = [level for level in found if not _is_blank(level)]
     levels = sort_levels(present) if known is None else known
-    place = {level: float(i) for i, level in enumerate(levels.tolist())}
-    if unknown := [level for level in present if level not in place]:
+    if known is None and not has_categorical_type(column):
+        require_one_spelling(levels, f"Column {name!r}")
+    place = _match(present, levels, name)
+    if unknown := [level for level in present if place[level] == UNKNOWN_LEVEL]:
         warn(
-            f"Column {name!r} has the level {quote(unknown)}, which training never had. It is "
-            f"treated as missing. The known levels are {quote(levels)}.",
+            f"Column {name!r} has the level {quote(unknown)}, which training never had. Such a "
+            f"row is classified by its other columns. The known levels are {quote(levels)}.",
             DataWarning,
         )
     return np.array([*(place.get(level, np.nan) for level in found), np.nan])[codes], levels
@@ -76,7 +95,28 @@ def read_levels(column: pd.Series, name: Any, known: Array | None) -> tuple[Floa
 
 def sort_levels(levels: Iterable[Any]) -> Array:
     """Distinct levels in an order that depends on neither the rows nor the kind of table."""
-    return name_array(sorted(set(levels), key=lambda level: (isinstance(level, str), level)))
+    return name_array(sorted(set(unified(levels)), key=lambda one: (isinstance(one, str), one)))
+
+
+def _match(given: list[Any], levels: Array, name: Any) -> dict[Any, float]:
+    """Each one's code: that of the level which it is, or else of the only one that it resembles."""
+    known, alike = places_of(levels), defaultdict(list)
+    same = {identity(level): i for level, i in known.items()}
+    for level in known:
+        alike[loose(level) if isinstance(level, str) else level].append(level)
+
+    def code(value: Any) -> float:
+        if (exact := known.get(value, same.get(identity(value)))) is not None:
+            return exact
+        fits = alike.get(loose(value), []) if isinstance(value, str) else []
+        if len(fits) > 1:
+            raise ValueError(
+                f"Column {name!r} has {value!r}, which could be any of the levels {quote(fits)}. "
+                "Spell it as in training."
+            )
+        return known[fits[0]] if fits else UNKNOWN_LEVEL
+
+    return {value: code(value) for value in given}
 
 
 def _level(value: Any) -> Any:
@@ -88,7 +128,7 @@ def _level(value: Any) -> Any:
 
 
 def _is_blank(value: Any) -> bool:
-    return isinstance(value, str) and not value.strip()
+    return isinstance(value, str) and not tidy(value)
 
 
 def _value_counts(column: pd.Series) -> pd.Series:

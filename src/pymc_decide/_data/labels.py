@@ -8,7 +8,18 @@ import pandas as pd
 import xarray as xr
 from sklearn import exceptions
 
-from pymc_decide._data.names import counted, name_array, plain, quote, similar
+from pymc_decide._data.columns import has_categorical_type
+from pymc_decide._data.names import (
+    counted,
+    find,
+    name_array,
+    places_of,
+    plain,
+    quote,
+    require_one_spelling,
+    unified,
+)
+from pymc_decide._data.symptoms import marks_of_missing
 from pymc_decide._data.tables import row_index, row_name
 from pymc_decide._types import Array, BoolArray, IntArray
 from pymc_decide._warnings import DataWarning, warn
@@ -25,30 +36,42 @@ class Target:
     classes: Array
     codes: IntArray  #: a place in `classes` for each row, or MISSING
     index: Any  #: names the rows in errors
+    typed: bool = False  #: y has a categorical type, so its spellings are meant
+    marks: tuple[str, ...] = ()  #: text that stood for a missing label
 
     def require_labels(self, excused: BoolArray | np.bool_ | bool = False) -> None:
         """Raise if a row has no label, unless it is `excused`."""
         rows = np.flatnonzero((self.codes == MISSING) & ~np.asarray(excused))
-        if rows.size and not len(self.classes):
+        if not rows.size:
+            return
+        kinds = f"NaN, blank or {quote(self.marks)}" if self.marks else "NaN or blank"
+        found = f"y has {counted(rows.size, 'missing label')} ({kinds})"
+        if not len(self.classes):
             raise ValueError(
-                f"y has {counted(rows.size, 'missing label')} (NaN or blank), and no other. A "
-                "trailing separator in a file makes an empty last column: was that taken for y?"
+                f"{found}, and no other. A trailing separator in a file makes an empty last "
+                "column: was that taken for y?"
             )
-        if rows.size:
-            raise ValueError(
-                f"y has {counted(rows.size, 'missing label')} (NaN or blank); the first is in row "
-                f"{row_name(self.index, rows[0])}. Label those rows, or remove them."
-            )
+        rename = f" If {quote(self.marks)} is a class, give it another name." if self.marks else ""
+        raise ValueError(
+            f"{found}; the first is in row {row_name(self.index, rows[0])}. Label those rows, or "
+            f"remove them.{rename}"
+        )
+
+    def require_one_spelling(self) -> None:
+        """For labels that become classes, where no model says which those are."""
+        if not self.typed:
+            require_one_spelling(self.classes, "y")
 
     def codes_among(self, labels: Array) -> IntArray:
         """Each row's place among a model's labels."""
-        place = {label: i for i, label in enumerate(labels.tolist())}
-        if unknown := [label for label in self.classes.tolist() if label not in place]:
+        place = places_of(labels)
+        found = {label: find(label, place) for label in self.classes.tolist()}
+        if unknown := [label for label, at in found.items() if at is None]:
             raise ValueError(
                 f"y has the label {quote(unknown)}, which the model never saw. "
                 f"Its labels are {quote(labels)}."
             )
-        return np.array([*(place[label] for label in self.classes.tolist()), MISSING])[self.codes]
+        return np.array([*found.values(), MISSING])[self.codes]
 
 
 def read_labels(y: Any, n_rows: int, index: Any, owner: str = "X") -> Target:
@@ -56,12 +79,23 @@ def read_labels(y: Any, n_rows: int, index: Any, owner: str = "X") -> Target:
     values, own_index = read_vector(y, "y")
     require_same_length(n_rows, len(values), owner)
     require_same_order(index, own_index, "y")
-    codes, seen = pd.factorize(values)
-    blank = np.array([isinstance(label, str) and not label.strip() for label in seen], dtype=bool)
+    codes, seen = factorize(values)
+    marks = marks_of_missing(seen)
+    blank = np.array([isinstance(one, str) and (not one or one in marks) for one in seen], bool)
     classes, order = sort_labels(seen[~blank], "y")
     rank = np.full(len(seen) + 1, MISSING)
     rank[np.flatnonzero(~blank)[order]] = np.arange(len(classes))
-    return Target(classes, rank[codes], own_index if index is None else index)
+    index = own_index if index is None else index
+    return Target(classes, rank[codes], index, has_categorical_type(values), marks)
+
+
+def factorize(values: Any) -> tuple[IntArray, Any]:
+    """As pandas does it, but with one tidy spelling for each value."""
+    codes, seen = pd.factorize(values)
+    if (spelled := unified(seen)) == list(seen):
+        return codes, seen
+    merged, seen = pd.factorize(np.array(spelled, dtype=object))
+    return np.append(merged, MISSING)[codes], seen
 
 
 def read_vector(vector: Any, name: str) -> tuple[Any, pd.Index | None]:
@@ -138,33 +172,18 @@ def merge_labels(one: Array, other: Array) -> Array:
     """All the labels of either, sorted."""
     if not set(other.tolist()) - set(one.tolist()):
         return one
-    union = list(dict.fromkeys([*one.tolist(), *other.tolist()]))
+    union = list(dict.fromkeys(unified([*one.tolist(), *other.tolist()])))
     alike = one.dtype == other.dtype and one.dtype.kind in "biuf"
     return sort_labels(np.array(union, dtype=one.dtype if alike else object), "y")[0]
-
-
-def warn_of_similar_labels(classes: Array) -> None:
-    if alike := similar(classes):
-        warn(
-            f"The labels {quote(alike)} differ only in case or stray spaces or marks. They are "
-            "kept as separate classes: clean y if they mean the same.",
-            DataWarning,
-        )
-    elif padded := [name for name in classes.tolist() if str(name) != str(name).strip()]:
-        warn(
-            f"The labels {quote(padded)} in y have stray spaces, which are kept. Remove them with "
-            "y.str.strip().",
-            DataWarning,
-        )
 
 
 def find_positive(positive: Any, labels: Array, *, required: bool = False) -> int | None:
     """The place of the positive label. Only {0, 1} and {False, True} imply one."""
     items = labels.tolist()
     if positive is not None:
-        if plain(positive) not in items:
+        if (place := find(positive, places_of(items))) is None:
             raise ValueError(f"positive={positive!r} is not among the labels {quote(items)}.")
-        return items.index(plain(positive))
+        return place
     if items == [0, 1]:
         return 1
     if required:

@@ -1,8 +1,9 @@
 """Monotone maps that take each numeric feature toward normality.
 
-A map joins the normal scores of the training values' mid-ranks by straight lines. It goes on
-straight beyond them, so that a slip of unit still lies far out. All classes share it, so it cancels
-from every likelihood ratio.
+A map joins knots by straight lines. A knot is the mean of a few neighbouring training values,
+against the mean of their normal scores, so that a saved map holds no single row's value. It goes on
+straight beyond the knots, so that a slip of unit still lies far out. All classes share it, so it
+cancels from every likelihood ratio.
 """
 
 from dataclasses import dataclass, replace
@@ -13,9 +14,12 @@ import xarray as xr
 from scipy.special import ndtri
 
 from pymc_decide._data.training import Training
-from pymc_decide._types import Array, BoolArray, FloatArray
+from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
 
+FEWEST_ROWS = 3  #: behind any mean that a file may hold: two values follow from mean and variance
 _KNOTS = 40
+_MOST_RUNS = 1000
+_LEAST_STEP = 1e-5  #: of a feature's range: a wider gap is never taken for rounding error
 _FURTHEST = 1e150
 
 
@@ -62,11 +66,18 @@ class Maps:
 
 
 def _learn(values: FloatArray) -> tuple[FloatArray, FloatArray]:
-    distinct, counts = np.unique(values, return_counts=True)
-    if len(distinct) < 2 or np.ptp(distinct) <= 8 * np.spacing(abs(distinct).max()):
-        line = np.linspace(-1, 1, _KNOTS + 2) * np.abs(distinct).max(initial=1)
+    distinct, counts = _distinct(values)
+    if len(distinct) > 1:
+        scores = ndtri((np.cumsum(counts) - counts / 2) / len(values))
+        starts = _starts_of_runs(counts)
+        rows = np.add.reduceat(counts, starts)
+        distinct, scores = (
+            np.add.reduceat(counts * one, starts) / rows for one in (distinct, scores)
+        )
+    if len(distinct) < 2:
+        line = np.linspace(-1, 1, _KNOTS + 2) * 2 ** np.ceil(np.log2(abs(distinct).max(initial=1)))
         return line, line  # a constant stays one, for screening to find
-    scores, last = ndtri((np.cumsum(counts) - counts / 2) / len(values)), len(distinct) - 1
+    last = len(distinct) - 1
     # The slope out there is that of the outer quarter, which no single pair of neighbours sets.
     quarter, reach = max(last // 4, 1), scores[-1] - scores[0]
     below, above = (
@@ -83,6 +94,38 @@ def _learn(values: FloatArray) -> tuple[FloatArray, FloatArray]:
         np.r_[distinct[0] - below, distinct, distinct[-1] + above * steps],
         np.r_[scores[0] - reach, scores, scores[-1] + reach * steps],
     )
+
+
+def _distinct(values: FloatArray) -> tuple[FloatArray, IntArray]:
+    """Ascending, with their counts. Values that differ by rounding error alone are one."""
+    distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) < 2:
+        return distinct, counts
+    # Single precision counts too, unless the values vary so little that it would tie them all.
+    size, extent = abs(distinct[1:]), np.ptp(distinct)
+    double = 8 * np.finfo(float).eps * abs(distinct).max()
+    single = np.minimum(2 * np.finfo(np.float32).eps * size, _LEAST_STEP * extent)
+    starts = np.flatnonzero(np.r_[True, np.diff(distinct) > np.maximum(double, single)])
+    return distinct[starts], np.add.reduceat(counts, starts)
+
+
+def _starts_of_runs(counts: IntArray) -> IntArray:
+    """Cut the distinct values into runs of at least FEWEST_ROWS rows, alike from either end."""
+    below, total = np.r_[0, np.cumsum(counts)], counts.sum()
+
+    def cuts_from_one_end(behind: IntArray) -> list[int]:
+        found, step = [0], max(FEWEST_ROWS, total // _MOST_RUNS)
+        while True:
+            cut = int(np.searchsorted(behind, behind[found[-1]] + step))
+            if cut == len(behind) or 2 * behind[cut] > total:
+                return found
+            found.append(cut)
+
+    lower = cuts_from_one_end(below)
+    upper = [len(counts) - cut for cut in cuts_from_one_end(total - below[::-1])]
+    if 0 < below[upper[-1]] - below[lower[-1]] < FEWEST_ROWS:  # too few are left in the middle
+        lower, upper = lower[:-1] or lower, upper[:-1] or upper
+    return np.unique([*lower, *upper])[:-1]
 
 
 def _follow(values: FloatArray, sources: FloatArray, targets: FloatArray) -> FloatArray:

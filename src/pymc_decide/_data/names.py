@@ -11,6 +11,8 @@ import xarray as xr
 
 from pymc_decide._types import Array, IntArray
 
+_BYTE_ORDER_MARK = "\ufeff"
+
 
 def plain(value: Any) -> Any:
     """A NumPy scalar as the Python value that it stands for."""
@@ -42,17 +44,57 @@ def listed(items: list[str], last: str = "and") -> str:
     return f" {last} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
+def tidy(name: Any) -> Any:
+    """Text without outer spaces and in composed Unicode; a float without its rounding error."""
+    if isinstance(name, str):
+        return unicodedata.normalize("NFC", name.replace(_BYTE_ORDER_MARK, "").strip())
+    return float(f"{name:.14g}") if isinstance(name, float) and not name.is_integer() else name
+
+
+def identity(name: Any) -> Any:
+    """Equal for two names that are one value, however each was typed."""
+    name = tidy(plain(name))
+    return unicodedata.normalize("NFKC", name) if isinstance(name, str) else name
+
+
+def unified(names: Iterable[Any]) -> list[Any]:
+    """Each name in one tidy spelling, which is the same for all names of one identity."""
+    tidied = [tidy(plain(name)) for name in names]
+    spelling: dict[Any, Any] = {}
+    for name in sorted(set(tidied), key=lambda name: (name != identity(name), str(name))):
+        spelling.setdefault(identity(name), name)
+    return [spelling[identity(name)] for name in tidied]
+
+
 def loose(name: Any) -> str:
-    """What is left of a name when case, surrounding space, encoding and type are ignored."""
-    return unicodedata.normalize("NFKC", str(name)).strip().casefold()
+    """What is left of a name when its type, letter case and a final full stop are ignored too."""
+    text = str(identity(name)).casefold()
+    return text.rstrip(".\0") or text
 
 
-def similar(names: Array) -> list[Any]:
-    """The names that differ from another only in what `loose` ignores, or in a full stop."""
+def require_one_spelling(names: Iterable[Any], owner: str) -> None:
+    """Letter case may be a slip, or may be meant, as in the genotypes "Aa" and "aa"."""
     groups = defaultdict(list)
-    for name in names.tolist():
-        groups[loose(name).rstrip(".\0") or name].append(name)
-    return [name for group in groups.values() if len(group) > 1 for name in group]
+    for name in dict.fromkeys(unified(names)):
+        groups[loose(name)].append(name)
+    if alike := [name for group in groups.values() if len(group) > 1 for name in group]:
+        raise ValueError(
+            f"{owner} has the values {quote(alike)}, which differ only in letter case, type or a "
+            "full stop. If they mean the same, spell them alike, as with .str.lower(). If they "
+            "differ, say so with .astype('category')."
+        )
+
+
+def find(name: Any, place: Mapping[Any, int]) -> int | None:
+    """Where a name stands: as it is typed, or else by its identity."""
+    if (name := plain(name)) in place:
+        return place[name]
+    wanted = identity(name)
+    return next((i for other, i in place.items() if identity(other) == wanted), None)
+
+
+def places_of(names: Iterable[Any]) -> dict[Any, int]:
+    return {plain(name): i for i, name in enumerate(names)}
 
 
 def require_distinct(names: Iterable[Any], owner: str, noun: str) -> None:
@@ -67,7 +109,9 @@ def locate(
     wanted, given = [plain(name) for name in wanted], [plain(name) for name in given]
     if wanted == given:
         return np.arange(len(wanted))
-    known = set(wanted)
+    known, spelling = set(wanted), {identity(name): name for name in wanted}
+    if not known <= set(given):
+        given = [name if name in known else spelling.get(identity(name), name) for name in given]
     require_distinct((name for name in given if name in known), owner, noun)
     place = {name: i for i, name in enumerate(given)}
     missing = [name for name in wanted if name not in place]

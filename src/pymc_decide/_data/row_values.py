@@ -5,8 +5,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pymc_decide._data.columns import has_categorical_type
 from pymc_decide._data.labels import read_vector, require_same_order
-from pymc_decide._data.names import counted, name_array
+from pymc_decide._data.names import (
+    counted,
+    identity,
+    name_array,
+    places_of,
+    require_one_spelling,
+    unified,
+)
 from pymc_decide._data.tables import row_name
 from pymc_decide._types import Array, FloatArray, IntArray
 
@@ -53,8 +61,16 @@ def read_amounts(vector: Any, name: str, n_rows: int, index: Any, *, whole: bool
 
 def read_groups(vector: Any, name: str, n_rows: int, index: Any) -> tuple[IntArray, Array]:
     """Each row's code, and the sorted names. A categorical type keeps its own order."""
-    codes, names = pd.factorize(read_column(vector, name, n_rows, index), sort=True)
-    return codes, name_array(name if np.isscalar(name) else str(name) for name in names)
+    column = read_column(vector, name, n_rows, index)
+    codes, seen = pd.factorize(column, sort=True)
+    spelled = unified(one if np.isscalar(one) else str(one) for one in seen)
+    names = list(dict.fromkeys(spelled))
+    if not has_categorical_type(column):
+        require_one_spelling(names, name)
+        if all(isinstance(one, str) for one in seen):
+            names.sort(key=identity)
+    place = places_of(names)
+    return np.array([place[one] for one in spelled], dtype=int)[codes], name_array(names)
 
 
 def read_marker(vector: Any, name: str) -> tuple[FloatArray, pd.Index | None]:

@@ -2,20 +2,21 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 
+from pymc_decide import _kernels
 from pymc_decide._data import symptoms
 from pymc_decide._data.columns import is_categorical, read_levels, read_numbers
 from pymc_decide._data.names import counted, locate, plain, quote, require_distinct
+from pymc_decide._data.outliers import plausible_range, require_no_codes
 from pymc_decide._data.tables import is_lazy, read_table, row_name, unmasked
 from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
 from pymc_decide._warnings import DataWarning, warn
 
 Levels = tuple[Array | None, ...]  #: for each column; None for a numeric one
-_ROWS_FOR_SIGNS = 20_000
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Schema:
     levels: Levels
     #: For each column, whether training had no value below 0. None where that is not known.
     nonnegative: BoolArray | None = None
+    #: (2, column): beyond these, a number such as -999 is a code. None where they are not known.
+    bounds: FloatArray | None = None
 
     @classmethod
     def of(cls, names: Array, levels: Levels | None = None) -> "Schema":
@@ -85,14 +88,23 @@ class Schema:
                 else:
                     known = None if own_levels else levels[at]
                     values[:, j], levels[at] = read_levels(column, name, known)
+        least, most, holed = _kernels.tables.extremes(values)
+        if np.isneginf(least).any() or np.isposinf(most).any():
+            _refuse_infinity(values, self.features, index)
         schema = self
         if own_levels:
-            nonnegative = np.zeros(len(self.names), bool)
-            nonnegative[self.used] = ~(values[:: len(values) // _ROWS_FOR_SIGNS + 1] < 0).any(
-                axis=0
-            )
-            schema = replace(self, levels=tuple(levels), nonnegative=nonnegative)
-        return Rows(values, schema, index, _is_complete(values, self.features, index))
+            schema = replace(self, levels=tuple(levels))._with_ranges(values, least, most)
+        elif self.bounds is not None:
+            ends = np.array([least, most])
+            require_no_codes(values, ends, self.bounds[:, self.used], self.features, index)
+        return Rows(values, schema, index, not holed)
+
+    def _with_ranges(self, values: FloatArray, least: FloatArray, most: FloatArray) -> "Schema":
+        width, plausible = len(self.names), plausible_range(values, least, most)
+        nonnegative, bounds = np.zeros(width, bool), np.outer([-np.inf, np.inf], np.ones(width))
+        nonnegative[self.used] = least >= 0
+        bounds[:, self.used] = np.where(self.numeric, plausible, bounds[:, self.used])
+        return replace(self, nonnegative=nonnegative, bounds=bounds)
 
 
 @dataclass(frozen=True)
@@ -125,7 +137,8 @@ class Rows:
         cells = self.values.astype(float if self.schema.numeric.all() else object)
         for j, levels in enumerate(self.schema.feature_levels):
             if levels is not None:
-                seen = ~np.isnan(self.values[:, j])
+                seen = self.values[:, j] >= 0
+                cells[~seen, j] = np.nan
                 cells[seen, j] = levels.astype(object)[self.values[seen, j].astype(int)]
         return cells
 
@@ -228,14 +241,10 @@ def _as_floats(cells: Any) -> FloatArray:
     return np.asarray(cells, dtype=float)
 
 
-def _is_complete(values: FloatArray, names: Array, index: Any) -> bool:
-    if np.isfinite(values).all():
-        return True
+def _refuse_infinity(values: FloatArray, names: Array, index: Any) -> NoReturn:
     rows, columns = np.nonzero(np.isinf(values))
-    if rows.size:
-        raise ValueError(
-            f"X has {counted(rows.size, 'infinite value')} (inf); the first is in row "
-            f"{row_name(index, rows[0])}, column {plain(names[columns[0]])!r}. "
-            "Correct them, or set them to NaN if they are unknown."
-        )
-    return False
+    raise ValueError(
+        f"X has {counted(rows.size, 'infinite value')} (inf); the first is in row "
+        f"{row_name(index, rows[0])}, column {plain(names[columns[0]])!r}. "
+        "Correct them, or set them to NaN if they are unknown."
+    )

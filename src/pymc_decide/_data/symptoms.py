@@ -1,7 +1,7 @@
 """What a table's odd values and names say about how its file was read."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pandas as pd
@@ -9,7 +9,7 @@ import pandas as pd
 _NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 _COMMA_NUMBER = r"[-+]?[\d.,' ]*\d,\d+(\.\d+)?([eE][-+]?\d+)?|[-+]?,\d+"
 _CENSORED = rf"[<>≤≥]=?\s*{_NUMBER}"
-_QUANTITY = rf"[$€£¥]?\s*[-+\u2212]?\d[\d.,' \u00a0\u202f]*\s*[^\d\s]{{0,6}}|{_CENSORED}"
+_BAND = r"\W*\d[\d.]*\s*(-|\u2013|to|,)\s*\d[\d.]*[^\d]*"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = "|".join(
     [
@@ -19,7 +19,7 @@ _DATE = "|".join(
         rf"(\d{{1,2}}[-. ]*)?{_MONTH}[- ]*(\d{{1,2}},? )?\d{{2,4}}( .*)?",
     ]
 )
-MISSING_MARKS = {"-", "--", ".", "?", "na", "n/a", "n.a.", "nan", "null", "#n/a"}
+_MISSING_MARKS = {"-", "--", ".", "?", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>"}
 _MISSING_WORDS = {"", "none", "missing", "unknown", "nd", "n.d."}
 _FEW_LEVELS = 8
 NO_COLUMNS = (
@@ -30,6 +30,14 @@ NO_COLUMNS = (
 
 def reads_as_number(text: Any) -> bool:
     return isinstance(text, str) and _is(_NUMBER, text)
+
+
+def marks_of_missing(values: Iterable[Any]) -> tuple[str, ...]:
+    """Those that stand for a missing value. Dashes beside "+" are grades, and "Na" is sodium."""
+    words = [value for value in values if isinstance(value, str)]
+    graded = any(word.startswith("+") for word in words)
+    marks = _MISSING_MARKS - {"-", "--"} if graded else _MISSING_MARKS
+    return tuple(word for word in words if word.casefold() in marks and word != "Na")
 
 
 def misread_text(name: Any, counts: pd.Series) -> tuple[Any, str] | None:
@@ -58,11 +66,22 @@ def misread_text(name: Any, counts: pd.Series) -> tuple[Any, str] | None:
         )
     if value := mostly(_DATE):
         return value, "Dates and times are no features: drop them, or turn them into numbers."
-    if len(words) > _FEW_LEVELS and (value := mostly(_QUANTITY)):
-        return value, "These look like numbers with a unit or a sign: keep the numbers alone."
+    amounts = [word for word in words.index if _states_an_amount(word)]
+    if len(words) > _FEW_LEVELS and 2 * words[amounts].sum() >= words.sum():
+        return amounts[0], (
+            "These look like numbers with a unit or a sign, or like dates: keep the numbers alone."
+        )
     if numbers and not _are_grades(numbers, words, counts.sum()):
         return words.index[0], _why_not_a_number(words, counts)
     return None
+
+
+def _states_an_amount(text: str) -> bool:
+    """A level's name may have a number, as in "site 12" or "C50.1", or be a band, as in "20-29".
+    Other text that starts with a number, or has several, is a measurement or a date."""
+    numbers = [word for word in text.split() if re.match(r"\W*\d", word)]
+    several = len(re.findall(r"\d+", " ".join(numbers))) > 1
+    return (several or re.match(r"\W*\d", text) is not None) and not _is(_BAND, text)
 
 
 def _are_grades(numbers: list[Any], words: pd.Series, total: int) -> bool:
@@ -87,7 +106,7 @@ def _why_not_a_number(words: pd.Series, counts: pd.Series) -> str:
 
 
 def _marks_a_gap(text: str) -> bool:
-    return text.strip().casefold() in MISSING_MARKS | _MISSING_WORDS
+    return text.strip().casefold() in _MISSING_MARKS | _MISSING_WORDS
 
 
 def _is(pattern: str, text: str) -> bool:

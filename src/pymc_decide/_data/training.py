@@ -6,9 +6,9 @@ from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
-from pymc_decide._data import symptoms
 from pymc_decide._data.labels import (
     MISSING,
     Target,
@@ -17,13 +17,13 @@ from pymc_decide._data.labels import (
     require_same_length,
     require_same_order,
 )
-from pymc_decide._data.names import quote
 from pymc_decide._data.rows import Rows, Schema
-from pymc_decide._data.tables import is_lazy, row_index
+from pymc_decide._data.tables import is_lazy, row_index, unmasked
 from pymc_decide._types import Array, IntArray
-from pymc_decide._warnings import DataWarning, warn
 
-_LONG_RUN = 30
+#: Choices that need single rows, such as that of a structure, are made on at most so many.
+SAMPLED_ROWS = 20_000
+
 Part = TypeVar("Part")
 
 
@@ -57,8 +57,18 @@ class Training:
         known = self.codes != MISSING
         return self if known.all() else self.take(np.flatnonzero(known))
 
-    def summarise(self, work: Callable[["Training"], Part], merge: Any) -> Part:
-        return work(self)
+    def recoded(self, schema: Schema, labels: Array) -> "Training":
+        """With the codes of a larger table's levels and labels."""
+        rows = replace(schema, bounds=None).encode(self.rows.decoded(), None)
+        return Training(rows, Target(labels, self.target.codes_among(labels), None))
+
+    def sample(self) -> "Training":
+        labelled = self.labelled()
+        return (
+            labelled
+            if len(labelled.rows) <= SAMPLED_ROWS
+            else labelled.take(_sampled(len(labelled.rows)))
+        )
 
     def in_memory(self, what: str) -> "Training":
         return self
@@ -83,9 +93,9 @@ class LazyTraining:
 
     def summarise(
         self, work: Callable[[Training], Part], merge: Callable[[Part, Part], Part]
-    ) -> Part:
-        """One pass over the chunks, whose summaries merge in pairs."""
-        from dask import delayed
+    ) -> tuple[Part, Training]:
+        """One pass over the chunks, whose summaries merge in pairs. Also a sample of the rows."""
+        from dask import compute, delayed
 
         sizes, y = self.rows.values.chunks[0], self.y
         spans = [range(*ends) for ends in pairwise(np.cumsum([0, *sizes]).tolist())]
@@ -93,13 +103,20 @@ class LazyTraining:
             labels = y.rechunk((sizes, *y.shape[1:])).to_delayed().ravel()
         else:
             labels = [y[span.start : span.stop] for span in spans]
-        chunks = zip(self.rows.values.to_delayed().ravel(), labels, spans, strict=True)
-        reader = _ChunkReader(self.rows.schema, work)
+        chunks = list(zip(self.rows.values.to_delayed().ravel(), labels, spans, strict=True))
+        reader, kept = _ChunkReader(self.rows.schema, work), _sampled(len(self.rows))
         parts = [delayed(reader.read)(cells, own, span.start) for cells, own, span in chunks]
+        picks = [
+            delayed(_pick)(cells, own, kept[(kept >= span.start) & (kept < span.stop)] - span.start)
+            for cells, own, span in chunks
+        ]
         while len(parts) > 1:
             pairs = zip(parts[::2], parts[1::2], strict=False)
             parts = [*(delayed(merge)(*pair) for pair in pairs), *parts[len(parts) // 2 * 2 :]]
-        return parts[0].compute()
+        summary, *picked = compute(parts[0], *picks)
+        cells, y = zip(*picked, strict=True)
+        rows = self.rows.schema.encode(np.concatenate(cells), kept, own_levels=True)
+        return summary, Training(rows, read_labels(pd.concat(y).array, len(rows), None))
 
     def in_memory(self, what: str) -> Training:
         raise ValueError(
@@ -118,26 +135,16 @@ class _ChunkReader:
         return self.work(replace(training, rows=replace(rows, index=None)))
 
 
+def _sampled(n_rows: int) -> IntArray:
+    """At random, since evenly spaced rows could keep step with the labels."""
+    if n_rows <= SAMPLED_ROWS:
+        return np.arange(n_rows)
+    return np.sort(np.random.default_rng(0).choice(n_rows, SAMPLED_ROWS, replace=False))
+
+
+def _pick(cells: Array, y: Any, positions: IntArray) -> tuple[Array, pd.Series]:
+    return unmasked(cells[positions]), pd.Series(read_vector(y, "y")[0]).iloc[positions]
+
+
 def read_training(rows: Rows, y: Any) -> Training | LazyTraining:
     return LazyTraining.of(rows, y) if rows.lazy else Training.of(rows, y)
-
-
-def warn_of_misreading(rows: Rows) -> None:
-    if not rows.schema.named:
-        return
-    names = rows.schema.features
-    if symptoms.looks_like_a_data_row(names.tolist()):
-        warn(
-            f"The column names {quote(names, 4)} look like a row of data. If the file has no "
-            "header, read it with header=None.",
-            DataWarning,
-        )
-    suspect = np.array([symptoms.looks_like_an_index(name) for name in names.tolist()])
-    if not rows.lazy and len(rows) >= _LONG_RUN and len(names) > 1:
-        suspect |= (np.diff(rows.values[:_LONG_RUN], axis=0) == 1).all(axis=0)
-    if (suspect := suspect & rows.schema.numeric).any():
-        warn(
-            f"The column {quote(names[suspect])} looks like an index or a row number, and is "
-            "used as a feature. Drop it, or read the file with index_col=0.",
-            DataWarning,
-        )

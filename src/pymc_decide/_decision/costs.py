@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from pymc_decide._prediction.prediction import Cases
 from pymc_decide._results import spread_out
 from pymc_decide._types import Array, FloatArray, IntArray
 
@@ -17,6 +18,7 @@ class Costs:
     actions: Array
     expected: FloatArray  #: (obs or 1, action, label)
     draws: FloatArray | None = None  #: (draw, action, label), where costs are uncertain
+    stated: bool = True  #: false for the zero-one loss that stands in where none was given
 
     @property
     def per_case(self) -> bool:
@@ -92,3 +94,16 @@ def _weigh(table: FloatArray, probability: FloatArray) -> FloatArray:
     if len(table) == 1:
         return probability @ table[0].T
     return np.einsum("nak,nk->na", table, probability)
+
+
+def own_actions(cases: Cases, costs: Costs) -> IntArray | None:
+    """(repeat, obs), if they take the place of the actions of least risk under these costs."""
+    own = cases.own
+    return own.codes if own is not None and (own.given or not costs.stated) else None
+
+
+def case_actions(cases: Cases, costs: Costs) -> IntArray:
+    """(obs,). Of its own actions, a case gets the one that most repeats took."""
+    if (own := own_actions(cases, costs)) is None:
+        return costs.choose(np.exp(cases.log_probability))
+    return np.eye(len(costs.actions))[own].sum(axis=0).argmax(axis=1)

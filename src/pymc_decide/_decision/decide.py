@@ -9,9 +9,9 @@ import xarray as xr
 
 from pymc_decide import _kernels
 from pymc_decide._decision.capacity import allocate, read_capacity
-from pymc_decide._decision.costs import TIE, Costs
+from pymc_decide._decision.costs import TIE, Costs, case_actions, own_actions
 from pymc_decide._decision.loss import Loss, costs_for
-from pymc_decide._prediction.atypical import too_many_atypical
+from pymc_decide._prediction.atypical import any_atypical
 from pymc_decide._prediction.jobs import RowJob
 from pymc_decide._prediction.prediction import (
     PER_CASE,
@@ -42,7 +42,8 @@ def decide(
     prediction
         From a model's ``classify``.
     loss
-        Zero-one by default, which picks the most probable label.
+        Zero-one by default, which picks the most probable label. After :func:`validate`, another
+        library's model then keeps the labels that its ``predict`` gave.
     capacity
         ``{action: limit}``: the most rows that may get an action, as an integer, or as a share of
         the rows, which is a float up to 1.0. The actions are then those of least total risk within
@@ -108,12 +109,13 @@ def _point_decisions(cases: Cases, costs: Costs) -> tuple[Variables, Any]:
     if lazy:
         decision = chosen.map_blocks(partial(_name, costs.actions), meta=costs.actions[:0])
     else:
+        chosen = chosen if own_actions(cases, costs) is None else case_actions(cases, costs)
         decision = costs.actions[chosen]
         warn_of_weights(ess, scorer.n_draws)
     variables = {"decision": ("obs", decision), "risk": (("obs", "action"), risk)}
     if scorer.knows_typicality:
         variables["typicality"] = ("obs", typicality)
-        if not lazy and (found := too_many_atypical(typicality)):
+        if not lazy and (found := any_atypical(typicality)):
             warn(
                 f"{found} They resemble no class, so their decisions may be wrong. Check their "
                 "units, and that they come from the population of the training rows. For skewed "

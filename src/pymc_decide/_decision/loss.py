@@ -120,7 +120,7 @@ def costs_for(
     """Lay a loss out against these labels. One that varies by case needs the number and the index
     of the `rows`."""
     if loss is None:
-        return Costs(labels, 1 - np.eye(len(labels))[None])
+        return Costs(labels, 1 - np.eye(len(labels))[None], stated=False)
     table = table_of(loss)
     if (
         table.labels is not None

@@ -11,18 +11,21 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from pymc_decide._data.labels import Target
-from pymc_decide._data.names import quote
+from pymc_decide._data.arguments import flag
+from pymc_decide._data.labels import Target, read_labels
+from pymc_decide._data.misreading import check_table
+from pymc_decide._data.names import find, places_of, quote
 from pymc_decide._data.prevalence import stated_prevalence
 from pymc_decide._data.rows import Rows, Schema, read_rows, read_rows_for
-from pymc_decide._data.training import LazyTraining, Training, read_training, warn_of_misreading
+from pymc_decide._data.training import LazyTraining, Training, read_training
 from pymc_decide._decision.costs import most_probable
-from pymc_decide._estimators.memory import Fingerprints, Recogniser
+from pymc_decide._estimators.disclosure import named_individuals
+from pymc_decide._estimators.recognition import Fingerprints, Recogniser
 from pymc_decide._estimators.storage.container import write_file
 from pymc_decide._families.protocols import Fit, Posterior
 from pymc_decide._families.record import Record
 from pymc_decide._prediction.prediction import Cases, Origin, Prediction
-from pymc_decide._types import Array, FloatArray, IntArray
+from pymc_decide._types import Array, FloatArray
 
 
 class Model:
@@ -97,8 +100,26 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
         chosen = most_probable(self.predict_proba(X))
         return self.classes_[chosen]
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write one netCDF file, atomically, that :func:`load` opens."""
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows that `predict` gets right, as in scikit-learn."""
+        target = read_labels(y, len(predicted := self.predict(X)), None)
+        target.require_labels()
+        place = places_of(self.classes_)
+        truth = np.array([find(label, place) for label in target.classes])[target.codes]
+        right = truth == np.searchsorted(self.classes_, predicted)
+        return float(np.average(right, weights=sample_weight))
+
+    def save(self, path: str | PathLike[str], *, disclose: bool = False) -> None:
+        """Write one netCDF file, atomically, that :func:`load` opens.
+
+        A model from which a training row could be read, such as a discriminant with a class of
+        one or two rows, is refused unless `disclose` is true.
+        """
+        if not flag(disclose, "disclose") and (leak := self._disclosure()):
+            raise ValueError(
+                f"A training row could be read from this file: {leak}. If the rows are no secret, "
+                "pass disclose=True."
+            )
         write_file(path, self._record())
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -133,9 +154,14 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
     def _categorical_columns(self) -> Any:
         return self.categorical
 
+    def _takes_wild_cells(self) -> bool:
+        """Whether one value far from all others leaves its fit much as it is."""
+        raise NotImplementedError
+
     def _read_training(self, X: Any, y: Any) -> Training | LazyTraining:
         training = read_training(read_rows(X, self._categorical_columns()), y)
-        warn_of_misreading(training.rows)
+        if isinstance(training, Training):  # Dask rows are checked as they are summed
+            check_table(training, robust=self._takes_wild_cells())
         return training
 
     def _read_in_memory(self, X: Any, y: Any) -> Training:
@@ -143,9 +169,9 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
         rows = read_rows(X, self._categorical_columns())
         if rows.lazy:
             rows = rows.schema.encode(rows.values.compute(), rows.index, own_levels=True)
-        warn_of_misreading(rows)
         training = Training.of(rows, y)
         training.target.require_labels()
+        check_table(training, robust=self._takes_wild_cells())
         return training
 
     def _training_again(self, X: Any, y: Any) -> Training:
@@ -154,18 +180,16 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
         if rows.lazy:
             raise TypeError("This needs the training rows in memory. Pass X.compute().")
         codes = Training.of(rows, y).target.codes_among(posterior.labels)
-        if not self._was_fitted_to(rows, codes):
+        if not self._recogniser.same_table(rows, codes):
             raise ValueError(
                 "X and y are not the training rows: their counts or their values differ from "
                 "those of the fit. For new rows, use classify."
             )
         return Training(rows, Target(posterior.labels, codes, rows.index))
 
-    def _was_fitted_to(self, rows: Rows, codes: IntArray) -> bool:
-        counts = np.bincount(codes + 1, minlength=len(self.classes_) + 1)[1:]
-        if self._fingerprints is None or not np.array_equal(counts, self._fit.class_rows):
-            return False
-        return self._fingerprints.all_among(rows, codes)
+    def _disclosure(self) -> str | None:
+        """What a saved file would tell of single rows, if anything."""
+        return named_individuals(self._posterior.schema, int(self._fit.class_rows.sum()))
 
     @property
     def _recogniser(self) -> Recogniser:
@@ -210,13 +234,14 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
             params["random_state"] = record.values["fitted_with"]["random_state"]
         record.values.update(model=self._SAVED_AS, params=params)
         if self._fingerprints is not None:
-            self._fingerprints.add_to(record)
+            record.values["digest"] = self._fingerprints.digest
         return record
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:
         model = cls._from_params(record.values["params"])._keep(cls._read_fit(record))
-        model._fingerprints = Fingerprints.read(record)
+        if "digest" in record.values:
+            model._fingerprints = Fingerprints(record.values["digest"])
         return model
 
 

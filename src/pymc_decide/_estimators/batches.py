@@ -6,10 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from pymc_decide._data.columns import has_categorical_type
 from pymc_decide._data.labels import read_labels
-from pymc_decide._data.names import locate, quote
+from pymc_decide._data.misreading import check_table
+from pymc_decide._data.names import locate, loose, quote, require_one_spelling
 from pymc_decide._data.rows import read_rows, read_rows_for
-from pymc_decide._data.training import read_training, warn_of_misreading
+from pymc_decide._data.tables import as_frame
+from pymc_decide._data.training import LazyTraining, Training, read_training
+from pymc_decide._families.categorical.links import Link, linked_pairs
 from pymc_decide._families.discriminant import Design, Discriminant
 from pymc_decide._families.gaussian.problem import refuse_gaps
 from pymc_decide._families.gaussian.saved import GAPS, MOMENTS
@@ -31,18 +35,23 @@ class Batches:
     @classmethod
     def first(cls, settings: Settings, X: Any, y: Any) -> "Batches":
         training = read_training(read_rows(X, settings.categorical), y)
-        warn_of_misreading(training.rows)
-        return cls(settings, Tally.of(settings.structure, training))._without_gaps()
+        return cls(replace(settings, choose=False), _tally(settings, training))._without_gaps()
 
     def extended(self, settings: Settings, X: Any, y: Any) -> "Batches":
+        """No row is kept to be held out, so the structure stays what it was."""
+        if settings.choose:
+            settings = replace(settings, structure=self.settings.structure, choose=False)
         if settings.structure != self.settings.structure:
             raise ValueError("covariance= has changed since the last batch. Start again with fit.")
         if not np.array_equal(settings.categorical, self.settings.categorical):
             raise ValueError("categorical= has changed since the last batch. Start again with fit.")
         rows = read_rows_for(X, self.tally.schema, "BayesianDiscriminant", own_levels=True)
-        tally = Tally.of(settings.structure, read_training(rows, y))
+        tally = _tally(settings, training := read_training(rows, y))
         if self.declared:
             self._require_known(tally.labels)
+        self._require_known_spellings(
+            tally, X, isinstance(training, Training) and training.target.typed
+        )
         settings = replace(settings, run=replace(settings.run, seed=self.settings.run.seed))
         return Batches(settings, self.tally.merge(tally), self.declared)._without_gaps()
 
@@ -71,13 +80,31 @@ class Batches:
         numeric = moments and Statistics(fit.settings.structure, moments, record.get("gaps", GAPS))
         schema = replace(posterior.schema, used=np.ones_like(posterior.schema.used))
         levels = record.get_list("batch_level_counts")
-        tally = Tally(schema, posterior.labels, fit.class_rows, numeric, levels)
+        among = np.flatnonzero(posterior.schema.used[[one is not None for one in schema.levels]])
+        links = [
+            Link(among[a.child], among[a.parent], a.counts)
+            for a in (fit.levels.links if fit.levels else ())
+        ]
+        pairs = linked_pairs(levels, tuple(links))
+        tally = Tally(schema, posterior.labels, fit.class_rows, numeric, levels, pairs)
         return cls(fit.settings, tally, record.values["batches"]["declared"])
 
     def _require_known(self, labels: Array) -> None:
         known = self.tally.labels.tolist()
         if unknown := [label for label in labels.tolist() if label not in known]:
             raise ValueError(f"y has the label {quote(unknown)}, but classes= was {quote(known)}.")
+
+    def _require_known_spellings(self, batch: Tally, X: Any, typed_labels: bool) -> None:
+        """What one table may not mix, two batches may not either."""
+        if not typed_labels:
+            _require_one_spelling(self.tally.labels, batch.labels, "y")
+        frame, schema = as_frame(X), self.tally.schema
+        for name, old, new in zip(
+            schema.names.tolist(), schema.levels, batch.schema.levels, strict=True
+        ):
+            typed = frame is not None and name in frame and has_categorical_type(frame[name])
+            if old is not None and new is not None and not typed:
+                _require_one_spelling(old, new, f"Column {name!r}")
 
     def _without_gaps(self) -> "Batches":
         numeric = self.tally.numeric
@@ -87,3 +114,15 @@ class Batches:
                 names = self.tally.schema.numeric_part().names[used]
                 refuse_gaps(gaps, names, "partial_fit", "Use fit, or covariance='diagonal'.")
         return self
+
+
+def _tally(settings: Settings, training: Training | LazyTraining) -> Tally:
+    if isinstance(training, LazyTraining):
+        return Tally.of_chunks(settings.structure, training)[0]
+    check_table(training, robust=False)
+    return Tally.of(settings.structure, training)
+
+
+def _require_one_spelling(old: Array, new: Array, owner: str) -> None:
+    fresh = {loose(name) for name in set(new.tolist()) - set(old.tolist())}
+    require_one_spelling([name for name in (*old, *new) if loose(name) in fresh], owner)

@@ -5,10 +5,10 @@ from typing import Any, Self
 
 import xarray as xr
 
-from pymc_decide._data.rows import Rows
 from pymc_decide._data.training import LazyTraining, Training
 from pymc_decide._estimators.base import Classifier
 from pymc_decide._estimators.batches import Batches
+from pymc_decide._estimators.disclosure import rare_patterns, small_classes
 from pymc_decide._estimators.gaussian_classes import GaussianClasses, from_product
 from pymc_decide._estimators.left_out import left_out_cases, pointwise_log_likelihood
 from pymc_decide._families.discriminant import Design, Discriminant
@@ -18,7 +18,7 @@ from pymc_decide._families.record import Record
 from pymc_decide._prediction.prediction import Prediction
 from pymc_decide._results import Sampling
 from pymc_decide._sampling.compat import inference_data
-from pymc_decide._types import IntArray, Seed
+from pymc_decide._types import Seed
 from pymc_decide.priors import Reference
 
 
@@ -28,7 +28,9 @@ class BayesianDiscriminant(Classifier):
     Parameters
     ----------
     covariance
-        ``"full"`` (QDA), ``"shared"`` (LDA) or ``"diagonal"`` (naive Bayes).
+        ``"full"`` (QDA), ``"shared"`` (LDA) or ``"diagonal"`` (naive Bayes). ``"auto"`` takes the
+        one that best predicts held-out labels, and ``covariance_`` names it. With a stated prior
+        it is ``"full"``; under ``partial_fit``, which holds no row out, ``"shared"``.
     prior
         ``priors.Conjugate()`` by default, ``priors.Reference()`` or ``priors.LKJ()``. It concerns
         the numeric columns.
@@ -38,7 +40,8 @@ class BayesianDiscriminant(Classifier):
         ``"normal"``, or ``"student"`` with learned degrees of freedom. There ``cov`` is the scale.
     categorical
         Columns to treat as categorical, such as integer codes, beside those of text or of a
-        categorical type. They are independent of all other columns, given the class.
+        categorical type. Given the class they are independent of the numbers, and each may
+        depend on one other categorical column.
     gaussianize
         Give each numeric feature a monotone map toward normality, learned from the training rows.
         ``mu`` and ``cov`` are then on that scale; cut points and regions stay in your units.
@@ -76,7 +79,7 @@ class BayesianDiscriminant(Classifier):
 
     def __init__(
         self,
-        covariance: str = "full",
+        covariance: str = "auto",
         *,
         prior: Any = None,
         concentration: Any = 1.0,
@@ -109,12 +112,15 @@ class BayesianDiscriminant(Classifier):
         design = Design.of(settings, training)
         self._keep(design.solve(), training)
         exact = design.problem is None or design.problem.sampler == "exact"
-        self._batches = Batches(settings, design.given) if exact and not self.gaussianize else None
+        self._batches = (
+            Batches(design.settings, design.given) if exact and not self.gaussianize else None
+        )
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
         """Take in one more batch, which may lack classes or levels. The result is that of one fit.
 
+        No row can be held out, so ``covariance="auto"`` means ``"shared"``, or what ``fit`` chose.
         It needs the exact sampler. If `classes` lists the labels, any other is an error. The first
         batch settles which columns are categorical. What can be known only of all the rows, such
         as a constant column, is reported on first use.
@@ -140,11 +146,10 @@ class BayesianDiscriminant(Classifier):
     def leave_one_out(self, X: Any, y: Any, *, prevalence: Any = None) -> Prediction:
         """Predict each training row, passed again, from all the others.
 
-        With the exact sampler, whatever was learned from the rows is learned anew without each;
-        beyond 1,000 rows they are then left out a few at a time. Areas and curves come from the
-        folds of :func:`validate`, since no two rows were scored by one fit. After Gibbs sampling
-        or NUTS there are no refits: the draws are Pareto-smoothed, the prediction has a
-        ``pareto_k`` for each row, and a warning says that :func:`validate` is the better way.
+        Whatever was learned from the rows is learned anew without each. Beyond 1,000 rows they are
+        left out a few at a time; beyond 200 under ``"auto"`` or Gibbs sampling. After NUTS the
+        draws are Pareto-smoothed instead, and the prediction has a ``pareto_k`` for each row.
+        Areas and curves come from the folds of :func:`validate`, which alone is much faster.
         ``gain`` is relative to the prevalence of the whole fit.
         """
         return Prediction(left_out_cases(self._fit, self._training_again(X, y), prevalence))
@@ -203,7 +208,13 @@ class BayesianDiscriminant(Classifier):
         features = fit.posterior.schema.numeric_part().features
         units = fit.gaussian.block.coordinates.units
         prior = fit.gaussian.prior
-        return in_user_units(prior.members, prior.average, fit.posterior.labels, features, units)
+        scale = fit.posterior.labels, features, units
+        return in_user_units(prior.members, prior.average, self.covariance_, *scale)
+
+    @property
+    def covariance_(self) -> str:
+        """The structure in use: ``"full"``, ``"shared"`` or ``"diagonal"``."""
+        return self._fit.settings.structure.name
 
     @property
     def learned_(self) -> dict[str, float]:
@@ -216,8 +227,13 @@ class BayesianDiscriminant(Classifier):
         solved = super()._fit
         return self._batches.fit if solved is None and self._batches else solved
 
-    def _was_fitted_to(self, rows: Rows, codes: IntArray) -> bool:
-        return self._fit.was_fitted_to(rows.values, codes)
+    def _disclosure(self) -> str | None:
+        numeric = self._batches.tally.numeric if self._batches else None
+        gaps = numeric.gaps if numeric else None
+        return super()._disclosure() or small_classes(self._fit) or rare_patterns(gaps)
+
+    def _takes_wild_cells(self) -> bool:
+        return bool(self.gaussianize) or self.likelihood == "student"
 
     def _settings(self) -> Settings:
         return Settings.read(vars(self))

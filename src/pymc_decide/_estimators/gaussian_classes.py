@@ -12,7 +12,7 @@ from pymc_decide._data.parameters import for_each_label, read_covariance, read_m
 from pymc_decide._data.prevalence import read_prevalence
 from pymc_decide._data.rows import Schema
 from pymc_decide._estimators.base import Model
-from pymc_decide._estimators.memory import Recogniser
+from pymc_decide._estimators.recognition import Recogniser
 from pymc_decide._estimators.user_draws import read_posterior
 from pymc_decide._families.gaussian.blocks import GaussianDraws, gaussian_block
 from pymc_decide._families.product import Product

@@ -30,17 +30,19 @@ from pymc_decide._prediction.folds import Folds, HeldOutScorer
 from pymc_decide._prediction.jobs import RowJob
 from pymc_decide._prediction.prediction import Cases
 from pymc_decide._prediction.scorer import WeightedDraws
-from pymc_decide._runtime.memory import require_memory
+from pymc_decide._runtime.memory import TooLarge, require_memory
 from pymc_decide._sampling.compat import pareto_smooth
 from pymc_decide._sampling.run import Run
 from pymc_decide._types import FloatArray, IntArray
-from pymc_decide._warnings import ModelWarning, SamplingWarning, holding_warnings, warn
-from pymc_decide.priors import Conjugate
+from pymc_decide._warnings import SamplingWarning, holding_warnings, warn
+from pymc_decide.priors import LKJ, Conjugate
 
 _MOST_K = 0.7
 _MOST_FITS, _FEWEST_FITS = 1000, 20
 _REFITTED_VALUES = 200_000_000  #: that all refits together read
+_MOST_COSTLY_FITS = 200  #: where each one chooses its structure, or runs a Gibbs sampler
 _FOLDS, _REPEATS = 10, 5
+FEW_FOLDS = 2, 5  #: repeats and folds, where each one runs NUTS
 _DRAWS = 1000
 _CERTAIN = 1e-10
 
@@ -56,15 +58,25 @@ def refitted_cases(model: Classifier, X: Any, y: Any, prevalence: Any) -> Cases:
 
 
 def left_out_cases(fit: Discriminant, training: Training, prevalence: Any) -> Cases:
-    stated = stated_prevalence(prevalence, fit.posterior.labels)
-    if fit.diagnostics is not None:
-        return _smoothed_cases(fit.posterior, _with_codes(training), stated)
-    solve = partial(
-        _refit, replace(fit.settings, run=fit.settings.run.briefly(fit.settings.run.size))
-    )
+    """After NUTS a refit for each row would take too long, so there only the folds are refitted."""
+    settings, stated = fit.settings, stated_prevalence(prevalence, fit.posterior.labels)
+    by_nuts = fit.diagnostics is not None and fit.diagnostics.sampler == "NUTS"
+    run = settings.run.briefly(settings.run.size)
+    if not isinstance(settings.prior, LKJ):  # the quickest sampler gives the same posterior
+        settings, run = replace(settings, sampler="auto"), replace(run, sample_kwargs={})
+    solve = partial(_refit, replace(settings, run=run))
     refit = OwnRefit(solve, replace(training, rows=training.rows.copy()), stated)
-    cases = _downdated_cases(fit, training, stated) or _refitted_cases(fit.posterior, refit)
-    return replace(cases, folds=_folds(replace(refit, prior=stated or fit.posterior.prevalence)))
+    prior = stated or replace(fit.posterior.prevalence, samples=None)
+    if by_nuts:
+        cases = _smoothed_cases(fit.posterior, _with_codes(training), stated)
+    else:
+        costly = settings.choose or fit.diagnostics is not None
+        most = _MOST_COSTLY_FITS if costly else _MOST_FITS
+        cases = _downdated_cases(fit, training, stated) or _refitted_cases(
+            fit.posterior, refit, most
+        )
+    shape = FEW_FOLDS if isinstance(settings.prior, LKJ) else None
+    return replace(cases, folds=_folds(replace(refit, prior=prior), shape))
 
 
 def _refit(settings: Settings, training: Training) -> Discriminant:
@@ -77,7 +89,7 @@ def _downdated_cases(
     """In closed form, if nothing but the posterior itself was learned from the rows."""
     posterior, prior, (block, *others) = fit.posterior, fit.settings.prior, fit.posterior.blocks
     learned = isinstance(prior, Conjugate) and any(value is None for value in vars(prior).values())
-    if learned or others or not isinstance(block, ConjugateBlock):
+    if learned or others or fit.diagnostics or not isinstance(block, ConjugateBlock):
         return None
     members = block.members
     if block.coordinates.maps or len(members) > 1 or len(members[0].nu) < members.n_covariances:
@@ -93,9 +105,9 @@ def _downdated_cases(
     return Cases(scorer, rows, stated, posterior.labels, left_out=True)
 
 
-def _refitted_cases(posterior: Posterior, refit: OwnRefit) -> Cases:
+def _refitted_cases(posterior: Posterior, refit: OwnRefit, most: int = _MOST_FITS) -> Cases:
     codes, rows = refit.training.codes, refit.training.rows
-    n_fits = min(len(codes), max(_REFITTED_VALUES // rows.values.size, _FEWEST_FITS), _MOST_FITS)
+    n_fits = min(len(codes), max(_REFITTED_VALUES // rows.values.size, _FEWEST_FITS), most)
     which = deal(codes, n_fits, np.random.default_rng(0))[None]
     held, fits = hold_out(refit, which, codes, None, 1, ranked=False)
     behind = OwnFits(refit, [fit.posterior for fit in fits])
@@ -104,32 +116,22 @@ def _refitted_cases(posterior: Posterior, refit: OwnRefit) -> Cases:
     return Cases(scorer, numbered, refit.prior, posterior.labels, left_out=True)
 
 
-def _folds(refit: OwnRefit) -> Folds | None:
-    """What areas and curves come from. A class too small for them gets a warning."""
+def _folds(refit: OwnRefit, shape: tuple[int, int] | None = None) -> Folds | None:
+    """What areas and curves come from. With a class too small for folds, those are refused."""
     training = refit.training
     repeats = _REPEATS if training.rows.values.size < _REFITTED_VALUES // 100 else 2
+    codes = np.maximum(training.codes, 0)
     try:
         with holding_warnings():
-            fit = assign_folds(
-                training.labels, np.maximum(training.codes, 0), None, (repeats, _FOLDS), 0
-            )
+            fit = assign_folds(training.labels, codes, None, shape or (repeats, _FOLDS), 0)
             return hold_out(refit, fit, training.codes, None, 1)[0]
-    except ValueError as error:
-        warn(
-            f"These rows cannot be scored in folds ({error}), so areas and curves rank rows that "
-            "different fits scored, and are biased. Use validate with the default prior.",
-            ModelWarning,
-        )
+    except TooLarge:
+        raise
+    except ValueError:
         return None
 
 
 def _smoothed_cases(posterior: Product, rows: Rows, stated: Prevalence | None) -> Cases:
-    warn(
-        "After sampling, leave_one_out makes no refits. Each row then still shapes what the prior "
-        "learned, and areas and curves from it are biased. For scores to publish, use "
-        "validate(model, X, y).",
-        ModelWarning,
-    )
     densities = _Smoothed.of(posterior)
     k = RowJob(densities.pareto_k, ((),), densities.floats_per_row, "Smoothing").on(rows)[0]
     if count := int((~(k <= _MOST_K)).sum()):

@@ -128,6 +128,9 @@ class BayesianLogistic(Classifier):
         found, checks = {"efficiency": self._fit.efficiency}, self._fit.diagnostics
         return found if checks is None else found | {"r_hat": checks.r_hat, "ess": checks.ess}
 
+    def _takes_wild_cells(self) -> bool:
+        return bool(self.gaussianize)
+
     def _solve(self, training: Training | LazyTraining, brief: int = 0) -> Logistic:
         settings = Settings.read(vars(self))
         if brief:

@@ -128,6 +128,13 @@ class Stack(Classifier):
             )
         return dict(pairs)
 
+    def _disclosure(self) -> str | None:
+        return next(filter(None, (one._disclosure() for one in self.models_.values())), None)
+
+    def _takes_wild_cells(self) -> bool:
+        """The weight then goes to such a member."""
+        return any(model._takes_wild_cells() for model in self._members().values())
+
     def _categorical_columns(self) -> Any:
         """The table is read once, so a member cannot have categorical columns of its own."""
         named = [model._categorical_columns() for model in self._members().values()]

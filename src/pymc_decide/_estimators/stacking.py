@@ -15,6 +15,7 @@ from pymc_decide._families.pool import Pool, stacking_weights
 from pymc_decide._families.protocols import Fit
 from pymc_decide._families.record import Record
 from pymc_decide._families.tally import screened
+from pymc_decide._runtime.memory import TooLarge
 from pymc_decide._types import Array, FloatArray, IntArray
 from pymc_decide._warnings import (
     ModelWarning,
@@ -41,7 +42,7 @@ class Stacked:
         cls, plan: "Plan", training: Training, seed: int, n_jobs: int | None, brief: int
     ) -> "Stacked":
         with each_warning_once():
-            training = screened(training)
+            training = screened(training, part=bool(brief))
             folds = _folds(training.codes, seed)
             work = partial(_try_member, training, folds, brief)
             tried = run_refits(work, list(plan.models.values()), "Fitting the members", n_jobs)
@@ -112,6 +113,8 @@ def _try_member(
                 own = np.flatnonzero(folds == fold)
                 found = refit(np.flatnonzero(folds != fold), own)[1]
                 logs.append(found[np.arange(len(own)), training.codes[own]])
+    except TooLarge:  # to leave the member out would make the result depend on the machine
+        raise
     except ValueError as error:
         return error
     return _Fitted(fit, np.maximum(np.concatenate(logs), _LEAST_LOG), held)

@@ -1,5 +1,6 @@
 """The draws of a graph that the user sampled, read back into a posterior."""
 
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,15 @@ import xarray as xr
 from pymc_decide._data.arguments import finite_array
 from pymc_decide._data.labels import sort_labels
 from pymc_decide._data.maps import Maps
-from pymc_decide._data.names import locate, name_array
+from pymc_decide._data.names import locate, name_array, quote
 from pymc_decide._data.parameters import require_covariances
 from pymc_decide._data.prevalence import Prevalence
 from pymc_decide._data.rows import Schema
 from pymc_decide._data.tables import draw_dimensions
-from pymc_decide._families.categorical.blocks import LevelDraws, read_level_name
+from pymc_decide._families.categorical.blocks import LevelDraws
+from pymc_decide._families.categorical.names import read_levels_named
 from pymc_decide._families.gaussian.blocks import GAUSSIANIZED, GaussianDraws, parameter_dims
+from pymc_decide._families.missingness.selection import NEEDS_A_COLUMN
 from pymc_decide._families.product import Product
 from pymc_decide._families.protocols import Block
 from pymc_decide._sampling.compat import group_of
@@ -25,6 +28,8 @@ def read_posterior(idata: Any) -> Product:
     group = group_of(idata, "posterior")
     if not isinstance(group, xr.Dataset):
         raise TypeError(f"idata must have a posterior group, and {type(idata).__name__} has none.")
+    if "missing_feature" in group.dims:
+        raise ValueError(NEEDS_A_COLUMN.format(quote(group["missing_feature"].values)))
     numeric = "level_prob" not in group or "mu" in group
     needed = ["mu", "cov", "class_prob"] if numeric else ["class_prob"]
     locate(needed, group.data_vars, "The posterior", "variable", extra=True)
@@ -35,7 +40,7 @@ def read_posterior(idata: Any) -> Product:
     columns: dict[Any, Any] = dict.fromkeys(group["feature"].values.tolist() if numeric else [])
     places: dict[Any, list[int]] = {}
     for place, text in enumerate(group["level"].values.tolist() if "level_prob" in group else []):
-        name, level = read_level_name(text)
+        name, level = read_levels_named(text)[0]
         columns.setdefault(name, []).append(level)
         places.setdefault(name, []).append(place)
     names = sorted(columns) if set(columns) == set(range(len(columns))) else list(columns)
@@ -46,12 +51,25 @@ def read_posterior(idata: Any) -> Product:
         at = locate(group["feature"].values, names, "The posterior", "feature", extra=True)
         blocks.append(_gaussians(group.isel(feature=np.argsort(at)), np.sort(at), idata))
     if places:
-        values = _stacked(group, "level_prob", ("label", "level"))
-        parts = tuple(values[..., places[name]] for name in names if name in places)
-        for part in parts:
-            _require_probabilities(part, "each column of level_prob")
-        blocks.append(LevelDraws(np.flatnonzero(~schema.numeric), parts))
+        blocks.append(_levels(group, schema, [places[name] for name in names if name in places]))
     return Product(labels, schema, tuple(blocks), Prevalence.from_samples(shares[:, order]))
+
+
+def _levels(group: xr.Dataset, schema: Schema, places: list[list[int]]) -> LevelDraws:
+    values = _stacked(group, "level_prob", ("label", "level"))
+    parts, parents = [values[..., own] for own in places], {}
+    if "linked_prob" in group:
+        names, linked = schema.features[~schema.numeric].tolist(), defaultdict(list)
+        for place, text in enumerate(group["link"].values.tolist()):
+            parent, child = (names.index(name) for name, _ in read_levels_named(text))
+            parents[child] = parent
+            linked[child].append(place)
+        values = _stacked(group, "linked_prob", ("label", "link"))
+        for child, own in linked.items():
+            parts[child] = values[..., own].reshape(*values.shape[:2], -1, len(places[child]))
+    for part in parts:
+        _require_probabilities(part, "each column of level_prob")
+    return LevelDraws(np.flatnonzero(~schema.numeric), tuple(parts), parents)
 
 
 def _gaussians(group: xr.Dataset, columns: IntArray, idata: Any) -> GaussianDraws:

@@ -9,7 +9,7 @@ from scipy.special import expit, log_expit, logit
 from pymc_decide._evaluation.bootstrap import Bootstrap
 from pymc_decide._evaluation.rates import JEFFREYS
 from pymc_decide._results import Intervals, Variables, ratio, with_bounds
-from pymc_decide._types import FloatArray
+from pymc_decide._types import BoolArray, FloatArray
 
 _EDGES = np.arange(11) / 10
 _GRID = np.arange(1, 100) / 100
@@ -32,20 +32,23 @@ def calibration(
     bands = np.full((n_labels, len(_GRID), 2), np.nan)
     for label in range(n_labels):
         sides, own = boot.on(boot.sample.against_rest(label), label), probability[..., label]
+        unsure = (own > 0) & (np.count_nonzero(probability, axis=2) > 1)
         bins.append(_bins(sides, own, intervals))
         if len(sides.sample.members) < 2 or not sides.sample.mix.all():
             continue
         if label == positive or (positive is None and n_labels <= _MOST_LABELS):
-            estimates[label], draws[:, label] = _scalars(sides, own)
+            estimates[label], draws[:, label] = _scalars(sides, own, unsure)
         if label == positive or n_labels <= _MOST_LABELS:
             curves[label], bands[label] = _curve(sides, own, intervals)
     count, predicted, observed, bounds = (np.stack(part) for part in zip(*bins, strict=True))
-    variables = {
+    variables: Variables = {
         "calibration_count": (("label", "bin"), count),
         "calibration_predicted": (("label", "bin"), predicted),
         **with_bounds("calibration_observed", observed, bounds, ("label", "bin")),
         **with_bounds("calibration_curve", curves, bands, ("label", "predicted")),
     }
+    truth = probability[:, np.arange(len(boot.sample)), boot.sample.codes]
+    variables["sure_misses"] = (), (truth == 0).mean(axis=0) @ boot.sample.counts
     which, dims = (slice(None), ("label",)) if positive is None else (positive, ())
     for i, name in enumerate(_SCALARS):
         variables |= intervals.variables(name, estimates[which, i], draws[:, which, i], dims)
@@ -75,10 +78,16 @@ def _bins(boot: Bootstrap, probability: FloatArray, intervals: Intervals) -> tup
     return count.astype(int) if len(bins) == 1 else count, *means, bounds
 
 
-def _scalars(boot: Bootstrap, probability: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """The slope, the intercept and observed over expected: (3,), and (draw, 3)."""
-    sample, odds = boot.sample, logit(np.clip(probability, _CLIP, 1 - _CLIP))
-    ones = np.ones_like(odds)
+def _scalars(
+    boot: Bootstrap, probability: FloatArray, unsure: BoolArray
+) -> tuple[FloatArray, FloatArray]:
+    """The slope, the intercept and observed over expected: (3,), and (draw, 3).
+
+    A probability of 0 or 1 has no log odds, and any stand-in would decide the slope. Such a row
+    gets terms of 0, which leaves it out. That depends on no label, and so biases nothing.
+    """
+    sample, ones = boot.sample, 1.0 * unsure
+    odds = logit(np.clip(probability, _CLIP, 1 - _CLIP)) * unsure
     slope = _Regression.fit(boot, np.dstack([ones, odds]), 0 * odds).read(np.array([[0.0, 1.0]]))
     intercept = _Regression.fit(boot, ones[..., None], odds).read(np.ones((1, 1)))
     both = np.c_[sample.codes, probability.mean(axis=0)]

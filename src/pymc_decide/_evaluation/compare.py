@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_decide._decision.costs import Costs
+from pymc_decide._decision.costs import Costs, case_actions
 from pymc_decide._decision.loss import Loss, costs_for
 from pymc_decide._evaluation import means
 from pymc_decide._evaluation.areas import Order, paired_areas
@@ -18,7 +18,7 @@ from pymc_decide._evaluation.sample import LacksClass
 from pymc_decide._evaluation.scores import Scores, inflation
 from pymc_decide._evaluation.scoring import Scoring, Weighting
 from pymc_decide._results import DRAWS, Intervals, Sampling, Variables
-from pymc_decide._types import Array, FloatArray, IntArray, Seed
+from pymc_decide._types import Array, FloatArray, Seed
 
 #: Gives the estimates and the draws of some models' score, from one bootstrap; and by how much
 #: an unseen row could part each from the first, which broadcasts to (label, model).
@@ -76,7 +76,7 @@ def compare(
 
     def risk(boot: Bootstrap, some: list[Scores]) -> tuple[Any, ...]:
         own = costs.at(boot.sample.rows)
-        actions = [own.choose_each(one.probability(boot.sample)) for one in some]
+        actions = [one.actions(own, boot.sample) for one in some]
         return *means.risks(boot, own, actions), np.ptp(own.expected, axis=1).mean(axis=0)[:, None]
 
     def log_loss(boot: Bootstrap, some: list[Scores]) -> tuple[Any, ...]:
@@ -155,6 +155,8 @@ def _first_alike(one: Scores, models: list[Scores]) -> int:
     def alike(other: Scores) -> bool:
         if one.cases is None or other.cases is None or (one.folds is None) != (other.folds is None):
             return one is other
+        if one.cases.own is not other.cases.own:
+            return False
         mine, theirs = one.log_probability, other.log_probability
         return mine.shape == theirs.shape and np.allclose(mine, theirs, 1e-12, 1e-14)
 
@@ -176,7 +178,8 @@ def _by_case(scoring: Scoring, costs: Costs) -> Variables:
     probability = np.array(
         [blank if cases is None else np.exp(cases.log_probability) for cases in every]
     )
-    actions: IntArray = costs.choose_each(np.nan_to_num(probability))
+    none = np.zeros(len(codes), int)
+    actions = np.array([none if cases is None else case_actions(cases, costs) for cases in every])
     incurred = np.array([costs.incurred(one, codes) for one in actions])
     decision, flips = costs.actions[actions], ((actions != actions[0]) @ times).astype(int)
     if not modelled.all():

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_decide._data.names import quote
+from pymc_decide._data.names import find, places_of, quote
 from pymc_decide._data.row_values import read_column
 from pymc_decide._decision.costs import Costs
 from pymc_decide._decision.loss import Loss, costs_for
@@ -56,7 +56,8 @@ def evaluate(
     Parameters
     ----------
     prediction, y, loss
-        The prediction, the true labels, and the costs (zero-one by default).
+        The prediction, the true labels, and the costs (zero-one by default). With no loss, another
+        library's validated model is scored by the labels that its ``predict`` gave.
     positive
         The label that sensitivity and the like refer to, against all the rest.
     prevalence
@@ -82,13 +83,15 @@ def evaluate(
     -------
     xarray.Dataset
         ``confusion(label, action)`` in counts, and ``action_rate``, its rows as shares; ``risk``;
-        ``baseline_risk``, of the best action that ignores x; ``risk_saved``, their difference;
+        ``baseline_risk``, of the best action for one who ignores x and knows the class shares that
+        the model was given; ``risk_saved``, their difference;
         ``log_loss`` and ``brier``. On folds, counts are the mean over the repeats.
 
         Calibration: ``calibration_slope``, ``calibration_intercept`` (with the slope held at 1) and
         ``observed_over_expected``, along ``label`` if none is positive; the smooth
         ``calibration_curve(label, predicted)``; and in ten bins, ``calibration_observed`` against
-        ``calibration_predicted``.
+        ``calibration_predicted``. Slope and intercept leave out probabilities of exactly 0 or 1,
+        and ``sure_misses`` counts the rows whose true label had the probability 0.
 
         Where each label has an action of its own: ``error_rate``, ``accuracy``, and along
         ``label`` ``class_sensitivity``, ``class_specificity``, ``class_precision`` and
@@ -107,7 +110,11 @@ def evaluate(
     scoring = Scoring.of_one(prediction, y, Weighting(prevalence, counts, weights, groups, by))
     scores, labels, place = scoring.only, scoring.labels, scoring.positive(positive, required=False)
     all_costs = costs_for(loss, labels, (len(scoring.codes), scoring.index))
-    given = None if decisions is None else _read_decisions(decisions, all_costs, scoring)
+    given = (
+        None
+        if decisions is None
+        else read_decisions(decisions, all_costs, len(scoring.codes), scoring.index)
+    )
     own, referring = all_costs.roles(labels) or (None, np.empty(0, int))
     coords: dict[str, Any] = {"label": labels, "action": all_costs.actions, **COORDS}
     if len(referring) == 1:
@@ -116,12 +123,12 @@ def evaluate(
     def score(boot: Bootstrap) -> xr.Dataset:
         sample, costs = boot.sample, all_costs.at(boot.sample.rows)
         probability = scores.probability(sample)
-        actions = costs.choose_each(probability) if given is None else given[None, sample.rows]
+        actions = scores.actions(costs, sample) if given is None else given[None, sample.rows]
         on_losses = boot.inflated(inflation("log_loss", sample, scores))
         on_actions = boot.inflated(inflation("risk", sample, scores))
-        variables = _confusion(sample, actions, costs) | _risks(
-            on_actions, costs, actions, intervals
-        )
+        baseline = prior_only_actions(costs, known_mix(scoring, sample), len(sample))
+        variables = _confusion(sample, actions, costs)
+        variables |= _risks(on_actions, costs, [actions, baseline[None]], intervals)
         losses = {
             "log_loss": means.log_loss(on_losses, [scores.log_probability[:, sample.rows]]),
             "brier": means.brier(on_losses, probability),
@@ -145,18 +152,27 @@ def evaluate(
     return result if place is None else result.assign_attrs(positive=str(labels[place]))
 
 
-def prior_only_actions(costs: Costs, sample: Sample) -> IntArray:
+def known_mix(scoring: Scoring, sample: Sample) -> FloatArray:
+    """The class shares by which a rule without features decides: those that the model was given,
+    where they are known. The rows' own would part it from a model that has learned nothing."""
+    cases = scoring.only.cases
+    return cases.scorer.prior.mean if cases is not None and cases.knows_prior else sample.mix
+
+
+def prior_only_actions(costs: Costs, mix: FloatArray, n_rows: int) -> IntArray:
     """(obs,): the action of least risk for one who knows the class mix and not x."""
-    mix = np.broadcast_to(sample.mix, (len(costs.expected), len(sample.labels)))
-    return np.broadcast_to(costs.choose(mix), len(sample))
+    return np.broadcast_to(costs.choose(np.tile(mix, (len(costs.expected), 1))), n_rows)
 
 
-def _read_decisions(decisions: Any, costs: Costs, scoring: Scoring) -> IntArray:
+def read_decisions(decisions: Any, costs: Costs, n_rows: int, index: Any) -> IntArray:
     if isinstance(decisions, xr.Dataset) and "decision" in decisions:
         decisions = decisions["decision"]
-    column = read_column(decisions, "decisions", len(scoring.codes), scoring.index).astype(object)
-    place = {action: a for a, action in enumerate(costs.actions.tolist())}
-    if unknown := [action for action in column.unique() if action not in place]:
+    column, known = (
+        read_column(decisions, "decisions", n_rows, index).astype(object),
+        places_of(costs.actions),
+    )
+    place = {action: find(action, known) for action in column.unique()}
+    if unknown := [action for action, at in place.items() if at is None]:
         raise ValueError(
             f"decisions has the action {quote(unknown)}, which the loss lacks. Its actions are "
             f"{quote(costs.actions)}."
@@ -176,8 +192,7 @@ def _confusion(sample: Sample, actions: IntArray, costs: Costs) -> Variables:
     }
 
 
-def _risks(boot: Bootstrap, costs: Costs, actions: IntArray, intervals: Intervals) -> Variables:
-    rules = [actions, prior_only_actions(costs, boot.sample)[None]]
+def _risks(boot: Bootstrap, costs: Costs, rules: list[IntArray], intervals: Intervals) -> Variables:
     (risk, baseline), draws = means.risks(boot, costs, rules, fixed=1)
     return (
         intervals.variables("risk", risk, draws[:, 0])

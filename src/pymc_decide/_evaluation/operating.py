@@ -15,7 +15,7 @@ from pymc_decide._evaluation.bootstrap import Bootstrap
 from pymc_decide._evaluation.ranking import Ranking
 from pymc_decide._evaluation.rates import LIKELIHOOD_RATIOS, Rates, label_rates
 from pymc_decide._evaluation.sample import Sample
-from pymc_decide._evaluation.scores import Scores, inflation
+from pymc_decide._evaluation.scores import Scores, at_least, inflation
 from pymc_decide._evaluation.scoring import Scoring, Weighting
 from pymc_decide._results import DRAWS, Intervals, Sampling, Variables, with_bounds
 from pymc_decide._types import FloatArray, Seed
@@ -117,7 +117,9 @@ def operating_points(
                 _as_probabilities(scores, place, sample, cuts, called),
             )
         if at is not None:
-            stated = (values if scores.cases is None else _probability(scores, place, sample)) >= at
+            stated = at_least(
+                values if scores.cases is None else _probability(scores, place, sample), at
+            )
             called, optimism = np.dstack([called, stated]), np.c_[optimism, [0, 0]]
             ends = {"threshold": at if scores.cases is None else logit(at), "probability": at}
             variables = {name: (dim, np.r_[v, ends[name]]) for name, (dim, v) in variables.items()}

@@ -10,13 +10,17 @@ from scipy.special import logit
 
 from pymc_decide._data.names import quote
 from pymc_decide._data.row_values import read_marker
+from pymc_decide._decision.costs import Costs, own_actions
 from pymc_decide._evaluation.sample import Sample
 from pymc_decide._prediction.folds import Folds
 from pymc_decide._prediction.prediction import Cases, Prediction, cases_of
 from pymc_decide._prediction.scorer import log_odds
-from pymc_decide._types import FloatArray
+from pymc_decide._types import BoolArray, FloatArray, IntArray
 
 _ROUNDING = 1e-13
+_MARKER_ROUNDING = 4 * float(
+    np.finfo(float).eps
+)  #: a marker has no scale, and may be a tiny p-value
 _SURE = 6.0  #: log odds beyond which a change alters no score much
 
 
@@ -63,6 +67,12 @@ class Scores:
             return self.cases.given[None, sample.rows]
         return np.exp(self.log_probability[:, sample.rows])
 
+    def actions(self, costs: Costs, sample: Sample) -> IntArray:
+        """(repeat, obs). `costs` are those of the sample's rows."""
+        assert self.cases is not None
+        own = own_actions(self.cases, costs)
+        return costs.choose_each(self.probability(sample)) if own is None else own[:, sample.rows]
+
     def ranks(self, label: int) -> bool:
         return self.cases is None or 0 < self.cases.scorer.prior.mean[label] < 1
 
@@ -70,7 +80,12 @@ class Scores:
         """(repeat, obs): high where it favours `label`. Across fits they may only meet a cut."""
         cases = self.source
         if not isinstance(cases, Cases):
-            return cases[None, sample.rows]
+            return _without_rounding(cases[None, sample.rows], _MARKER_ROUNDING, 0)
+        if cases.left_out and cases.folds is None:
+            raise ValueError(
+                "These rows were each scored by another fit, so they cannot be ranked together. "
+                "A class has too few rows for folds: merge or drop it, or use the default prior."
+            )
         if not self.ranks(label):
             raise ValueError(
                 f"The prevalence settles the label {quote(cases.labels[[label]])} for every "
@@ -94,12 +109,18 @@ class Scores:
         return _SURE * np.tanh(odds / _SURE)
 
 
-def _without_rounding(scores: FloatArray) -> FloatArray:
-    """Scores that differ by rounding alone become equal."""
+def at_least(scores: FloatArray, cut: float) -> BoolArray:
+    """A score that differs from the cut by rounding, also to single precision, reaches it."""
+    with np.errstate(over="ignore"):
+        return (scores >= cut - _MARKER_ROUNDING * abs(cut)) | (scores == np.float32(cut))
+
+
+def _without_rounding(scores: FloatArray, share: float = _ROUNDING, floor: float = 1) -> FloatArray:
+    """Scores that differ by so small a `share` of their size, plus a `floor`, become equal."""
     order = np.argsort(scores, axis=None)
     ordered, result = scores.ravel()[order], np.empty(scores.size)
     with np.errstate(invalid="ignore"):
-        tied = np.diff(ordered) < _ROUNDING * (1 + np.minimum(abs(ordered[1:]), 1e3))
+        tied = np.diff(ordered) < share * (floor + np.minimum(abs(ordered[1:]), 1e3))
     starts = np.where(np.r_[False, tied], 0, np.arange(scores.size))
     result[order] = ordered[np.maximum.accumulate(starts)]
     return result.reshape(scores.shape)

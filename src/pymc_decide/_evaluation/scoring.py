@@ -72,6 +72,8 @@ class Scoring:
         n_rows, index = len(next(iter(models.values()))), _common_index(models)
         target = read_labels(y, n_rows, index, "The prediction" if every else "The score vector")
         target.require_labels()
+        if not every:
+            target.require_one_spelling()
         labels = _common_labels(every) if every else target.classes
         codes = target.codes_among(labels)
         if len(target.classes) < 2:
@@ -201,10 +203,9 @@ def _check_origins(every: Mapping[Any, Cases], codes: IntArray) -> None:
             )
     if seen := [name for name, cases in every.items() if cases.are_training_rows(codes)]:
         whose = f" of {quote(seen)}" if len(every) > 1 else ""
-        warn(
-            f"These are, or include, the training rows{whose}, so every score is optimistic. Score "
-            "new rows, or use validate(model, X, y).",
-            ModelWarning,
+        raise ValueError(
+            f"These are, or include, the training rows{whose}, so every score would be optimistic. "
+            "Score new rows, or use validate(model, X, y)."
         )
 
 
@@ -223,10 +224,9 @@ def _weighted(sample: Sample, given: Weighting, every: Mapping[Any, Cases], inde
     if given.groups is not None:
         groups = read_groups(given.groups, "groups", n_rows, index)[0]
     if groups is not None and any(one.split(groups) for one in folds):
-        warn(
+        raise ValueError(
             "The folds of a validated prediction split these groups, so each fit saw other rows "
-            "of the groups that it scored, which is optimistic. Pass groups= to validate.",
-            ModelWarning,
+            "of the groups that it scored, which is optimistic. Pass groups= to validate."
         )
     sample = replace(sample, groups=groups)
     if not sample.mass.all():

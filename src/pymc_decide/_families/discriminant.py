@@ -9,19 +9,31 @@ import xarray as xr
 
 from pymc_decide._data.arguments import one_of
 from pymc_decide._data.maps import Maps
+from pymc_decide._data.names import quote
 from pymc_decide._data.parameters import positive_by_label
 from pymc_decide._data.prevalence import Prevalence
 from pymc_decide._data.training import LazyTraining, Training
 from pymc_decide._families.categorical.blocks import CategoricalBlock
+from pymc_decide._families.categorical.links import Link, find_links
 from pymc_decide._families.gaussian.blocks import GaussianDraws
 from pymc_decide._families.gaussian.fit import GaussianFit
 from pymc_decide._families.gaussian.problem import Problem, require_small_graph
 from pymc_decide._families.gaussian.saved import read_fit, record_fit
 from pymc_decide._families.gaussian.screening import warn_of_two_values
 from pymc_decide._families.gaussian.settings import Settings
+from pymc_decide._families.gaussian.structure import STRUCTURES
+from pymc_decide._families.missingness.blocks import AbsenceBlock, read_absences, record_absences
+from pymc_decide._families.missingness.selection import (
+    NEEDS_A_COLUMN,
+    Absence,
+    absences_from_counts,
+    find_absences,
+    require_no_telling_blanks,
+)
 from pymc_decide._families.product import Product
 from pymc_decide._families.protocols import Block, Draws
 from pymc_decide._families.record import PREVALENCE, Record
+from pymc_decide._families.structure_choice import choose_structure
 from pymc_decide._families.tally import Tally, count_levels
 from pymc_decide._sampling.compat import inference_data, let_summaries_take_labels
 from pymc_decide._sampling.diagnostics import Diagnostics
@@ -37,41 +49,61 @@ class Design:
     tally: Tally  #: of those in use
     concentration: FloatArray
     problem: Problem | None  #: of the numeric ones
+    absences: tuple[Absence, ...]
 
     @classmethod
     def of(cls, settings: Settings, training: Training | LazyTraining) -> "Design":
         numeric, maps, raw = training.rows.schema.numeric, None, training
         if settings.sampler_for(gaps=False) == "nuts":  # refused before the rows are summed
             require_small_graph(settings.structure, 2, int(numeric.sum()))
+        if settings.student:
+            training = training.in_memory("likelihood='student'")
         if settings.gaussianize and numeric.any():
             maps, training = Maps.learn_and_apply(training.in_memory("gaussianize=True"))
-        given, rows = Tally.of(settings.structure, training), None
+        settings, given, sample = _tally(settings, training)
+        sample, rows = raw.sample() if isinstance(raw, Training) else sample, None
+        if not settings.run.brief:
+            given.require_no_identifier()
+            require_no_telling_blanks(sample)
         used, leaks = given.screen()
-        if isinstance(raw, Training) and not settings.structure.pooled and not settings.run.brief:
+        stated = not (settings.choose or settings.structure.pooled or settings.run.brief)
+        if isinstance(raw, Training) and stated:
             warn_of_two_values(raw.rows.values, given.schema.features, numeric & used & ~leaks)
-        if settings.student:
-            whole = training.in_memory("likelihood='student'")
-            rows = whole.rows.values[:, numeric & used], whole.codes
-        return cls._complete(settings, given, used, maps and maps.select(used[numeric]), rows)
+        if isinstance(training, Training) and settings.student:
+            rows = training.rows.values[:, numeric & used], training.codes
+        tally = given.select(used)
+        absences = find_absences(replace(sample, rows=sample.rows.used_by(tally.schema)))
+        maps = maps and maps.select(used[numeric])
+        return cls._complete(settings, given, tally, absences, maps, rows)
 
     @classmethod
     def of_tally(cls, settings: Settings, given: Tally) -> "Design":
-        return cls._complete(settings, given, given.screen()[0], None, None)
+        given.require_no_identifier()
+        tally = given.select(given.screen()[0])
+        absences = absences_from_counts(tally.missing, tally.rows)
+        return cls._complete(settings, given, tally, absences, None, None)
 
     @classmethod
     def _complete(
-        cls, settings: Settings, given: Tally, used: Any, maps: Maps | None, rows: Any
+        cls,
+        settings: Settings,
+        given: Tally,
+        tally: Tally,
+        absences: tuple[Absence, ...],
+        maps: Maps | None,
+        rows: Any,
     ) -> "Design":
-        tally = given.select(used)
         concentration = positive_by_label(settings.concentration, tally.labels, "concentration")
         problem = None
         if tally.numeric is not None:
             problem = Problem.of(settings, tally, concentration, maps, rows)
-        return cls(settings, given, tally, concentration, problem)
+        return cls(settings, given, tally, concentration, problem, absences)
 
     def levels(self, size: int, seed: int) -> CategoricalBlock | None:
-        tally = self.tally
-        return CategoricalBlock.of(tally.schema, tally.levels, size, seed) if tally.levels else None
+        if not (counts := self.tally.levels):
+            return None
+        links = find_links(counts, self.tally.pairs)
+        return CategoricalBlock.of(self.tally.schema, counts, links, size, seed)
 
     def solve(self) -> "Discriminant":
         tally, run = self.tally, self.settings.run
@@ -82,16 +114,19 @@ class Design:
         sampled = gaussian is not None and gaussian.block.closed_form is None
         size = len(gaussian.block.draws) if gaussian and sampled else run.case_draws
         levels = self.levels(size, run.seed)
-        posterior = Product(
-            tally.labels, tally.schema, _blocks(gaussian, levels), prevalence, run.seed
-        )
-        return Discriminant(self.settings, posterior, tally.rows, gaussian, levels)
+        missing = AbsenceBlock(self.absences, len(tally.labels), None, size, run.seed)
+        blocks = _blocks(gaussian, levels, missing)
+        posterior = Product(tally.labels, tally.schema, blocks, prevalence, run.seed)
+        return Discriminant(self.settings, posterior, tally.rows, gaussian, levels, missing)
 
     def graph(self) -> Any:
         """The ``pm.Model``, with what the prior learned held at its average."""
         from pymc_decide._families.categorical.graph import add_levels
         from pymc_decide._families.gaussian.graph.model import Graph, labels_only
 
+        if self.absences:
+            names = self.tally.schema.features[[one.column for one in self.absences]]
+            raise ValueError(NEEDS_A_COLUMN.format(quote(names)))
         if (problem := self.problem) is None:
             model = labels_only(self.tally.labels, self.concentration, self.tally.rows)
         else:
@@ -139,6 +174,7 @@ class Discriminant:
     class_rows: FloatArray
     gaussian: GaussianFit | None
     levels: CategoricalBlock | None
+    missing: AbsenceBlock
 
     @cached_property
     def idata(self) -> Any:
@@ -187,6 +223,8 @@ class Discriminant:
             blocks.append(
                 levels.posterior_mean if shrunk else levels.sample_estimate(posterior.schema)
             )
+        if self.missing.absences:
+            blocks.append(self.missing.mode)
         shares = posterior.prevalence.mean if shrunk else self.class_rows / self.class_rows.sum()
         return replace(posterior, blocks=tuple(blocks), prevalence=Prevalence(shares))
 
@@ -199,20 +237,46 @@ class Discriminant:
         record.put("prevalence", posterior.prevalence, PREVALENCE)
         if self.levels is not None:
             record.put_list("level_counts", tuple(one.counts for one in self.levels.posteriors))
+            record.values["links"] = [(link.child, link.parent) for link in self.levels.links]
+            record.put_list("link_counts", tuple(link.counts for link in self.levels.links))
+        record.values["chosen"] = self.settings.choose
+        record_absences(record, self.missing.absences)
         return record
 
     @classmethod
     def read(cls, record: Record) -> "Discriminant":
-        settings, schema = Settings.read(record.values["fitted_with"]), record.get_schema()
+        values, schema = record.values, record.get_schema()
+        settings = replace(Settings.read(values["fitted_with"]), choose=values.get("chosen", False))
         run, counts = settings.run, record.get_list("level_counts")
         gaussian = read_fit(record, schema, run) if schema.numeric.any() else None
-        levels = CategoricalBlock.of(schema, counts, run.size, run.seed) if counts else None
-        labels, prevalence = record.values["labels"], record.get("prevalence", PREVALENCE)
-        posterior = Product(labels, schema, _blocks(gaussian, levels), prevalence, run.seed)
-        return cls(settings, posterior, record.arrays["rows"], gaussian, levels)
+        pairs = zip(values.get("links", ()), record.get_list("link_counts"), strict=True)
+        links = tuple(Link(child, parent, table) for (child, parent), table in pairs)
+        levels = CategoricalBlock.of(schema, counts, links, run.size, run.seed) if counts else None
+        labels, prevalence = values["labels"], record.get("prevalence", PREVALENCE)
+        missing = AbsenceBlock(read_absences(record), len(labels), None, run.size, run.seed)
+        blocks = _blocks(gaussian, levels, missing)
+        posterior = Product(labels, schema, blocks, prevalence, run.seed)
+        return cls(settings, posterior, record.arrays["rows"], gaussian, levels, missing)
 
 
-def _blocks(gaussian: GaussianFit | None, levels: CategoricalBlock | None) -> tuple[Block, ...]:
-    return tuple(
-        block for block in (gaussian.block if gaussian else None, levels) if block is not None
-    )
+def _tally(
+    settings: Settings, training: Training | LazyTraining
+) -> tuple[Settings, Tally, Training]:
+    """The settings with their structure settled, the tally under it, and a sample of the rows."""
+    if isinstance(training, Training):
+        sample = training.sample()
+        if settings.choose:
+            settings = replace(settings, structure=choose_structure(settings, sample))
+        return settings, Tally.of(settings.structure, training), sample
+    if not settings.choose:
+        return settings, *Tally.of_chunks(settings.structure, training)
+    given, sample = Tally.of_chunks(STRUCTURES["full"], training)  # one pass serves all three
+    settings = replace(settings, structure=choose_structure(settings, sample))
+    return settings, given.with_structure(settings.structure), sample
+
+
+def _blocks(
+    gaussian: GaussianFit | None, levels: CategoricalBlock | None, missing: AbsenceBlock
+) -> tuple[Block, ...]:
+    blocks = gaussian.block if gaussian else None, levels, missing if missing.absences else None
+    return tuple(block for block in blocks if block is not None)

@@ -1,6 +1,9 @@
 """Share a number of draws among the weighted members of a mixture."""
 
+from itertools import pairwise
+
 import numpy as np
+from scipy.special import softmax
 
 from pymc_decide._types import FloatArray, IntArray
 
@@ -24,3 +27,18 @@ def interleaving(counts: IntArray, rng: np.random.Generator) -> IntArray:
     """
     members = rng.permutation(np.repeat(np.arange(len(counts)), counts))
     return np.argsort(np.argsort(members, kind="stable"))
+
+
+def add_resampled(logs: FloatArray, edges: IntArray, rows: IntArray, out: FloatArray) -> None:
+    """Add whole draws of a factor's log densities (row, label, draw) to `out`, given each row.
+
+    Among the draws that suppose a label, they are resampled by the density that they give the row
+    under it. That suits a factor of few parameters, whose weights are nearly even.
+    """
+    cumulative = np.cumsum(softmax(logs, axis=2), axis=2)[..., :-1]
+    for own, ends, i in zip(logs, cumulative, rows.tolist(), strict=True):
+        for label, (start, stop) in enumerate(pairwise(edges[i].tolist())):
+            chosen = np.searchsorted(
+                ends[label], (np.arange(stop - start) + 0.5) / max(stop - start, 1)
+            )
+            out[i, :, start:stop] += own[:, chosen]

@@ -122,8 +122,12 @@ class PoolScorer(Scorer):
         return any(scorer.knows_typicality for scorer in self._scorers)
 
     def typicality(self, rows: FloatArray) -> FloatArray:
-        """The mean over the generative members, by their weights."""
-        able = [m for m, scorer in enumerate(self._scorers) if scorer.knows_typicality]
+        """The weighted mean over the generative members, if there are any. The others know only
+        the features of all classes together, between which an unknown class can hide."""
+        members = self.pool.members
+        able = [m for m, one in enumerate(members) if leading_product(one)] or [
+            *range(len(members))
+        ]
         found = [self._scorers[m].typicality(self._rows_for(m, rows)) for m in able]
         return np.average(found, 0, self.pool.weights[able])
 

@@ -46,10 +46,13 @@ class Record:
         self.arrays["used"] = schema.used
         if schema.nonnegative is not None:
             self.arrays["nonnegative"] = schema.nonnegative
+        if schema.bounds is not None:
+            self.arrays["bounds"] = schema.bounds
 
     def get_schema(self) -> Schema:
-        values, used, signs = self.values, self.arrays["used"], self.arrays.get("nonnegative")
-        return Schema(values["columns"], values["named"], used, values["levels"], signs)
+        values, arrays = self.values, self.arrays
+        ranges = arrays.get("nonnegative"), arrays.get("bounds")
+        return Schema(values["columns"], values["named"], arrays["used"], values["levels"], *ranges)
 
     def put_statistics(self, stats: xr.Dataset | None) -> None:
         """A sampler's, along chain and draw."""

@@ -1,19 +1,22 @@
 """Counts and moments of training rows by class, and what they say before anything is fitted."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from pymc_decide._data.columns import sort_levels
-from pymc_decide._data.labels import merge_labels, warn_of_similar_labels
-from pymc_decide._data.names import counted, locate, loose, plain, quote, similar
+from pymc_decide._data.labels import merge_labels
+from pymc_decide._data.misreading import check_table
+from pymc_decide._data.names import counted, find, locate, places_of, plain, quote
 from pymc_decide._data.rows import Schema
-from pymc_decide._data.symptoms import MISSING_MARKS
+from pymc_decide._data.symptoms import marks_of_missing
 from pymc_decide._data.training import LazyTraining, Training
+from pymc_decide._families.categorical.links import count_pairs
 from pymc_decide._families.gaussian.screening import screen_numbers
 from pymc_decide._families.gaussian.statistics import Statistics
 from pymc_decide._families.gaussian.structure import STRUCTURES, Structure
+from pymc_decide._families.missingness.selection import require_no_telling_blanks
 from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
 from pymc_decide._warnings import DataWarning, ModelWarning, warn
 
@@ -22,7 +25,6 @@ _FEWEST_TO_JUDGE = 8
 _FINDINGS = {
     "empty": "has no values, so it is left out. A trailing separator in a file makes one.",
     "constant": "is constant: it says nothing about the class, and is left out.",
-    "identifier": "differs in nearly every row, so it is likely an identifier, and is left out.",
     "leak": (
         "is constant within every class but differs between them, so it is likely a leak of the "
         "label. It is used: drop it unless it is known before the label is."
@@ -40,9 +42,22 @@ class Tally:
     numeric: Statistics | None
     levels: tuple[FloatArray, ...]  #: (K, level) for each categorical feature
 
+    pairs: FloatArray | None = None  #: (K, level, level) over all of those, if they are several
+
     @classmethod
-    def of(cls, structure: Structure, training: Training | LazyTraining) -> "Tally":
-        return training.summarise(partial(_count, structure), cls.merge)
+    def of(cls, structure: Structure, training: Training) -> "Tally":
+        return _count(structure, training)
+
+    @classmethod
+    def of_chunks(cls, structure: Structure, training: LazyTraining) -> tuple["Tally", Training]:
+        """With a sample of the rows, which stands for all in the checks of the table."""
+        tally, sample = training.summarise(partial(_count, structure), cls.merge)
+        check_table(sample, robust=False)
+        return tally, sample.recoded(tally.schema, tally.labels).labelled()
+
+    def with_structure(self, structure: Structure) -> "Tally":
+        """From full covariances to any."""
+        return replace(self, numeric=self.numeric and self.numeric.with_structure(structure))
 
     def merge(self, other: "Tally") -> "Tally":
         """Both together, over all the labels and levels of either."""
@@ -56,7 +71,9 @@ class Tally:
         )
         mine, theirs = self.schema.nonnegative, other.schema.nonnegative
         nonnegative = None if mine is None or theirs is None else mine & theirs
-        schema = replace(self.schema, levels=levels, nonnegative=nonnegative)
+        ends = [one.schema.bounds for one in parts if one.schema.bounds is not None]
+        bounds = np.array([np.min(ends, 0)[0], np.max(ends, 0)[1]]) if len(ends) == 2 else None
+        schema = replace(self.schema, levels=levels, nonnegative=nonnegative, bounds=bounds)
         return _combine(parts, merge_labels(self.labels, other.labels), schema)
 
     def with_labels(self, labels: Array) -> "Tally":
@@ -73,11 +90,29 @@ class Tally:
             one for one, keep in zip(self.levels, kept[~self.schema.numeric], strict=True) if keep
         )
         statistics = self.numeric.select(numeric) if self.numeric and numeric.any() else None
-        return Tally(replace(self.schema, used=used), self.labels, self.rows, statistics, levels)
+        own = np.repeat(kept[~self.schema.numeric], [one.shape[1] for one in self.levels])
+        pairs = None if self.pairs is None or len(levels) < 2 else self.pairs[:, own][:, :, own]
+        schema = replace(self.schema, used=used)
+        return Tally(schema, self.labels, self.rows, statistics, levels, pairs)
 
-    def screen(self) -> tuple[BoolArray, BoolArray]:
-        """Warn of all that is odd. Give the features that say anything, and the likely leaks."""
-        _screen_labels(self.labels, self.rows)
+    def require_no_identifier(self) -> None:
+        """Of the whole table. In a part of it, a column of many levels may look like one."""
+        names = self.schema.features[~self.schema.numeric]
+        for name, counts in zip(names.tolist(), self.levels, strict=True):
+            n_levels, n_rows = counts.any(axis=0).sum(), counts.sum()
+            if n_rows >= _FEWEST_TO_JUDGE and n_levels > _IDENTIFIER_SHARE * n_rows:
+                raise ValueError(
+                    f"The column {name!r} differs in nearly every row, so it is likely an "
+                    "identifier. Nothing can be learned from it, and a saved model would list its "
+                    f"values. Drop it, or make it the index: X.set_index({name!r})."
+                )
+
+    def useful(self) -> BoolArray:
+        """The features that say anything."""
+        return ~(self._findings["empty"] | self._findings["constant"])
+
+    @cached_property
+    def _findings(self) -> dict[str, BoolArray]:
         names, numeric = self.schema.features, self.schema.numeric
         found = {finding: np.zeros(len(names), bool) for finding in _FINDINGS}
         if self.numeric is not None:
@@ -86,26 +121,45 @@ class Tally:
         for j, counts in zip(np.flatnonzero(~numeric), self.levels, strict=True):
             if (kind := _screen_levels(counts)) is not None:
                 found[kind][j] = True
-        useless = found["empty"] | found["constant"] | found["identifier"]
+        return found
+
+    @property
+    def missing(self) -> FloatArray:
+        """(K, feature): the number of missing values."""
+        seen, numeric = np.zeros((len(self.rows), len(self.schema.features))), self.schema.numeric
+        if self.numeric is not None:
+            seen[:, numeric] = self.numeric.by_feature.count
+        for j, counts in zip(np.flatnonzero(~numeric), self.levels, strict=True):
+            seen[:, j] = counts.sum(axis=1)
+        return self.rows[:, None] - seen
+
+    def screen(self) -> tuple[BoolArray, BoolArray]:
+        """Warn of all that is odd. Give the features that say anything, and the likely leaks."""
+        _screen_labels(self.labels, self.rows)
+        names, found, useless = self.schema.features, self._findings, ~self.useful()
         if useless.all():
-            identifier = ", or an identifier" if found["identifier"].any() else ""
             raise ValueError(
-                f"Every column is constant or empty{identifier}: {quote(names)}. "
-                "Nothing can be fitted."
+                f"Every column is constant or empty: {quote(names)}. Nothing can be fitted."
             )
         for finding, columns in found.items():
             if columns.any():
                 warn(f"The column {quote(names[columns])} {_FINDINGS[finding]}", DataWarning)
         for name, levels, skipped in zip(names, self.schema.feature_levels, useless, strict=True):
             if levels is not None and not skipped:
-                _warn_of_odd_levels(plain(name), levels)
+                _warn_of_marks(plain(name), levels)
         return ~useless, found["leak"]
 
 
-def screened(training: Training) -> Training:
-    """For a family that works on the rows themselves: those with a label, in the useful columns."""
-    given = Tally.of(STRUCTURES["diagonal"], training)
-    schema, training = given.select(given.screen()[0]).schema, training.labelled()
+def screened(training: Training, *, part: bool = False) -> Training:
+    """For a family that works on the rows themselves: those with a label, in the useful columns.
+
+    A `part` of a table is one of many refits, after the whole has been checked.
+    """
+    given, training = _count(STRUCTURES["diagonal"], training, False), training.labelled()
+    if not part:
+        given.require_no_identifier()
+        require_no_telling_blanks(training)
+    schema = given.select(given.screen()[0]).schema
     if (single := given.rows == 1).any():
         warn(
             f"The class {quote(given.labels[single])} has too few rows (1), so it rests on the "
@@ -115,7 +169,7 @@ def screened(training: Training) -> Training:
     return replace(training, rows=training.rows.used_by(schema))
 
 
-def _count(structure: Structure, training: Training) -> Tally:
+def _count(structure: Structure, training: Training, paired: bool = True) -> Tally:
     rows, codes, n_labels = training.rows, training.codes, len(training.labels)
     numeric, statistics, levels = rows.schema.numeric, None, []
     if numeric.any():
@@ -125,11 +179,15 @@ def _count(structure: Structure, training: Training) -> Tally:
         if known is not None:
             levels.append(count_levels(rows.values[:, j], codes, n_labels, len(known)))
     class_rows = np.bincount(codes + 1, minlength=n_labels + 1)[1:].astype(float)
-    return Tally(rows.schema, training.labels, class_rows, statistics, tuple(levels))
+    pairs = None
+    if paired and len(levels) > 1:
+        sizes = [one.shape[1] for one in levels]
+        pairs = count_pairs(rows.values[:, ~numeric], sizes, codes, n_labels)
+    return Tally(rows.schema, training.labels, class_rows, statistics, tuple(levels), pairs)
 
 
 def count_levels(column: FloatArray, codes: IntArray, n_labels: int, n_levels: int) -> FloatArray:
-    seen = ~np.isnan(column)
+    seen = column >= 0
     cells = codes[seen] * n_levels + column[seen].astype(int)
     return np.bincount(cells, minlength=n_labels * n_levels).reshape(n_labels, n_levels) * 1.0
 
@@ -138,17 +196,27 @@ def _combine(parts: list[Tally], labels: Array, schema: Schema) -> Tally:
     every = [levels for levels in schema.feature_levels if levels is not None]
     rows, numeric = np.zeros(len(labels)), []
     counts = tuple(np.zeros((len(labels), len(levels))) for levels in every)
+    starts = np.cumsum([0, *map(len, every)])
+    pairs = np.zeros((len(labels), starts[-1], starts[-1])) if len(every) > 1 else None
     for part in parts:
         places = locate(part.labels, labels, "y", "label", extra=True)
         rows[places] += part.rows
         if part.numeric is not None:
             numeric.append((part.numeric, places))
         own = [levels for levels in part.schema.feature_levels if levels is not None]
-        for total, count, some, levels in zip(counts, part.levels, own, every, strict=True):
-            total[np.ix_(places, locate(some, levels, "X", "level", extra=True))] += count
-    return Tally(
-        schema, labels, rows, Statistics.merged(numeric, len(labels)) if numeric else None, counts
-    )
+        at = [_places(some, levels) for some, levels in zip(own, every, strict=True)]
+        for total, count, among in zip(counts, part.levels, at, strict=True):
+            np.add.at(total, np.ix_(places, among), count)
+        if pairs is not None and part.pairs is not None:
+            among = np.concatenate([start + one for start, one in zip(starts, at, strict=False)])
+            np.add.at(pairs, np.ix_(places, among, among), part.pairs)
+    statistics = Statistics.merged(numeric, len(labels)) if numeric else None
+    return Tally(schema, labels, rows, statistics, counts, pairs)
+
+
+def _places(some: Array, levels: Array) -> IntArray:
+    place = places_of(levels)
+    return np.array([find(level, place) for level in some.tolist()], dtype=int)
 
 
 def _screen_labels(labels: Array, rows: FloatArray) -> None:
@@ -165,26 +233,16 @@ def _screen_labels(labels: Array, rows: FloatArray) -> None:
             f"All {n_rows:,} values of y are distinct, so it looks like an identifier or a "
             "continuous measurement. It must hold class labels, some of them more than once."
         )
-    warn_of_similar_labels(labels)
 
 
 def _screen_levels(counts: FloatArray) -> str | None:
-    n_levels, n_rows = counts.any(axis=0).sum(), counts.sum()
-    if n_levels < 2:
+    if (n_levels := counts.any(axis=0).sum()) < 2:
         return "constant" if n_levels else "empty"
-    if n_rows >= _FEWEST_TO_JUDGE and n_levels > _IDENTIFIER_SHARE * n_rows:
-        return "identifier"
     return "leak" if np.count_nonzero(counts, axis=1).max() == 1 and counts.max() > 1 else None
 
 
-def _warn_of_odd_levels(name: object, levels: Array) -> None:
-    if alike := similar(levels):
-        warn(
-            f"In column {name!r} the levels {quote(alike)} differ only in case or stray spaces or "
-            "marks. They are kept apart: clean the column if they mean the same.",
-            DataWarning,
-        )
-    if marks := [level for level in levels.tolist() if loose(level) in MISSING_MARKS - {"-"}]:
+def _warn_of_marks(name: object, levels: Array) -> None:
+    if marks := [mark for mark in marks_of_missing(levels.tolist()) if mark != "-"]:
         warn(
             f"In column {name!r}, {quote(marks)} is taken as a level. If it marks a missing value, "
             "make it NaN, as with na_values= in read_csv.",

@@ -16,6 +16,7 @@ __all__ = [
     "quantiles",
     "ranking",
     "student",
+    "tables",
     "transport",
     "weights",
 ]
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
         quantiles,
         ranking,
         student,
+        tables,
         transport,
         weights,
     )

@@ -84,6 +84,11 @@ class ForeignDraws:
         """Check that these are probabilities, and take their logarithm."""
         self.refuse(np.isnan(self.values), "p is NaN")
         self.refuse((self.values < 0) | (self.values > 1 + 1e-9), "p lies outside [0, 1]")
+        if ((self.values == 0) | (self.values == 1)).all() and np.ptp(self.values, axis=2).any():
+            raise ValueError(
+                "Every draw of p is 0 or 1, so these look like posterior predictive outcomes. Pass "
+                "the probabilities behind them, such as a pm.Deterministic in idata.posterior."
+            )
         totals = self.values.sum(axis=1, keepdims=True)
         self.refuse(abs(totals - 1) > _rounding(self.values), "p does not sum to 1 over the labels")
         return ForeignDraws(log(self.values / totals), self.labels, self.index)

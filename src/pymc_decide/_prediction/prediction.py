@@ -44,6 +44,7 @@ class Cases:
     given: FloatArray | None = None  #: (obs, label), where they are the user's own, digit for digit
     trained_on: Callable[[Rows, IntArray], bool] | None = None  #: recognises training rows
     origin: "Origin | None" = None
+    own: "OwnActions | None" = None
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -96,6 +97,7 @@ class Cases:
             pareto_k=None if self.pareto_k is None else self.pareto_k[positions],
             folds=None if self.folds is None else self.folds.take(positions),
             given=None if self.given is None else self.given[positions],
+            own=self.own and replace(self.own, codes=self.own.codes[:, positions]),
         )
 
     def warn_of_weights(self) -> None:
@@ -117,6 +119,16 @@ class Cases:
         work = partial(_log_joint, self.scorer, draws)
         floats = max(shape[0] * shape[1], self.rows.values.shape[1])
         return np.asarray(RowJob(work, (shape,), floats, "Scoring").on(self.rows)[0])
+
+
+@dataclass(frozen=True)
+class OwnActions:
+    """Actions that do not follow from the probabilities."""
+
+    codes: IntArray  #: (repeat, obs)
+    #: They were given under the loss in use. Otherwise they are the labels that another library's
+    #: model predicts, as by a threshold of its own, and count only where no loss is stated.
+    given: bool = False
 
 
 @dataclass(frozen=True)

@@ -70,6 +70,8 @@ def plug_in_differs(results: Results) -> pd.DataFrame | None:
 
 
 def cost_sensitivity(results: Results) -> pd.DataFrame | None:
+    if not results.by_least_risk:
+        return None
     sample, rows = results.sample, []
     costs, probability = results.costs.at(sample.rows), results.scoring.only.probability(sample)
     chosen = costs.choose_each(probability)

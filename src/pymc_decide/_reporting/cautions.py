@@ -1,15 +1,18 @@
 """The reasons not to trust a report's finding."""
 
+import math
+
 import numpy as np
 import xarray as xr
 
 from pymc_decide._data.names import counted, listed
+from pymc_decide._evaluation.evaluate import prior_only_actions
 from pymc_decide._prediction.atypical import too_many_atypical
-from pymc_decide._prediction.prediction import Prediction, cases_of, rough_rows
+from pymc_decide._prediction.prediction import rough_rows
 from pymc_decide._reporting.finding import label_name, named
 from pymc_decide._reporting.methods import chains_of
 from pymc_decide._reporting.results import Results
-from pymc_decide._rounding import quantity
+from pymc_decide._rounding import plain_number, quantity
 from pymc_decide._types import FloatArray
 
 _FEW_ROWS = 15
@@ -20,7 +23,9 @@ _MOST_NAMED = 4
 def reasons(results: Results) -> list[str]:
     """What the reader must know before trusting the finding."""
     checks = (
-        _optimism,
+        _wrong_way,
+        _other_mix,
+        _sure_misses,
         _few_rows,
         _calibration,
         _subgroups,
@@ -32,27 +37,44 @@ def reasons(results: Results) -> list[str]:
     return [text for check in checks if (text := check(results))]
 
 
-def _optimism(results: Results) -> str | None:
-    if results.on_training_rows:
-        return "These are, or include, the training rows, so every figure is optimistic."
-    if results.cases.left_out and results.cases.folds is None:
-        return "These rows were left out without refits, so the ROC curve is biased. Use validate."
-    folds, sample = results.cases.folds, results.sample
-    if (
-        folds is not None
-        and sample.groups is not None
-        and folds.take(sample.rows).split(sample.groups)
-    ):
-        return (
-            "The validation split the groups, so each fit saw other rows of the groups that it "
-            "scored, and every figure is optimistic."
-        )
-    for name, rival in results.request.rivals.items():
-        if isinstance(rival, Prediction) and cases_of(rival).are_training_rows(
-            results.scoring.codes
-        ):
-            return f"The rival {named(name)} is scored on its own training rows, which flatters it."
-    return None
+def _other_mix(results: Results) -> str | None:
+    """The rule and its baseline decide by the same class shares, which these rows may not have."""
+    sample, scores = results.sample, results.scores
+    costs = results.costs.at(sample.rows)
+    actions = prior_only_actions(costs, sample.mix, len(sample))
+    best = sample.mean(costs.incurred(actions, sample.codes))
+    if scores["risk_saved_ci"][0] <= 0 or best >= scores["risk_ci"][1]:
+        return None
+    return (
+        "These rows have another mix of labels than the model was given. For one who knows theirs, "
+        f"ignoring the features would cost {plain_number(best)} for each case. If their mix is the "
+        "real one, pass it to the model as prevalence=."
+    )
+
+
+def _sure_misses(results: Results) -> str | None:
+    if not (count := float(results.scores["sure_misses"])):
+        return None
+    return (
+        f"In {counted(math.ceil(count), 'case')} the true label had a probability of exactly 0, as "
+        "after rounding. The calibration slope leaves such probabilities out, and the log loss "
+        "takes them as 2e-16, so it is mostly a count of those cases."
+    )
+
+
+def _reversed(results: Results) -> list[int]:
+    """The labels whose probability is clearly higher for the cases that lack them."""
+    labels, curves = results.cases.labels.tolist(), results.curves.get("sample", {})
+    return [labels.index(label) for label, curve in curves.items() if curve["auc_ci"][1] < 0.5]
+
+
+def _wrong_way(results: Results) -> str | None:
+    if not (names := [label_name(results, k) for k in _reversed(results)]):
+        return None
+    return (
+        f"The probabilities of {listed(names[:_MOST_NAMED])} point the wrong way: they are higher "
+        "for the other cases. The labels may be swapped, or the wrong one may be named as positive."
+    )
 
 
 def _few_rows(results: Results) -> str | None:
@@ -76,7 +98,7 @@ def _calibration(results: Results) -> str | None:
         "calibration_slope": (_SLOPES, "are too extreme", "are too timid"),
         "observed_over_expected": (_RATIOS, "run too high", "run too low"),
     }
-    for k in places:
+    for k in sorted(set(places) - set(_reversed(results))):
         one = scores.isel(label=k)
         for name, ((least, most), below, above) in texts.items():
             value = float(one[name])
@@ -97,9 +119,7 @@ def _subgroups(results: Results) -> str | None:
         return None
     names, found = [named(name) for name in each["subgroup"].values], []
     if worse := [names[g] for g in np.flatnonzero(each["risk_saved_ci"].values[:, 1] < 0)]:
-        found.append(
-            f"in {listed(worse[:_MOST_NAMED])} it does worse than one action for all would"
-        )
+        found.append(f"in {listed(worse[:_MOST_NAMED])} it does worse than ignoring the features")
     for name, what in {"auc": "AUC", "observed_over_expected": "calibration"}.items():
         if name in each and each[name].dims == ("subgroup",):
             ends = _widened(each, f"{name}_diff", len(names) - 1)

@@ -7,6 +7,7 @@ import xarray as xr
 
 from pymc_decide._data.names import counted, listed, loose
 from pymc_decide._decision.threshold import turns
+from pymc_decide._evaluation.evaluate import known_mix, prior_only_actions
 from pymc_decide._reporting.results import Results
 from pymc_decide._rounding import percent, quantity, rounded_for, share, with_interval
 
@@ -32,6 +33,10 @@ def sentences(results: Results) -> list[str]:
 
 def rule(results: Results) -> str:
     costs, labels = results.costs, results.cases.labels
+    if (own := results.cases.own) is not None and not results.by_least_risk:
+        if own.given:
+            return "The rule is the actions that were given, which the model did not choose."
+        return "The rule is the model's own, and does not always name the most probable label."
     if len(labels) == 2 and not costs.per_case:
         place = 1 if results.place is None else results.place
         winners, alarm, miss = turns(costs, place)
@@ -83,7 +88,8 @@ def _whole_percent(rate: float) -> str:
 
 def _against_the_same_for_all(results: Results) -> str:
     scores, costs = results.scores, results.costs
-    constant = costs.actions[costs.choose(results.sample.mix[None])[0]]
+    mix = known_mix(results.scoring, results.sample)
+    constant = costs.actions[prior_only_actions(costs, mix, len(costs.expected))[0]]
     same = "ignoring the features" if costs.per_case else f"choosing {named(constant)} for everyone"
     low, high = scores["risk_saved_ci"].values
     verdict = f"These rows do not settle whether the rule does better than {same}."
@@ -155,8 +161,13 @@ def basis(results: Results) -> str:
     elif cases.folds is not None:
         source = f"{counted(attrs['n_rows'], 'row')}, each scored by fits that never saw it"
     else:
-        source = counted(attrs["n_rows"], "row" if results.on_training_rows else "test row")
+        source = counted(attrs["n_rows"], "test row" if results.known_to_be_new else "row")
     parts = [f"These figures come from {source}."]
+    if cases.shares_draws and not results.known_to_be_new:
+        parts.append(
+            "This report cannot tell whether the model was fitted to any of them. If it was, the "
+            "figures are optimistic."
+        )
     if results.request.validated_instead:
         parts.insert(0, "The model came with its own training rows, so it was validated on them.")
     if sample.stated is not None or sample.weights is not None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_decide._data.names import counted, listed
+from pymc_decide._data.names import counted, listed, quote
 from pymc_decide._estimators.base import Classifier, Model
 from pymc_decide._estimators.discriminant import BayesianDiscriminant
 from pymc_decide._estimators.logistic import BayesianLogistic
@@ -14,9 +14,11 @@ from pymc_decide._estimators.stacking import FOLDS
 from pymc_decide._evaluation.areas import END_WEIGHT
 from pymc_decide._families.discriminant import Discriminant
 from pymc_decide._families.pool import PRIOR_ROWS
+from pymc_decide._families.structure_choice import FOLDS as CHOICE_FOLDS
 from pymc_decide._reporting.results import Results
 from pymc_decide._rounding import percent, plain_number
 from pymc_decide._sampling.diagnostics import Diagnostics
+from pymc_decide._types import Array
 from pymc_decide.priors import LKJ, Reference
 
 _STRUCTURES = {
@@ -68,7 +70,9 @@ def methods(results: Results) -> str:
     kind = "equal-tailed" if request.intervals.kind == "eti" else "highest-density"
     units = "" if sample.groups is None else " of whole groups"
     parts += [
-        f"Each case was given the action of least expected cost under the {loss}{integrated}.",
+        f"Each case was given the action of least expected cost under the {loss}{integrated}."
+        if results.by_least_risk
+        else f"The actions were taken as they came, and scored under the {loss}.",
         _scoring(results),
         f"Intervals are {percent(request.intervals.prob)} {kind} credible intervals from "
         f"{request.sampling.size:,} draws of a Bayesian bootstrap{units}, with Jeffreys' prior on "
@@ -161,16 +165,24 @@ def _description(model: Classifier) -> str:
             "Class probabilities came from a stack of Bayesian models, whose weights maximised the "
             f"log score of {FOLDS}-fold held-out probabilities, with {PRIOR_ROWS} rows of prior on "
             f"each ({weights}). Missing values were marginalised by discriminant members, and "
-            f"modelled from the other features by logistic ones. {rows}"
+            f"modelled from the other features by logistic ones. Where their absence depended on "
+            f"the label, it counted as evidence. {rows}"
         )
     if isinstance(model, BayesianLogistic):
         mapped = ", after a monotone map to normal scores," if fit.settings.gaussianize else ""
+        names = fit.posterior.schema.features[fit.posterior.terms.telling]
         return (
             f"The log odds were linear in the features{mapped} with a normal prior on the "
             "standardised coefficients, whose scale had a log-normal prior and was integrated out. "
-            f"Missing values were modelled from the other features. {rows}"
+            f"Missing values were modelled from the other features.{_telling(names)} {rows}"
         )
     return f"{_model(fit)} {rows} {_prior(fit)}"
+
+
+def _telling(names: Array) -> str:
+    if not len(names):
+        return ""
+    return f" Whether {quote(names)} was missing depended on the label, and counted as evidence."
 
 
 def _model(fit: Discriminant) -> str:
@@ -185,13 +197,18 @@ def _model(fit: Discriminant) -> str:
             f"{counted(width, 'numeric feature')}{mapped} {'was' if width == 1 else 'were'} "
             f"modelled as {family} {_STRUCTURES[settings.structure.name]}"
         )
+        if settings.choose:
+            parts[-1] += f", the structure that best predicted the labels in {CHOICE_FOLDS} folds"
         seen += fit.gaussian.by_feature.count.sum()
     if fit.levels is not None:
         count = counted(len(fit.levels.columns), "categorical feature")
-        parts.append(f"{count} had level probabilities of their own, independent of all others")
+        links = len(fit.levels.links)
+        given = f"{links:,} of them given one other" if links else "independent of all others"
+        parts.append(f"{count} had level probabilities of their own, {given}")
         seen += sum(one.counts.sum() for one in fit.levels.posteriors)
     missing = total * len(posterior.schema.features) - int(seen)
     gaps = f" The fit marginalised {counted(missing, 'missing value')}." if missing else ""
+    gaps += _telling(posterior.schema.features[[one.column for one in fit.missing.absences]])
     return f"Within each of {len(fit.class_rows):,} classes, {'; and '.join(parts)}.{gaps}"
 
 

@@ -24,6 +24,7 @@ _WORDING = {
     "precision": "positive predictive value",
     "test sample": "AUC",
 }
+_OF_CASES = ("least_certain", "least_typical", "plug_in_differs")
 _SHARES = ("share", "weighted to", "threshold")
 
 
@@ -34,7 +35,9 @@ class Grid:
     hidden: int
 
 
-def render(results: Results, tables: dict[str, pd.DataFrame], title: str) -> tuple[str, str]:
+def render(
+    results: Results, tables: dict[str, pd.DataFrame], title: str, with_cases: bool
+) -> tuple[str, str]:
     """The whole page, and the part of it that a notebook shows."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("pymc_decide._reporting", "."),
@@ -51,8 +54,9 @@ def render(results: Results, tables: dict[str, pd.DataFrame], title: str) -> tup
         rule=finding.rule(results),
         model=methods.in_brief(results),
         model_cautions=cautions.about_the_model(results),
-        tables=_grids(tables),
-        pictures=pictures_of(results),
+        tables=_grids({k: one for k, one in tables.items() if with_cases or k not in _OF_CASES}),
+        pictures=pictures_of(results, with_cases),
+        with_cases=with_cases,
         notes=results.notes,
         positive=None if results.place is None else finding.label_name(results, results.place),
         costs_vary=results.costs.per_case or results.costs.draws is not None,
@@ -61,6 +65,7 @@ def render(results: Results, tables: dict[str, pd.DataFrame], title: str) -> tup
         incomplete=None
         if results.rows is None
         else int(np.isnan(results.rows.values).any(axis=1).sum()),
+        plug_in_agrees="plug_in_differs" in tables and tables["plug_in_differs"].empty,
         plug_in_estimate=getattr(results.model, "_PLUG_IN", None),
         sampler=methods.sampler(results),
         methods=methods.methods(results),

@@ -25,7 +25,7 @@ class Picture:
     wide: bool
 
 
-def pictures_of(results: Results) -> dict[str, Picture]:
+def pictures_of(results: Results, with_cases: bool) -> dict[str, Picture]:
     scores, found = results.scores, {}
     found["confusion"] = _draw(
         plots.plot_confusion, scores, "The actions taken for each true label."
@@ -35,10 +35,11 @@ def pictures_of(results: Results) -> dict[str, Picture]:
             "What the decisions would cost in all, if referring a case were cheaper or dearer."
         )
         found["referral"] = _draw(plots.plot_referral, scores, caption)
-    found["risks"] = _draw(
-        plots.plot_risks, results.decisions, "The risk of each action, case by case."
-    )
-    if results.comparison is not None:
+    if with_cases:
+        found["risks"] = _draw(
+            plots.plot_risks, results.decisions, "The risk of each action, case by case."
+        )
+    if with_cases and results.comparison is not None:
         found["comparison"] = _draw(
             plots.plot_comparison, results.comparison, "Plug-in against Bayes."
         )

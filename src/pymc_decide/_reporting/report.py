@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from pymc_decide._data.arguments import flag
 from pymc_decide._decision.loss import Loss
 from pymc_decide._evaluation.scoring import Weighting
 from pymc_decide._results import DRAWS, Intervals, Sampling
@@ -26,9 +27,10 @@ class Report:
     tables
         The page's tables as DataFrames by name, whole and not rounded. ``tables["loss"]`` has a
         row for each action, as :class:`Loss` takes it; on the page, true labels are always rows.
+        The tables of single cases are here whether or not the page shows them.
     """
 
-    def __init__(self, results: "Results", title: str) -> None:
+    def __init__(self, results: "Results", title: str, cases: bool = False) -> None:
         from pymc_decide._reporting import cautions, finding, methods
         from pymc_decide._reporting.page import render
         from pymc_decide._reporting.tables import tables_of
@@ -37,7 +39,7 @@ class Report:
         self.finding: str = " ".join(opening)
         self.methods: str = methods.methods(results)
         self.tables: dict[str, pd.DataFrame] = tables_of(results)
-        self._page, self._body = render(results, self.tables, title)
+        self._page, self._body = render(results, self.tables, title, cases)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one HTML file that stands alone."""
@@ -52,10 +54,12 @@ class Report:
 
 def report(
     model: Any,
-    X: Any,
-    y: Any,
+    X: Any = None,
+    y: Any = None,
     loss: Loss | None = None,
     *,
+    cases: bool = False,
+    decisions: Any = None,
     positive: Any = None,
     prevalence: Any = None,
     rivals: Any = None,
@@ -76,25 +80,30 @@ def report(
     model, X
         One of this package's fitted models, and the test rows. If those are its training rows,
         it is validated on them instead, and the report says so. Or a :class:`Prediction` from
-        any model, as from :func:`validate`, and None.
+        any model, as from :func:`validate`, and no X.
+    cases
+        Whether the page lists single cases, with their index, true label and a measurement.
+        A page is made to be passed on, so by default it shows none.
     positive
         Without one, each label has its curves against the rest.
     prevalence
         What to predict for, and to weight the rows to.
     rivals
         ``{name: prediction or marker}`` for the same rows, as in :func:`compare`.
-    y, loss, counts, weights, groups, by, ci_prob, ci_kind, draws, random_state
+    y, loss, decisions, counts, weights, groups, by, ci_prob, ci_kind, draws, random_state
         As in :func:`evaluate`. Subgroups get a section beside the results for all rows.
     """
-    from pymc_decide._reporting.request import Request, predict
+    from pymc_decide._reporting.request import Request, predict, with_decisions
     from pymc_decide._reporting.results import Results
 
     intervals, sampling = Intervals(ci_prob, ci_kind), Sampling.read(draws, random_state)
     weighting = Weighting(None, counts, weights, groups, by)
-    rivals = {} if rivals is None else rivals
+    rivals, cases = {} if rivals is None else rivals, flag(cases, "cases")
     with each_warning_once():
         prediction, instead = predict(model, X, y, prevalence, groups, sampling.seed)
+        if decisions is not None:
+            prediction = with_decisions(prediction, decisions, loss)
         request = Request(
             prediction, y, loss, positive, weighting, rivals, intervals, sampling, instead
         )
-        return Report(Results(request), title)
+        return Report(Results(request), title, cases)

@@ -1,16 +1,18 @@
 """What a report is asked to describe."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pymc_decide._analysis.validation import validate
 from pymc_decide._data.labels import read_labels
 from pymc_decide._data.names import quote
-from pymc_decide._decision.loss import Loss
+from pymc_decide._decision.loss import Loss, costs_for
 from pymc_decide._estimators.base import Classifier, Model
+from pymc_decide._estimators.left_out import FEW_FOLDS
+from pymc_decide._evaluation.evaluate import read_decisions
 from pymc_decide._evaluation.scoring import Weighting
-from pymc_decide._prediction.prediction import Prediction, cases_of
+from pymc_decide._prediction.prediction import OwnActions, Prediction, cases_of
 from pymc_decide._results import Intervals, Sampling
 
 OWN_NAME = "this rule"
@@ -44,8 +46,8 @@ def predict(
     if isinstance(model, Prediction):
         if X is not None or prevalence is not None:
             raise ValueError(
-                "A Prediction has its own rows and prevalence. Call report(prediction, None, y, "
-                "loss), with no prevalence=."
+                "A Prediction has its own rows and prevalence. Call report(prediction, y=y, "
+                "loss=loss), with no X and no prevalence=."
             )
         return model, False
     if not isinstance(model, Model):
@@ -59,14 +61,25 @@ def predict(
     target.require_labels()
     codes = target.codes_among(cases.labels)
     rows = cases.rows.in_memory()
-    if not isinstance(model, Classifier) or not model._was_fitted_to(rows, codes):
-        return prediction, False
+    if not isinstance(model, Classifier) or not model._recogniser.same_table(rows, codes):
+        return Prediction(replace(cases, rows=rows)), False
     checks = getattr(model._fit, "diagnostics", None)
-    folds, repeats = (5, 2) if checks is not None and checks.sampler == "NUTS" else (10, 5)
-    options = {"groups": groups, "prevalence": prevalence}
+    options: dict[str, Any] = {"groups": groups, "prevalence": prevalence, "random_state": seed}
+    if checks is not None and checks.sampler == "NUTS":
+        options["repeats"], options["folds"] = FEW_FOLDS
     try:
-        held = validate(model, rows, y, folds=folds, repeats=repeats, random_state=seed, **options)
-    except ValueError:  # as for a class of one row. The report then opens with a caution
-        return prediction, False
-    same = cases_of(held).labels.tolist() == cases.labels.tolist()
-    return (held, True) if same else (prediction, False)
+        held = validate(model, rows, y, **options)
+    except ValueError as error:
+        raise ValueError(
+            f"These are the training rows, so the report must validate the model on them, and "
+            f"cannot. {error}"
+        ) from None
+    return held, True
+
+
+def with_decisions(prediction: Prediction, decisions: Any, loss: Loss | None) -> Prediction:
+    """So that every score is of these actions."""
+    cases = cases_of(prediction)
+    rows = len(cases), cases.rows.index
+    codes = read_decisions(decisions, costs_for(loss, cases.labels, rows), *rows)
+    return Prediction(replace(cases, own=OwnActions(codes[None], given=True)))

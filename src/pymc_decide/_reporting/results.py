@@ -14,11 +14,12 @@ from pymc_decide._analysis.implied.roc import implied_roc
 from pymc_decide._data.labels import find_positive
 from pymc_decide._data.prevalence import Prevalence
 from pymc_decide._data.rows import Rows
-from pymc_decide._decision.costs import Costs
+from pymc_decide._decision.costs import Costs, case_actions, own_actions
 from pymc_decide._decision.decide import decide
 from pymc_decide._decision.loss import costs_for
 from pymc_decide._estimators.base import Classifier, Model
 from pymc_decide._estimators.gaussian_classes import from_product
+from pymc_decide._estimators.recognition import Recogniser
 from pymc_decide._evaluation.compare import compare
 from pymc_decide._evaluation.cost_curves import cost_curve, decision_curve
 from pymc_decide._evaluation.evaluate import evaluate
@@ -79,16 +80,26 @@ class Results:
 
     @cached_property
     def chosen(self) -> IntArray:
-        return self.costs.choose(np.exp(self.cases.log_probability))
+        return case_actions(self.cases, self.costs)
+
+    @property
+    def by_least_risk(self) -> bool:
+        """Whether the actions follow from the probabilities and the costs."""
+        return own_actions(self.cases, self.costs) is None
 
     @cached_property
     def place(self) -> int | None:
         return find_positive(self.request.positive, self.cases.labels)
 
-    @cached_property
-    def on_training_rows(self) -> bool:
-        recognise, rows = self.cases.trained_on, self.rows
-        return recognise is not None and rows is not None and recognise(rows, self.scoring.codes)
+    @property
+    def known_to_be_new(self) -> bool:
+        """Whether the rows were checked against each of the model's training rows."""
+        recogniser = self.cases.trained_on
+        return (
+            isinstance(recogniser, Recogniser)
+            and recogniser.knows_rows
+            and not self.cases.rows.lazy
+        )
 
     @cached_property
     def scores(self) -> xr.Dataset:
@@ -114,7 +125,7 @@ class Results:
     @cached_property
     def comparison(self) -> xr.Dataset | None:
         """With the plug-in, which comes first."""
-        if not isinstance(self.model, Classifier):
+        if not isinstance(self.model, Classifier) or not self.by_least_risk:
             return None
         estimate = self.model._PLUG_IN
         try:

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_decide._data.names import plain
+from pymc_decide._data.names import counted, plain
+from pymc_decide._estimators.disclosure import may_name_people
 from pymc_decide._evaluation.evaluate import CLASS_RATES, POSITIVE_RATES
 from pymc_decide._reporting import cases
 from pymc_decide._reporting.cases import with_ends
@@ -19,6 +20,7 @@ from pymc_decide._types import Array, FloatArray
 AUC_KINDS = {"sample": "test sample", "both": "sample and parameters", "implied": "implied"}
 _THRESHOLDS = [0.05, 0.1, 0.2, 0.3, 0.5, 0.7]
 _LEVELS_LISTED = 3
+_FEWEST_DESCRIBED = 5  #: rows behind a level, or a median, that a page shows
 _RATES = {name: name.replace("_", " ") for name in POSITIVE_RATES}
 _METRICS = {
     "risk": "cost a case",
@@ -122,15 +124,19 @@ def _features(results: Results) -> pd.DataFrame | None:
 
 
 def _describe(values: FloatArray, levels: Array | None) -> str:
-    if not values.size:
-        return "none"
+    """With nothing that is one row's: neither an extreme, nor a rare level, which may be a name."""
+    if len(values) < _FEWEST_DESCRIBED:
+        return "too few to show" if len(values) else "none"
     if levels is None:
-        low, middle, high = map(plain_number, np.quantile(values, [0, 0.5, 1]))
-        return f"median {middle}, from {low} to {high}"
-    counts = np.bincount(values.astype(int), minlength=len(levels))
+        low, middle, high = map(plain_number, np.quantile(values, [0.25, 0.5, 0.75]))
+        return f"median {middle}, quartiles {low} and {high}"
+    counts = np.bincount(values[values >= 0].astype(int), minlength=len(levels))
     commonest = np.argsort(-counts, kind="stable")[:_LEVELS_LISTED]
-    text = ", ".join(f"{plain(levels[i])}: {counts[i]:,}" for i in commonest)
-    others = len(levels) - _LEVELS_LISTED
+    shown = commonest[counts[commonest] >= _FEWEST_DESCRIBED]
+    if not shown.size or may_name_people(len(levels), len(values)):
+        return counted(len(levels), "level")
+    text = ", ".join(f"{plain(levels[i])}: {counts[i]:,}" for i in shown)
+    others = len(levels) - len(shown)
     return f"{text}, and {others:,} more" if others > 0 else text
 
 

@@ -17,7 +17,7 @@ from pymc_decide._families.record import Record
 from pymc_decide._types import Array
 
 FORMAT = "pymc-decide"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def write_file(path: str | PathLike[str], record: Record) -> None:

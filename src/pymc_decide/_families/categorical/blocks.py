@@ -1,20 +1,23 @@
 """All the categorical columns as one block, in closed form or as draws."""
 
-import ast
-import keyword
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from scipy.special import logsumexp
 
 from pymc_decide import _kernels
-from pymc_decide._data.names import plain, quote
+from pymc_decide._data.names import quote
 from pymc_decide._data.rows import Schema
 from pymc_decide._families.categorical.dirichlet import LevelPosterior
+from pymc_decide._families.categorical.links import Link
+from pymc_decide._families.categorical.names import level_names, link_names
+from pymc_decide._families.mixture import add_resampled
 from pymc_decide._families.protocols import Degenerate
-from pymc_decide._prediction.jobs import group_positions
+from pymc_decide._prediction.jobs import group_positions, same_rows
 from pymc_decide._runtime.memory import require_memory
 from pymc_decide._types import FloatArray, IntArray
 
@@ -26,7 +29,9 @@ _FLOATS_KEPT = 2**23
 @dataclass(frozen=True)
 class LevelDraws:
     columns: IntArray
-    probabilities: tuple[FloatArray, ...]  #: (draw, label, level) for each column
+    #: For each column (draw, label, level); with a parent (draw, label, parent's level, level)
+    probabilities: tuple[FloatArray, ...]
+    parents: dict[int, int] = field(default_factory=dict)  #: by child; a parent's entry comes first
     closed_form = None
 
     def __len__(self) -> int:
@@ -38,7 +43,8 @@ class LevelDraws:
 
     @property
     def floats_per_row(self) -> int:
-        return self.probabilities[0][..., 0].size
+        widest = max((self.probabilities[j][0, 0].size for j in self.parents), default=1)
+        return len(self) * self.probabilities[0].shape[1] * widest
 
     @property
     def n_uniforms(self) -> int:
@@ -52,10 +58,39 @@ class LevelDraws:
         return replace(self, probabilities=means)
 
     def relative_log_density(self, rows: FloatArray) -> FloatArray:
-        total = np.zeros((len(rows), *self._tables[0].shape[1:]))
-        for table, codes in zip(self._tables, _codes(rows, self.columns), strict=True):
-            total += table[codes]
+        codes, total = self.codes(rows), np.zeros((len(rows), *self._tables[0].shape[2:]))
+        for table, own, given in zip(self._tables, codes, self.given(codes), strict=True):
+            total += table[given, own]
+        self.add_hidden(codes, total)
         return total
+
+    def codes(self, rows: FloatArray) -> IntArray:
+        """(column, obs), with -1 for a missing value, and for a level that training never had."""
+        codes = np.nan_to_num(rows[:, self.columns].T, nan=-1).astype(int)
+        return np.array([known[own] for known, own in zip(self._known, codes, strict=True)])
+
+    def given(self, codes: IntArray) -> IntArray:
+        """(column, obs): the code of each column's parent, or 0 where it has none."""
+        result = np.zeros_like(codes)
+        result[list(self.parents)] = codes[list(self.parents.values())]
+        return result
+
+    def add_hidden(self, codes: IntArray, out: FloatArray) -> None:
+        """Add the terms of the columns whose parent is missing, summed over its levels."""
+        given = self.given(codes)
+        below: dict[int, Any] = {}
+        for j in reversed(self._order):
+            table, parent = self._tables[j][:-1, :-1], self.parents.get(j)
+            orphans = np.flatnonzero(given[j] < 0)
+            message = self._tables[j][:-1, codes[j, orphans]].swapaxes(0, 1)
+            if j in below:  # (row that lacks j, its level, label, draw): what its children say
+                hidden = np.flatnonzero(codes[j] < 0)
+                summed = logsumexp(table + below[j][:, None], axis=2)
+                direct = given[j, hidden] >= 0
+                out[hidden[direct]] += summed[direct, given[j, hidden[direct]]]
+                message[codes[j, orphans] < 0] = summed[~direct]
+            if parent is not None and orphans.size:
+                below[parent] = below.get(parent, 0) + message
 
     def log_density(self, rows: FloatArray) -> tuple[FloatArray, FloatArray]:
         return self.relative_log_density(rows), np.zeros((len(rows), len(self)))
@@ -67,37 +102,87 @@ class LevelDraws:
         return np.ones(len(rows))
 
     def from_uniform(self, label: int, uniform: FloatArray, out: FloatArray) -> None:
-        for j, (column, one) in enumerate(zip(self.columns, self.probabilities, strict=True)):
-            edges = np.cumsum(one[:, None, label, :-1], axis=-1)
-            out[..., column] = (uniform[..., j, None] >= edges).sum(axis=-1)
+        for j in self._order:
+            edges = np.cumsum(self.probabilities[j][:, label, ..., :-1], axis=-1)
+            if (parent := self.parents.get(j)) is None:
+                edges = edges[:, None]
+            else:
+                given = out[..., self.columns[parent], None].astype(int)
+                edges = np.take_along_axis(edges, given, axis=1)
+            out[..., self.columns[j]] = (uniform[..., j, None] >= edges).sum(axis=-1)
 
     def dataset(self, schema: Schema) -> xr.Dataset:
-        values = np.concatenate(self.probabilities, axis=-1)
-        variables = {"level_prob": (("sample", "label", "level"), values)}
-        return xr.Dataset(variables, {"level": level_names(schema)})
+        marginals = np.concatenate(self._marginals, axis=-1)
+        result = xr.Dataset(
+            {"level_prob": (("sample", "label", "level"), marginals)},
+            {"level": level_names(schema)},
+        )
+        if self.parents:
+            tables = [self.probabilities[j].reshape(*marginals.shape[:2], -1) for j in self.parents]
+            result["linked_prob"] = ("sample", "label", "link"), np.concatenate(tables, axis=-1)
+            result.coords["link"] = link_names(schema, self.parents)
+        return result
+
+    @property
+    def _order(self) -> list[int]:
+        """Parents before their children."""
+        return [*(j for j in range(len(self.columns)) if j not in self.parents), *self.parents]
+
+    @cached_property
+    def _marginals(self) -> list[FloatArray]:
+        result = list(self.probabilities)
+        for child, parent in self.parents.items():
+            result[child] = np.einsum("sku,skuv->skv", result[parent], result[child])
+        return result
+
+    @cached_property
+    def _known(self) -> list[IntArray]:
+        """For each column: each level's own code, or -1 if it is impossible; and last, -1."""
+        possible = (one.max(axis=(0, 1)) > 0 for one in self._marginals)
+        return [np.append(np.where(one, np.arange(len(one)), -1), -1) for one in possible]
 
     @cached_property
     def _tables(self) -> list[FloatArray]:
-        """(level + 1, label, draw). The last layer is for a gap."""
+        """(parent's level + 1, level + 1, label, draw). The last of each is for a NaN: 0."""
         tables = []
         for one in self.probabilities:
-            logs = np.log(np.maximum(one, _IMPOSSIBLE)) * one.any(axis=(0, 1))
-            tables.append(np.ascontiguousarray(np.pad(logs, [(0, 0), (0, 0), (0, 1)]).T))
+            logs = np.log(np.maximum(one, _IMPOSSIBLE)).reshape(*one.shape[:2], -1, one.shape[-1])
+            tables.append(np.pad(logs.transpose(2, 3, 1, 0), [(0, 1), (0, 1), (0, 0), (0, 0)]))
         return tables
 
 
 @dataclass(frozen=True)
 class CategoricalBlock:
     columns: IntArray
-    posteriors: tuple[LevelPosterior, ...]
+    posteriors: tuple[LevelPosterior, ...]  #: of each column on its own
     size: int
     seed: int
+    links: tuple[Link, ...] = ()
 
     @classmethod
     def of(
-        cls, schema: Schema, counts: tuple[FloatArray, ...], size: int, seed: int
+        cls,
+        schema: Schema,
+        counts: tuple[FloatArray, ...],
+        links: tuple[Link, ...],
+        size: int,
+        seed: int,
     ) -> "CategoricalBlock":
-        return cls(np.flatnonzero(~schema.numeric), tuple(map(LevelPosterior, counts)), size, seed)
+        posteriors = tuple(map(LevelPosterior, counts))
+        return cls(np.flatnonzero(~schema.numeric), posteriors, size, seed, links)
+
+    @cached_property
+    def given_parent(self) -> list[list[LevelPosterior]]:
+        """For each column and level of its parent. Where no row has both, it stands alone."""
+        result = [[one] for one in self.posteriors]
+        for link in self.links:
+            alone, tables = self.posteriors[link.child], link.counts.swapaxes(0, 1)
+            result[link.child] = [LevelPosterior(one) if one.any() else alone for one in tables]
+        return result
+
+    @property
+    def parents(self) -> dict[int, int]:
+        return {link.child: link.parent for link in self.links}
 
     @property
     def closed_form(self) -> "CategoricalBlock":
@@ -112,11 +197,11 @@ class CategoricalBlock:
 
     @property
     def floats_per_row(self) -> int:
-        return len(self.posteriors[0].counts)
+        return self.posterior_mean.floats_per_row
 
     @cached_property
     def posterior_mean(self) -> LevelDraws:
-        return LevelDraws(self.columns, tuple(one.mean[None] for one in self.posteriors))
+        return self._each(lambda one: one.mean[None])
 
     def sample_estimate(self, schema: Schema) -> LevelDraws:
         """Each class's own shares, so that a level which it never showed rules it out."""
@@ -127,8 +212,13 @@ class CategoricalBlock:
                 f"{quote(schema.features[empty])}.",
                 "Use plug_in('posterior_mean').",
             )
-        pairs = zip(self.posteriors, totals, strict=True)
-        return LevelDraws(self.columns, tuple((one.counts / total)[None] for one, total in pairs))
+
+        def shares(one: LevelPosterior) -> FloatArray:
+            """A class that never had the parent's level is ruled out by that already."""
+            counts = np.where(one.counts.any(axis=1, keepdims=True), one.counts, one.counts.sum(0))
+            return (counts / counts.sum(axis=1, keepdims=True))[None]
+
+        return self._each(shares)
 
     def log_predictive(self, rows: FloatArray) -> FloatArray:
         return self.posterior_mean.relative_log_density(rows)[..., 0]
@@ -140,58 +230,52 @@ class CategoricalBlock:
         return _CaseSampler(self)
 
     def _drawn(self, prior: bool) -> LevelDraws:
-        floats = self.size * sum(one.counts.size for one in self.posteriors)
+        floats = self.size * sum(one.counts.size for own in self.given_parent for one in own)
         require_memory(5 * floats, f"{self.size:,} draws of the levels", "Fit with fewer draws=.")
         rng = np.random.default_rng([self.seed, 5])
-        return LevelDraws(
-            self.columns, tuple(one.draw(self.size, rng, prior=prior) for one in self.posteriors)
-        )
+        return self._each(lambda one: one.draw(self.size, rng, prior=prior))
+
+    def _each(self, probabilities: Callable[[LevelPosterior], FloatArray]) -> LevelDraws:
+        tables = [np.stack([*map(probabilities, own)], axis=2) for own in self.given_parent]
+        parents = self.parents
+        shaped = tuple(one if j in parents else one[:, :, 0] for j, one in enumerate(tables))
+        return LevelDraws(self.columns, shaped, parents)
 
 
 @dataclass(frozen=True)
 class _CaseSampler:
+    """A column whose parent is missing has no closed form, and takes whole draws."""
+
     block: CategoricalBlock
-    _kept: dict[tuple[int, int, int], FloatArray] = field(default_factory=dict)
+    _kept: dict[tuple[int, ...], FloatArray] = field(default_factory=dict)
 
     def add(self, rows: FloatArray, edges: IntArray, out: FloatArray) -> None:
-        for j, codes in enumerate(_codes(rows, self.block.columns)):
-            for places in group_positions(codes):
-                if (level := int(codes[places[0]])) >= 0 and self.block.posteriors[j].seen[level]:
-                    for label in np.flatnonzero(np.diff(edges[places]).any(axis=0)).tolist():
-                        table = self._table(j, level, label)
-                        _kernels.bartlett.add_where_supposed(table, label, edges, places, out)
+        codes = self.block.posterior_mean.codes(rows)
+        parents = self.block.posterior_mean.given(codes)
+        for j, (own, given) in enumerate(zip(codes, parents, strict=True)):
+            for places in group_positions(same_rows(np.c_[given, own])):
+                parent, level = int(given[places[0]]), int(own[places[0]])
+                if min(parent, level) < 0 or not self._varies(j, parent, level):
+                    continue
+                for label in np.flatnonzero(np.diff(edges[places]).any(axis=0)).tolist():
+                    table = self._table(j, parent, level, label)
+                    _kernels.bartlett.add_where_supposed(table, label, edges, places, out)
+        if (orphans := np.flatnonzero(((parents < 0) & (codes >= 0)).any(axis=0))).size:
+            logs = np.zeros((len(orphans), *out.shape[1:]))
+            self.block.draws.add_hidden(codes[:, orphans], logs)
+            add_resampled(logs, edges, orphans, out)
 
-    def _table(self, column: int, level: int, label: int) -> FloatArray:
-        if (table := self._kept.get((column, level, label))) is None:
-            rng = np.random.default_rng([self.block.seed, 6, column, level, label])
-            table = self.block.posteriors[column].draw_given(level, label, self.block.size, rng)
+    def _varies(self, column: int, parent: int, level: int) -> bool:
+        seen = self.block.given_parent[column][parent].seen
+        return bool(seen[level] and seen.sum() > 1)
+
+    def _table(self, column: int, parent: int, level: int, label: int) -> FloatArray:
+        key = column, level, label, parent
+        if (table := self._kept.get(key)) is None:
+            rng = np.random.default_rng([self.block.seed, 6, *(key if parent else key[:3])])
+            posterior = self.block.given_parent[column][parent]
+            table = posterior.draw_given(level, label, self.block.size, rng)
             if len(self._kept) * table.size > _FLOATS_KEPT:
                 self._kept.clear()
-            self._kept[column, level, label] = table
+            self._kept[key] = table
         return table
-
-
-def _codes(rows: FloatArray, columns: IntArray) -> IntArray:
-    """(column, obs), with -1 for a gap."""
-    return np.nan_to_num(rows[:, columns].T, nan=-1).astype(int)
-
-
-def level_names(schema: Schema) -> list[str]:
-    """Such as "sex: 'f'": text for a coordinate, from which `read_level_name` gets both back."""
-    names = []
-    for feature, levels in zip(schema.features.tolist(), schema.feature_levels, strict=True):
-        bare = isinstance(feature, str) and feature.isascii() and feature.isidentifier()
-        column = feature if bare and not keyword.iskeyword(feature) else repr(feature)
-        names += [f"{column}: {plain(level)!r}" for level in (() if levels is None else levels)]
-    return names
-
-
-def read_level_name(text: str) -> tuple[Any, Any]:
-    try:
-        entry: Any = ast.parse(f"{{{text}}}", mode="eval").body
-        key, level = entry.keys[0], ast.literal_eval(entry.values[0])
-        return key.id if isinstance(key, ast.Name) else ast.literal_eval(key), level
-    except (SyntaxError, ValueError, AttributeError, IndexError):
-        raise ValueError(
-            f"Each 'level' must name a column and a level, as in \"sex: 'f'\", not {text!r}."
-        ) from None

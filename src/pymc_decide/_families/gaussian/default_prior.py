@@ -55,7 +55,7 @@ def complete_prior(stated: Stated, moments: Moments, observed: FloatArray) -> Pr
                 [(1.0, average)] if strengths is None else strengths.nodes(candidate)
             )
         ]
-    choices.sort(key=lambda choice: -choice[0])
+    choices.sort(key=lambda choice: -round(choice[0], 9))  # rounding error must not part a tie
     most = max(_MOST_FLOATS // moments.scatter.size, 1)
     kept = [choice for choice in choices[:most] if choice[0] >= _LEAST_WEIGHT]
     weights = np.array([choice[0] for choice in kept])

@@ -12,7 +12,9 @@ from pymc_decide._families.gaussian.completion import Completion
 from pymc_decide._families.gaussian.conjugate import NormalInverseWishart
 from pymc_decide._families.gaussian.gaussians import Gaussians
 from pymc_decide._families.gaussian.members import Conjugates
+from pymc_decide._families.gaussian.moments import Moments
 from pymc_decide._families.gaussian.problem import Problem
+from pymc_decide._families.gaussian.structure import STRUCTURES
 from pymc_decide._families.mixture import allot
 from pymc_decide._runtime.blocks import for_each
 from pymc_decide._runtime.memory import require_memory
@@ -25,6 +27,7 @@ _BRIEF_TABLES, _BRIEF_WARM_UP = 24, 20
 _TABLE_FLOATS = 2**21
 _OPERATIONS_A_CALL = 2**27
 _RETRY_THINNING = 5
+_MASKING_ROWS = 12  #: of each class: about the root of the number of tables, which hides one row
 
 
 def sample(problem: Problem) -> tuple[Chains, Conjugates | None]:
@@ -130,6 +133,9 @@ def _sample(problem: Problem, thin: int) -> tuple[Chains, Conjugates | None]:
     draws = priors.drifted(draws, lengths, np.random.default_rng([run.seed, 7]))
     stats = xr.Dataset({"diverging": (("chain", "draw"), np.zeros((run.chains, run.draws), bool))})
     result = Chains.of(draws, None, stats, lengths, run.seed, "Gibbs")
+    if problem.gaps is not None and not problem.settings.student:
+        for chain in chains:
+            chain.tables = [(m, _masked(table, chain.rng)) for m, table in chain.tables]
     return result, _tables(chains, priors, lengths, problem.settings.student)
 
 
@@ -153,6 +159,21 @@ def _steps(
             add(member, sweeps, True)
             steps[-1] = replace(steps[-1], table=True)
     return steps
+
+
+def _masked(table: NormalInverseWishart, rng: np.random.Generator) -> NormalInverseWishart:
+    """The posterior after further rows that are drawn from its own predictive.
+
+    Completed tables differ only in the imputed cells, so where those are few, the differences
+    between their posteriors spell out the other cells of the same rows. Rows that are wholly
+    imputed hide that. They hold no data, so the mixture stays the same posterior.
+    """
+    truth, size = table.draw(1, rng), max(_MASKING_ROWS, table.size + 1)
+    n_labels, structure = truth.n_labels, STRUCTURES["shared" if len(table.nu) == 1 else "full"]
+    rows = np.concatenate([truth.sample(k, size, rng)[0] for k in range(n_labels)])
+    return table.updated(
+        Moments.of(structure, n_labels, rows, np.repeat(np.arange(n_labels), size))
+    )
 
 
 def _tables(

@@ -20,6 +20,7 @@ class Settings:
     categorical: Any
     gaussianize: bool
     run: Run
+    choose: bool = False  #: held-out rows choose the structure, and until then it is "shared"
 
     @classmethod
     def read(cls, params: Mapping[str, Any]) -> "Settings":
@@ -29,8 +30,12 @@ class Settings:
                 f"prior must be priors.Conjugate(), priors.Reference() or priors.LKJ(), not "
                 f"{prior!r}. Class probabilities go in concentration= or classify(prevalence=)."
             )
+        name = one_of(params["covariance"], ("auto", *STRUCTURES), "covariance")
+        choose = name == "auto" and prior == Conjugate()
+        if name == "auto":  # a stated prior may give each class a covariance of its own
+            name = "shared" if choose else getattr(prior, "covariance", "full")
         settings = cls(
-            STRUCTURES[one_of(params["covariance"], STRUCTURES, "covariance")],
+            STRUCTURES[name],
             prior,
             params["concentration"],
             one_of(params["likelihood"], ("normal", "student"), "likelihood"),
@@ -38,15 +43,15 @@ class Settings:
             params["categorical"],
             flag(params["gaussianize"], "gaussianize"),
             Run.read(params),
+            choose,
         )
         settings._refuse_conflicts()
         return settings
 
     def arguments(self) -> dict[str, Any]:
-        """What `read` turns into these settings."""
-        own = {
-            name: value for name, value in vars(self).items() if name not in ("structure", "run")
-        }
+        """What `read` turns into these settings, with the structure as it was chosen."""
+        names = ("prior", "concentration", "likelihood", "sampler", "categorical", "gaussianize")
+        own = {name: getattr(self, name) for name in names}
         return {"covariance": self.structure.name} | own | self.run.arguments()
 
     @property

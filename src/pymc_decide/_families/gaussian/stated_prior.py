@@ -109,12 +109,19 @@ class Completed(Conjugate):
     #: each one's weight, its prior, and whether it gives all labels one covariance
     members: tuple[tuple[float, Conjugate, bool], ...] = field(default=(), init=False, repr=False)
     centred: bool = field(default=False, init=False, repr=False)
+    covariance: str = field(default="full", init=False, repr=False)  #: the structure of that fit
 
     @classmethod
-    def of(cls, *, members: Any = (), centred: bool = False, **average: Any) -> "Completed":
+    def of(
+        cls, *, members: Any = (), centred: bool = False, covariance: str = "full", **average: Any
+    ) -> "Completed":
         prior = cls(**average)
-        object.__setattr__(prior, "members", members)
-        object.__setattr__(prior, "centred", centred)
+        for name, value in {
+            "members": members,
+            "centred": centred,
+            "covariance": covariance,
+        }.items():
+            object.__setattr__(prior, name, value)
         return prior
 
 
@@ -128,14 +135,17 @@ def require_no_units(prior: Conjugate | Reference | LKJ) -> None:
         )
 
 
-def in_user_units(members: Conjugates, average: NormalInverseWishart, *scale: Any) -> Completed:
+def in_user_units(
+    members: Conjugates, average: NormalInverseWishart, covariance: str, *scale: Any
+) -> Completed:
     """`scale` is the labels, the features and their units."""
     parts = [
         (float(w), _plain(members[m], *scale), bool(members.tied[m]))
         for m, w in enumerate(members.weights)
     ]
     centred = members.drift is not None
-    return Completed.of(members=tuple(parts), centred=centred, **vars(_plain(average, *scale)))
+    plain = vars(_plain(average, *scale))
+    return Completed.of(members=tuple(parts), centred=centred, covariance=covariance, **plain)
 
 
 def _plain(prior: NormalInverseWishart, classes: Array, features: Array, units: Units) -> Conjugate:

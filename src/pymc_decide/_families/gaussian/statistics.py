@@ -8,7 +8,7 @@ import numpy as np
 from pymc_decide._data.labels import MISSING
 from pymc_decide._families.gaussian.gaps import Gaps
 from pymc_decide._families.gaussian.moments import Moments
-from pymc_decide._families.gaussian.structure import Structure, variances
+from pymc_decide._families.gaussian.structure import Structure, pool, variances
 from pymc_decide._types import BoolArray, FloatArray, IntArray
 
 
@@ -51,6 +51,13 @@ class Statistics:
     @property
     def width(self) -> int:
         return self.moments.mean[0].size
+
+    def with_structure(self, structure: Structure) -> "Statistics":
+        """From full covariances to any."""
+        if structure.independent:
+            return Statistics(structure, self.by_feature)
+        scatter = pool(self.moments.scatter, 1) if structure.pooled else self.moments.scatter
+        return Statistics(structure, replace(self.moments, scatter=scatter), self.gaps)
 
     def select(self, kept: BoolArray) -> "Statistics":
         """With some of the features. Rows that lacked only others become complete."""

@@ -15,6 +15,7 @@ from pymc_decide._families.logistic.laplace import Laplace
 from pymc_decide._families.logistic.posterior import Coefficients
 from pymc_decide._families.logistic.regression import Regression
 from pymc_decide._families.logistic.terms import Terms
+from pymc_decide._families.missingness.selection import find_absences
 from pymc_decide._families.product import by_chain
 from pymc_decide._families.protocols import Degenerate
 from pymc_decide._families.record import Record
@@ -47,15 +48,16 @@ class Settings:
 
 
 def prepare(settings: Settings, training: Training) -> tuple[Terms, Regression]:
-    training = screened(training)
-    terms = Terms.learn(training.rows.values, training.rows.schema, settings.gaussianize)
-    size = int(terms.edges[-1]) * (len(training.labels) - 1)
+    training = screened(training, part=bool(settings.run.brief))
+    telling = [one.column for one in find_absences(training.sample())]
+    terms = Terms.learn(training.rows.values, training.rows.schema, settings.gaussianize, telling)
+    size = terms.width * (len(training.labels) - 1)
     if size > _MOST_COEFFICIENTS:
         raise ValueError(
             f"A logistic model of these columns and classes has {size:,} coefficients, and the "
             f"limit is {_MOST_COEFFICIENTS:,}. Use fewer columns, or BayesianDiscriminant."
         )
-    floats = 3 * size * settings.run.case_draws + 3 * len(training.rows) * int(terms.edges[-1])
+    floats = 3 * size * settings.run.case_draws + 3 * len(training.rows) * terms.width
     require_memory(floats, f"{size:,} coefficients", "Fit with fewer draws= or rows.")
     design = terms.design(training.rows.values)
     return terms, Regression(design, training.codes, len(training.labels))
@@ -152,7 +154,9 @@ def _posterior(
     labels: Array, terms: Terms, rows: FloatArray, odds: FloatArray, run: Run
 ) -> Coefficients:
     shares = np.maximum(rows, 0.5)  # a refit may lack the only row of a class
-    return Coefficients(labels, terms, Prevalence(shares / shares.sum()), odds, run.seed)
+    return Coefficients(
+        labels, terms, Prevalence(shares / shares.sum()), odds, run.seed, rows.sum()
+    )
 
 
 def _maximum(regression: Regression) -> FloatArray | None:

@@ -24,7 +24,7 @@ class Coefficients:
     prevalence: Prevalence
     odds: FloatArray  #: (draw, K - 1, term): of each further label against the first
     seed: int
-    typicality = None
+    n_rows: float  #: in training
 
     @property
     def schema(self) -> Schema:
@@ -40,6 +40,9 @@ class Coefficients:
 
     def scorer(self, prevalence: Prevalence | None = None) -> Scorer:
         return WeightedDraws(self, prevalence or self.prevalence, self.seed)
+
+    def typicality(self, rows: FloatArray) -> FloatArray:
+        return self.terms.typicality(rows, self.n_rows)
 
     def log_density(
         self, rows: FloatArray, draws: IntArray | None = None

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.special import fdtrc
 
 from pymc_decide._data.maps import Maps
 from pymc_decide._data.rows import Schema
-from pymc_decide._families.categorical.blocks import level_names
+from pymc_decide._families.categorical.names import level_names
 from pymc_decide._families.gaussian.covariance_prior import learn_covariances
 from pymc_decide._families.gaussian.problem import whole_moments
 from pymc_decide._families.gaussian.screening import Spread
@@ -28,16 +29,21 @@ class Terms:
     """The constant, each numeric feature in standard units, and a centred 0/1 for each level.
 
     A numeric gap is normal given the row's other numbers, and a categorical one has the levels'
-    shares. Neither looks at the label, so the same model serves new rows.
+    shares. Neither looks at the label, so the same model serves new rows. Last comes a standardised
+    0/1 for each column whose absence depends on the label.
     """
 
     schema: Schema
     coordinates: Coordinates
     precision: FloatArray  #: of the numeric terms
     shares: tuple[FloatArray, ...]  #: of each categorical feature's levels
+    telling: IntArray  #: the features whose absence is a term
+    absent: FloatArray  #: the share of rows that lack each of those
 
     @classmethod
-    def learn(cls, values: FloatArray, schema: Schema, gaussianize: bool) -> "Terms":
+    def learn(
+        cls, values: FloatArray, schema: Schema, gaussianize: bool, telling: list[int]
+    ) -> "Terms":
         numbers, maps, shares = values[:, schema.numeric], None, []
         if gaussianize and numbers.size:
             maps = Maps.learn(numbers)
@@ -48,7 +54,8 @@ class Terms:
                 shares.append(counts / counts.sum())
         units, precision = _joint_normal(numbers)
         coordinates = Coordinates(np.flatnonzero(schema.numeric), units, maps)
-        return cls(schema, coordinates, precision, tuple(shares))
+        absent = np.isnan(values[:, telling]).mean(axis=0)
+        return cls(schema, coordinates, precision, tuple(shares), np.array(telling, int), absent)
 
     @cached_property
     def edges(self) -> IntArray:
@@ -56,15 +63,23 @@ class Terms:
         return 1 + np.cumsum([len(self.precision), *map(len, self.shares)])
 
     @property
+    def width(self) -> int:
+        return int(self.edges[-1]) + len(self.telling)
+
+    @property
     def names(self) -> list[str]:
         """Of all but the constant."""
         numeric = self.schema.features[self.schema.numeric].tolist()
-        return [*map(str, numeric), *level_names(self.schema)]
+        absent = [f"{name} is missing" for name in self.schema.features[self.telling].tolist()]
+        return [*map(str, numeric), *level_names(self.schema), *absent]
 
     def design(self, rows: FloatArray) -> FloatArray:
         """(obs, term), with each gap at its expectation."""
-        result, width = np.zeros((len(rows), self.edges[-1])), len(self.precision)
+        result, width = np.zeros((len(rows), self.width)), len(self.precision)
         result[:, 0] = 1
+        result[:, self.edges[-1] :] = (
+            np.isnan(rows[:, self.telling]) - self.absent
+        ) / self._absent_scale
         if width:
             numbers = np.clip(self.coordinates.standard(rows), -_FURTHEST, _FURTHEST)
             for missing, places in _incomplete(np.isnan(numbers)):
@@ -74,7 +89,7 @@ class Terms:
             result[:, 1 : 1 + width] = numbers
         columns = rows[:, ~self.schema.numeric].T
         for start, codes, shares in zip(self.edges, columns, self.shares, strict=False):
-            seen = np.flatnonzero(~np.isnan(codes))
+            seen = np.flatnonzero(codes >= 0)
             result[seen, start : start + len(shares)] = -shares
             result[seen, start + codes[seen].astype(int)] += 1
         return result
@@ -85,7 +100,10 @@ class Terms:
         """For each pattern of gaps: its rows, the terms that it hides, and draws of those around
         their expectation (draw, term). The variates are (draw, numeric) and (draw, categorical)."""
         numeric = self.schema.numeric
-        for missing, places in _incomplete(np.isnan(rows)):
+        unknown = np.where(numeric, np.isnan(rows), ~(rows >= 0))
+        # The coefficient of an absence was fitted to such rows as they are, their spread included.
+        unknown[np.isnan(rows[:, self.telling]).any(axis=1)] = False
+        for missing, places in _incomplete(unknown):
             gaps = np.flatnonzero(missing[numeric])
             root = np.linalg.cholesky(np.linalg.inv(self.precision[np.ix_(gaps, gaps)]))
             terms, parts = [1 + gaps], [normal[:, gaps] @ root.T]
@@ -96,14 +114,30 @@ class Terms:
                 parts.append((levels[:, None] == np.arange(len(shares))) - shares)
             yield places, np.concatenate(terms), np.hstack(parts)
 
+    def typicality(self, rows: FloatArray, n_rows: float) -> FloatArray:
+        """(obs,): the chance of numbers further out, under one Student-t for all `n_rows` rows."""
+        result = np.ones(len(rows))
+        if not len(self.precision):
+            return result
+        numbers = self.design(rows)[:, 1 : self.edges[0]]  # a gap at its expectation adds nothing
+        squares = np.einsum("nd,nd->n", numbers @ self.precision, numbers)
+        width = (~np.isnan(rows[:, self.schema.numeric])).sum(axis=1)
+        seen = width > 0
+        result[seen] = fdtrc(width[seen], n_rows, squares[seen] / width[seen] / (1 + 1 / n_rows))
+        return result
+
     @property
     def to_user(self) -> FloatArray:
         """(term, term): turns coefficients into those of the features as they were given."""
         units = self.coordinates.units
-        scale = np.r_[1, units.scale, np.ones(self.edges[-1] - self.edges[0])]
+        scale = np.r_[1, units.scale, np.ones(self.edges[-1] - self.edges[0]), self._absent_scale]
         matrix = np.diag(1 / scale)
-        matrix[0] -= np.r_[0, units.center, *self.shares] / scale
+        matrix[0] -= np.r_[0, units.center, *self.shares, self.absent] / scale
         return matrix
+
+    @property
+    def _absent_scale(self) -> FloatArray:
+        return np.sqrt(self.absent * (1 - self.absent))
 
     def add_to(self, record: Record) -> None:
         record.put_schema(self.schema)
@@ -111,6 +145,8 @@ class Terms:
         record.put("maps", self.coordinates.maps, MAPS)
         record.put_list("level_shares", self.shares)
         record.arrays["precision"] = self.precision
+        if len(self.telling):
+            record.arrays.update(telling=self.telling, absent=self.absent)
 
     @classmethod
     def read(cls, record: Record) -> "Terms":
@@ -118,7 +154,9 @@ class Terms:
         units = record.get("units", _UNITS)
         maps = record.get("maps", MAPS)
         coordinates = Coordinates(np.flatnonzero(schema.numeric), units, maps)
-        return cls(schema, coordinates, record.arrays["precision"], record.get_list("level_shares"))
+        arrays, shares = record.arrays, record.get_list("level_shares")
+        absences = arrays.get("telling", np.empty(0, int)), arrays.get("absent", np.empty(0))
+        return cls(schema, coordinates, arrays["precision"], shares, *absences)
 
 
 def _incomplete(missing: BoolArray) -> Iterator[tuple[BoolArray, IntArray]]:

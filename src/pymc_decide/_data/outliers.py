@@ -1,0 +1,141 @@
+"""Numbers that are no measurements: codes for a missing value, such as -999, and wild cells.
+
+Real measurements have heavy tails, so each rule asks for far more than a tail would give.
+"""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from pymc_decide import _kernels
+from pymc_decide._data.names import counted, plain
+from pymc_decide._data.tables import row_name
+from pymc_decide._types import Array, FloatArray
+
+_CODE = re.compile(r"-[19]|-?(99+(\.9+)?|99+[78]|777+|888+)")
+_CODE_GAP = 2  #: times the range of the other values
+_FEWEST_ROWS = 8  #: beside a code
+_FEWEST_VALUES = 10  #: distinct ones beside a wild cell, for their spread to mean anything
+_MOST_WILD_VALUES = 3
+#: A cell is wild beyond this many standard deviations of the others, or beyond the second number
+#: over the rows, since a small sample may miss a tail. Real tables reach about 20 and 4,500.
+_WILD, _WILD_ROWS = 30, 6000
+_NORMAL_REACH = 3  #: standard deviations. A column whose other values go further has a heavy tail
+_BOUND = 15  #: standard deviations, beyond which a code in a new row is taken for one
+_SAMPLED_ROWS = 2000
+
+
+def require_measurements(values: FloatArray, names: Array, index: Any, *, robust: bool) -> None:
+    """For training rows (obs, feature). A `robust` model takes wild cells, but no codes."""
+    if len(values) <= _FEWEST_ROWS:
+        return
+    for j in _suspects(values):
+        column, name = values[:, j], plain(names[j])
+        distinct, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+        if (code := _code(distinct, counts)) is not None:
+            _refuse_code(column, code, name, index)
+        if not robust and (wild := _wild(distinct, counts)) is not None:
+            row = row_name(index, int(np.argmax(column == wild)))
+            raise ValueError(
+                f"Column {name!r} has {wild:g} in row {row}, where its median is "
+                f"{np.nanmedian(column):g}. That lies so far out that it would decide the fit. "
+                "Correct it, or make it NaN. If it is real, use gaussianize=True or Stack()."
+            )
+
+
+def plausible_range(values: FloatArray, least: FloatArray, most: FloatArray) -> FloatArray:
+    """(2, feature): bounds that hold the training rows, and are none of their values."""
+    some = values[:: len(values) // _SAMPLED_ROWS + 1]
+    count = np.maximum((~np.isnan(some)).sum(axis=0), 1)
+    with np.errstate(all="ignore"):
+        mean = np.nansum(some, axis=0) / count
+        spread = np.sqrt(np.nansum((some - mean) ** 2, axis=0) / count)
+        reach = np.fmax(mean - least, most - mean) / spread / _NORMAL_REACH
+        spread *= _BOUND * 4 ** np.floor(np.log2(np.fmax(reach, 1)))
+    unknown = ~(spread > 0) | (len(values) <= _FEWEST_ROWS)
+    spread = np.where(unknown, np.inf, spread)
+    low = np.where((least >= 0) & ~unknown, np.fmax(mean - spread, -2), mean - spread)
+    return np.array([low, mean + spread])
+
+
+def require_no_codes(
+    values: FloatArray, ends: FloatArray, bounds: FloatArray, names: Array, index: Any
+) -> None:
+    """For new rows: a code beyond the `bounds` (2, feature) of training, which their own `ends`
+    pass. One that has ordinary values near it is part of a tail that the training rows missed."""
+    for j in np.flatnonzero((ends[0] < bounds[0]) | (ends[1] > bounds[1])):
+        column = values[:, j]
+        beyond = np.unique(column[(column < bounds[0, j]) | (column > bounds[1, j])])
+        if len(beyond) > _SAMPLED_ROWS:
+            continue
+        coded = np.array([_looks_like_a_code(value) for value in beyond], dtype=bool)
+        for code in beyond[coded].tolist():
+            if not (beyond[~coded] / code > 1 / (1 + _CODE_GAP)).any():
+                _refuse_code(column, code, plain(names[j]), index)
+
+
+def _suspects(values: FloatArray) -> list[int]:
+    """The columns that end in a code, or far from the middle half of a sample of their values."""
+    some = np.sort(values[:: len(values) // _SAMPLED_ROWS + 1], axis=0)
+    count, (least, most, _) = (~np.isnan(some)).sum(axis=0), _kernels.tables.extremes(values)
+    low, high = np.take_along_axis(some, np.outer([1, 3], count) // 4, axis=0)
+    with np.errstate(over="ignore", invalid="ignore"):
+        far = ~(np.maximum(most - high, low - least) < _WILD / 3 * (high - low))
+    ends = zip(far, least.tolist(), most.tolist(), strict=True)
+    return [j for j, (odd, *two) in enumerate(ends) if odd or any(map(_looks_like_a_code, two))]
+
+
+def _looks_like_a_code(value: float) -> bool:
+    text = f"{value:.0f}" if float(value).is_integer() and abs(value) < 1e15 else f"{value:.7g}"
+    return _CODE.fullmatch(text) is not None
+
+
+def _code(distinct: FloatArray, counts: Array) -> float | None:
+    """One that stands far from all ordinary values, or is the only kind of negative one."""
+    low, high = 0, len(distinct)
+    while low < high and distinct[low] < 0 and _looks_like_a_code(distinct[low]):
+        low += 1
+    while low < high and distinct[high - 1] > 0 and _looks_like_a_code(distinct[high - 1]):
+        high -= 1
+    if high - low < 2 or counts[low:high].sum() < _FEWEST_ROWS:
+        return None
+    least, most = distinct[low], distinct[high - 1]
+    if high < len(distinct) and distinct[-1] - most > _CODE_GAP * (most - least):
+        return float(distinct[-1])
+    code, repeated = float(distinct[0]), counts[0] > 1
+    if code == -1:  # which also ends many scales
+        out_of_place = repeated and least >= 1 and most > 10
+    else:
+        out_of_place = least >= 0 and (repeated or code < -100)
+    far = least - code > _CODE_GAP * (most - least)
+    return code if low and (far or out_of_place) else None
+
+
+def _wild(distinct: FloatArray, counts: Array) -> float | None:
+    """The furthest value, if it and up to two others stand wildly apart from the rest."""
+    if len(distinct) <= _FEWEST_VALUES:
+        return None
+    median = distinct[np.searchsorted(np.cumsum(counts), counts.sum() / 2)]
+    with np.errstate(all="ignore"):
+        order = np.argsort(-abs(distinct - median))
+        distinct, counts = distinct[order], counts[order]
+        for k in range(1, min(_MOST_WILD_VALUES, len(distinct) - _FEWEST_VALUES) + 1):
+            rest, rows = distinct[k:], counts[k:].sum()
+            mean = np.average(rest, weights=counts[k:])
+            z = abs(distinct - mean) / np.sqrt(np.average((rest - mean) ** 2, weights=counts[k:]))
+            limit = max(_WILD, _WILD_ROWS / rows) * max(z[k] / _NORMAL_REACH, 1) ** 2
+            if z[k - 1] > limit and counts[:k] @ z[:k] ** 2 > rows > 4 * counts[:k].sum():
+                return float(distinct[0])
+    return None
+
+
+def _refuse_code(column: FloatArray, code: float, name: Any, index: Any) -> None:
+    rows = np.flatnonzero(column == code)
+    shown = int(code) if code.is_integer() else float(f"{code:.7g}")
+    raise ValueError(
+        f"Column {name!r} has {shown} in {counted(rows.size, 'row')}, far from its usual values; "
+        f"the first is row {row_name(index, rows[0])}. That looks like a code for a missing value: "
+        f"make it NaN, as with na_values=[{shown}] in read_csv. If it is a real measurement, "
+        "change the column's unit."
+    )

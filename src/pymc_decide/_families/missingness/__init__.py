@@ -1,0 +1,1 @@
+"""Missing values that are evidence about the label."""
