@@ -108,6 +108,7 @@ TABLES = [pd.DataFrame, pl.from_pandas, pa.Table.from_pandas, xr.Dataset.from_da
 TABLES += [pd.DataFrame.convert_dtypes, lambda frame: frame.convert_dtypes(dtype_backend="pyarrow")]
 
 
+@pytest.mark.filterwarnings("ignore:.*lies so far out")
 @given(st.sampled_from(TABLES), st.sampled_from(TABLES), st.integers(0, 10**6))
 def test_neither_the_kind_of_table_nor_the_order_of_columns_matters(one, other, seed):
     (X, y), rng = mixed(15, list("abc"), seed), np.random.default_rng(seed)

@@ -42,7 +42,7 @@ def run(out: Path) -> None:
         "mean radius": X["mean radius"],
     }
     held, title = validate(sampled, X, y, **folds), "Wisconsin breast cancer"
-    page = report(held, None, y, loss, positive="malignant", rivals=rivals, title=title)
+    page = report(held, y=y, loss=loss, positive="malignant", rivals=rivals, title=title)
     page.save(out)
     print(f"\n{fill(page.finding, 100)}\n\n{_scores(page.tables['rivals'])}")
     differing = page.tables["plug_in_differs"]

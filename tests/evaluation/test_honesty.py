@@ -164,3 +164,10 @@ def test_a_report_scores_the_decisions_that_it_is_given(fitted, triage):
     assert page.tables["rivals"]["cost a case"].iloc[0] == pytest.approx(cost)
     assert page.tables["rivals"]["cost a case"].iloc[1] < cost
     assert "actions that were given" in page.finding
+
+
+def test_a_second_experiment_at_the_same_doses_is_new():
+    rng, dose = np.random.default_rng(0), np.linspace(0.5, 20, 40)[:, None]
+    first, second = 1 * (rng.logistic(10, 3, (2, 40)) < dose.T)
+    prediction = BayesianLogistic(random_state=0).fit(dose, first).classify(dose)
+    assert roc(prediction, second, draws=2)["auc"] == roc(dose[:, 0], second, draws=2)["auc"]

@@ -44,9 +44,17 @@ def test_a_code_in_a_new_row_is_named_also_after_saving(kind, tmp_path):
             pdc.load(tmp_path / "model.nc").predict(spoiled(X, 0, code)[:1])
 
 
-def test_a_code_in_a_later_batch_is_named():
+def test_a_code_is_named_in_a_later_batch_and_after_a_small_one():
+    model = BayesianDiscriminant().partial_fit(X, y).partial_fit(X[:4], y[:4])
     with pytest.raises(ValueError, match="'pressure' has -999"):
-        BayesianDiscriminant().partial_fit(X, y).partial_fit(spoiled(X, 0, -999), y)
+        model.partial_fit(X[:5].assign(pressure=-999), y[:5])
+    with pytest.raises(ValueError, match="'pressure' has -999"):
+        model.predict(X[:1].assign(pressure=-999))
+
+
+def test_a_far_cell_that_may_be_real_gets_a_warning():
+    with pytest.warns(DataWarning, match=r"'pressure' has 700 in row 'r4'"):
+        BayesianDiscriminant().fit(spoiled(X, 4, 700), y)
 
 
 def test_a_value_that_only_looks_like_a_code_is_a_value():
@@ -129,3 +137,11 @@ def test_a_score_that_differs_from_a_cut_or_a_score_by_rounding_is_a_tie():
         assert pdc.operating_points(given, y, at=0.7, draws=2)["sensitivity"].sel(point="at") == 1
     assert pdc.roc([0.3, 0.1 + 0.2], [0, 1], draws=2)["auc"] == 0.5
     assert pdc.roc([1e-30, 1e-20], [0, 1], draws=2)["auc"] == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*lies so far out")
+def test_a_lognormal_tail_is_never_refused():
+    y = np.resize(["a", "b"], 60)
+    for seed in range(150):
+        X = np.random.default_rng(seed).lognormal(0, 3, (60, 1))
+        assert BayesianDiscriminant("shared").fit(X, y).n_features_in_ == 1

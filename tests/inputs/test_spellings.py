@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.metrics import accuracy_score
 
 import pymc_decide as pdc
 from pymc_decide import BayesianDiscriminant, BayesianLogistic, evaluate, roc, validate
@@ -62,7 +63,22 @@ def test_a_loss_may_keep_the_spaces_that_the_labels_came_with():
     loss = pdc.Loss.binary(false_positive=1, false_negative=3, positive=" malin", negative=" bénin")
     new, truth = mixed(labels=(" bénin", " malin"), seed=1)
     result = evaluate(fit(X[["x1"]], padded).classify(new), truth, loss, positive=" malin", draws=2)
-    assert result.attrs["positive"] == "malin"
+    assert result.attrs["positive"] == " malin"
+    assert evaluate(fit(X[["x1"]], y).classify(new), truth, loss, positive="malin", draws=2).equals(
+        result.assign_coords(label=["bénin", "malin"], action=result["action"])
+    )
+
+
+def test_labels_that_all_have_spaces_still_suit_scikit_learns_metrics():
+    padded = np.array([f" {label}" for label in y])
+    assert accuracy_score(padded, fit(X, padded).predict(X)) == fit(X, y).score(X, y)
+
+
+def test_a_declared_level_is_not_taken_for_another():
+    genes = pd.CategoricalDtype(["Aa", "aa", "Bb"])
+    model = fit(X.assign(gene=pd.Categorical(["Aa", "Bb"] * 40, dtype=genes)), y)
+    with pytest.warns(pdc.DataWarning, match="'aa', which training never had"):
+        model.predict(X.assign(gene=pd.Categorical(["aa"] * 80, dtype=genes)))
 
 
 @pytest.mark.parametrize(
@@ -99,7 +115,7 @@ def test_a_mark_among_the_labels_is_a_missing_label(mark):
         fit(X, [*y[:-2], mark, mark])
 
 
-@pytest.mark.parametrize("pair", [("+", "-"), ("K", "Na"), ("none", "some")])
+@pytest.mark.parametrize("pair", [("+", "-"), ("K", "Na"), ("none", "some"), ("alt", "null")])
 def test_what_only_resembles_a_mark_is_a_label(pair):
     assert fit(X, np.repeat(pair, 40)).classes_.tolist() == list(pair)
 
@@ -114,7 +130,18 @@ def test_numbers_and_dates_in_words_are_no_levels(form):
         fit(X.assign(odd=column), y)
 
 
-@pytest.mark.parametrize("form", ["site {0}", "s{0}", "C{0}.1", "{0}0-{0}9", "[{0}0, {0}9]"])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "site {0}",
+        "s{0}",
+        "C{0}.1",
+        "{0}0-{0}9",
+        "[{0}0, {0}9]",
+        "age {0}0-{0}9",
+        "${0}0,000-${0}9,999",
+    ],
+)
 def test_numbered_names_and_bands_are_levels(form):
     model = fit(X.assign(odd=[form.format(1 + i % 10) for i in range(80)]), y)
     assert model.idata_.posterior.sizes["level"] == 15
@@ -130,3 +157,13 @@ def test_a_row_that_was_taken_for_the_header_is_not_lost():
     numbers = X[["x0", "x1"]].assign(x2=X["x1"] / 100).round(3)
     with pytest.raises(ValueError, match="header=None"):
         fit(pd.read_csv(io.StringIO(numbers.to_csv(index=False, header=False))), y[1:])
+
+
+@pytest.mark.parametrize(
+    "odd", ["west.", "we\tst", "<b>west</b>", "**west**", "\x1b[31mwest\x1b[0m"]
+)
+def test_pasted_marks_make_no_new_level(odd):
+    table = X.assign(ward=X["ward"].mask(X.index == X.index[X["ward"] == "west"][0], odd))
+    with pytest.raises(ValueError, match=r"'ward'.*'west'.*stray marks"):
+        fit(table, y)
+    assert_allclose(fit(X, y).predict_proba(table), fit(X, y).predict_proba(X))

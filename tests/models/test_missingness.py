@@ -158,3 +158,13 @@ def test_a_graph_that_would_lose_the_evidence_is_refused_with_the_way_out(model)
 def test_ticks_and_blanks_are_not_left_out_as_a_constant(kind):
     with pytest.raises(ValueError, match=r"'test'.*blank.*fillna"):
         kind().fit(X.assign(test=0 * X["test"] + 1), y)
+
+
+@pytest.mark.parametrize("n_columns", [1, 4])
+def test_batches_refuse_absences_that_their_counts_cannot_describe(n_columns):
+    rng, y = np.random.default_rng(0), np.arange(1000) % 2
+    age = rng.normal(1.5 * y)[:, None]
+    X = np.c_[age, np.where(age < 0.75, np.nan, rng.normal(size=(1000, n_columns)))]
+    for model in (BayesianDiscriminant("diagonal"), BayesianDiscriminant("diagonal").fit(X, y)):
+        with pytest.raises(ValueError, match=r"Which values are missing.*Use fit"):
+            model.partial_fit(X[-500:], y[-500:])

@@ -143,3 +143,15 @@ def test_a_page_lists_no_name_from_a_column_that_a_pipeline_drops():
     page = report(pdc.validate(model, X, y, repeats=1), y=y, positive="b", draws=50)
     assert "Surname" not in all_text(page)
     assert page.tables["features"].loc["name", "values"] == "40 levels"
+
+
+def test_a_row_that_follows_from_its_imputed_values_is_saved_only_on_request(tmp_path):
+    X, y = classes(d=4)
+    X.iloc[7, 3] = np.nan
+    BayesianDiscriminant("shared", random_state=0).fit(X, y).save(tmp_path / "model.nc")
+    X.iloc[7, 2] = np.nan
+    model = BayesianDiscriminant("shared", random_state=0).fit(X, y)
+    model.save(tmp_path / "model.nc", disclose=True)
+    for one in (model, load(tmp_path / "model.nc")):
+        with pytest.raises(ValueError, match=r"lacks at least half.*disclose=True"):
+            one.save(tmp_path / "other.nc")

@@ -83,7 +83,8 @@ def read_levels(column: pd.Series, name: Any, known: Array | None) -> tuple[Floa
     levels = sort_levels(present) if known is None else known
     if known is None and not has_categorical_type(column):
         require_one_spelling(levels, f"Column {name!r}")
-    place = _match(present, levels, name)
+    declared = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else ()
+    place = _match(present, levels, name, {identity(level) for level in declared})
     if unknown := [level for level in present if place[level] == UNKNOWN_LEVEL]:
         warn(
             f"Column {name!r} has the level {quote(unknown)}, which training never had. Such a "
@@ -98,8 +99,11 @@ def sort_levels(levels: Iterable[Any]) -> Array:
     return name_array(sorted(set(unified(levels)), key=lambda one: (isinstance(one, str), one)))
 
 
-def _match(given: list[Any], levels: Array, name: Any) -> dict[Any, float]:
-    """Each one's code: that of the level which it is, or else of the only one that it resembles."""
+def _match(given: list[Any], levels: Array, name: Any, declared: set[Any]) -> dict[Any, float]:
+    """Each one's code: that of the level which it is, or else of the only one that it resembles.
+
+    A categorical type that has `declared` both says that they differ.
+    """
     known, alike = places_of(levels), defaultdict(list)
     same = {identity(level): i for level, i in known.items()}
     for level in known:
@@ -109,6 +113,7 @@ def _match(given: list[Any], levels: Array, name: Any) -> dict[Any, float]:
         if (exact := known.get(value, same.get(identity(value)))) is not None:
             return exact
         fits = alike.get(loose(value), []) if isinstance(value, str) else []
+        fits = [level for level in fits if identity(level) not in declared]
         if len(fits) > 1:
             raise ValueError(
                 f"Column {name!r} has {value!r}, which could be any of the levels {quote(fits)}. "

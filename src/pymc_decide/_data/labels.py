@@ -12,12 +12,13 @@ from pymc_decide._data.columns import has_categorical_type
 from pymc_decide._data.names import (
     counted,
     find,
+    merged,
     name_array,
     places_of,
     plain,
     quote,
     require_one_spelling,
-    unified,
+    tidy,
 )
 from pymc_decide._data.symptoms import marks_of_missing
 from pymc_decide._data.tables import row_index, row_name
@@ -79,9 +80,11 @@ def read_labels(y: Any, n_rows: int, index: Any, owner: str = "X") -> Target:
     values, own_index = read_vector(y, "y")
     require_same_length(n_rows, len(values), owner)
     require_same_order(index, own_index, "y")
-    codes, seen = factorize(values)
+    codes, seen = _factorize(values)
     marks = marks_of_missing(seen)
-    blank = np.array([isinstance(one, str) and (not one or one in marks) for one in seen], bool)
+    blank = np.array(
+        [isinstance(one, str) and (not tidy(one) or one in marks) for one in seen], bool
+    )
     classes, order = sort_labels(seen[~blank], "y")
     rank = np.full(len(seen) + 1, MISSING)
     rank[np.flatnonzero(~blank)[order]] = np.arange(len(classes))
@@ -89,13 +92,13 @@ def read_labels(y: Any, n_rows: int, index: Any, owner: str = "X") -> Target:
     return Target(classes, rank[codes], index, has_categorical_type(values), marks)
 
 
-def factorize(values: Any) -> tuple[IntArray, Any]:
-    """As pandas does it, but with one tidy spelling for each value."""
+def _factorize(values: Any) -> tuple[IntArray, Any]:
+    """As pandas does it, but with one spelling for each value."""
     codes, seen = pd.factorize(values)
-    if (spelled := unified(seen)) == list(seen):
+    if (spelled := merged(seen)) == list(seen):
         return codes, seen
-    merged, seen = pd.factorize(np.array(spelled, dtype=object))
-    return np.append(merged, MISSING)[codes], seen
+    recoded, seen = pd.factorize(np.array(spelled, dtype=object))
+    return np.append(recoded, MISSING)[codes], seen
 
 
 def read_vector(vector: Any, name: str) -> tuple[Any, pd.Index | None]:
@@ -172,7 +175,7 @@ def merge_labels(one: Array, other: Array) -> Array:
     """All the labels of either, sorted."""
     if not set(other.tolist()) - set(one.tolist()):
         return one
-    union = list(dict.fromkeys(unified([*one.tolist(), *other.tolist()])))
+    union = list(dict.fromkeys(merged([*one.tolist(), *other.tolist()])))
     alike = one.dtype == other.dtype and one.dtype.kind in "biuf"
     return sort_labels(np.array(union, dtype=one.dtype if alike else object), "y")[0]
 

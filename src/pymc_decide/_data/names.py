@@ -1,5 +1,6 @@
 """Labels, actions and columns as names: held with their types, matched, and quoted in messages."""
 
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
@@ -12,6 +13,8 @@ import xarray as xr
 from pymc_decide._types import Array, IntArray
 
 _BYTE_ORDER_MARK = "\ufeff"
+#: What comes along with pasted text: terminal and HTML markup, bold marks, spaces, a full stop.
+_TRIMMINGS = re.compile(r"\x1b\[[\d;]*m|</?[a-z]+>|^\*\*(?=\w)|(?<=\w)\*\*$|[\s\0\u200b]|\.+$")
 
 
 def plain(value: Any) -> Any:
@@ -66,10 +69,19 @@ def unified(names: Iterable[Any]) -> list[Any]:
     return [spelling[identity(name)] for name in tidied]
 
 
+def merged(names: Iterable[Any]) -> list[Any]:
+    """As `unified`, but a name that has only one spelling keeps it, so that it still equals the
+    user's own, as scikit-learn's metrics need of a label."""
+    given = [plain(name) for name in names]
+    spellings = Counter(identity(name) for name in set(given))
+    pairs = zip(given, unified(given), strict=True)
+    return [own if spellings[identity(own)] == 1 else common for own, common in pairs]
+
+
 def loose(name: Any) -> str:
-    """What is left of a name when its type, letter case and a final full stop are ignored too."""
+    """What is left of a name when its type, letter case and trimmings are ignored too."""
     text = str(identity(name)).casefold()
-    return text.rstrip(".\0") or text
+    return _TRIMMINGS.sub("", text) or text
 
 
 def require_one_spelling(names: Iterable[Any], owner: str) -> None:
@@ -79,8 +91,8 @@ def require_one_spelling(names: Iterable[Any], owner: str) -> None:
         groups[loose(name)].append(name)
     if alike := [name for group in groups.values() if len(group) > 1 for name in group]:
         raise ValueError(
-            f"{owner} has the values {quote(alike)}, which differ only in letter case, type or a "
-            "full stop. If they mean the same, spell them alike, as with .str.lower(). If they "
+            f"{owner} has the values {quote(alike)}, which differ only in letter case, type or "
+            "stray marks. If they mean the same, spell them alike, as with .str.lower(). If they "
             "differ, say so with .astype('category')."
         )
 

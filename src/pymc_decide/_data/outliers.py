@@ -12,6 +12,7 @@ from pymc_decide import _kernels
 from pymc_decide._data.names import counted, plain
 from pymc_decide._data.tables import row_name
 from pymc_decide._types import Array, FloatArray
+from pymc_decide._warnings import DataWarning, warn
 
 _CODE = re.compile(r"-[19]|-?(99+(\.9+)?|99+[78]|777+|888+)")
 _CODE_GAP = 2  #: times the range of the other values
@@ -21,7 +22,9 @@ _MOST_WILD_VALUES = 3
 #: A cell is wild beyond this many standard deviations of the others, or beyond the second number
 #: over the rows, since a small sample may miss a tail. Real tables reach about 20 and 4,500.
 _WILD, _WILD_ROWS = 30, 6000
+_DOUBTFUL = 15  #: nearer than that a cell may well be real, and from here on it gets a warning
 _NORMAL_REACH = 3  #: standard deviations. A column whose other values go further has a heavy tail
+_LOGNORMAL_REACH = 5  #: standard deviations of the logarithm, within which a far cell may be real
 _BOUND = 15  #: standard deviations, beyond which a code in a new row is taken for one
 _SAMPLED_ROWS = 2000
 
@@ -35,17 +38,25 @@ def require_measurements(values: FloatArray, names: Array, index: Any, *, robust
         distinct, counts = np.unique(column[~np.isnan(column)], return_counts=True)
         if (code := _code(distinct, counts)) is not None:
             _refuse_code(column, code, name, index)
-        if not robust and (wild := _wild(distinct, counts)) is not None:
-            row = row_name(index, int(np.argmax(column == wild)))
-            raise ValueError(
-                f"Column {name!r} has {wild:g} in row {row}, where its median is "
-                f"{np.nanmedian(column):g}. That lies so far out that it would decide the fit. "
-                "Correct it, or make it NaN. If it is real, use gaussianize=True or Stack()."
-            )
+        if robust or (found := _wild(distinct, counts)) is None:
+            continue
+        wild, beyond_doubt = found
+        row = row_name(index, int(np.argmax(column == wild)))
+        message = (
+            f"Column {name!r} has {wild:g} in row {row}, where its median is "
+            f"{np.nanmedian(column):g}. That lies so far out that it decides this column's part in "
+            "the fit. Correct it, or make it NaN. If it is real, use gaussianize=True or Stack()."
+        )
+        if beyond_doubt:
+            raise ValueError(message)
+        warn(message, DataWarning)
 
 
 def plausible_range(values: FloatArray, least: FloatArray, most: FloatArray) -> FloatArray:
-    """(2, feature): bounds that hold the training rows, and are none of their values."""
+    """(2, feature): bounds that hold the training rows, and are none of their values.
+
+    They are NaN where the rows are too few. A column with no negative value admits none below -2.
+    """
     some = values[:: len(values) // _SAMPLED_ROWS + 1]
     count = np.maximum((~np.isnan(some)).sum(axis=0), 1)
     with np.errstate(all="ignore"):
@@ -53,9 +64,8 @@ def plausible_range(values: FloatArray, least: FloatArray, most: FloatArray) -> 
         spread = np.sqrt(np.nansum((some - mean) ** 2, axis=0) / count)
         reach = np.fmax(mean - least, most - mean) / spread / _NORMAL_REACH
         spread *= _BOUND * 4 ** np.floor(np.log2(np.fmax(reach, 1)))
-    unknown = ~(spread > 0) | (len(values) <= _FEWEST_ROWS)
-    spread = np.where(unknown, np.inf, spread)
-    low = np.where((least >= 0) & ~unknown, np.fmax(mean - spread, -2), mean - spread)
+    spread = np.where((spread > 0) & (len(values) > _FEWEST_ROWS), spread, np.nan)
+    low = np.where(least >= 0, np.maximum(mean - spread, -2), mean - spread)
     return np.array([low, mean + spread])
 
 
@@ -63,15 +73,16 @@ def require_no_codes(
     values: FloatArray, ends: FloatArray, bounds: FloatArray, names: Array, index: Any
 ) -> None:
     """For new rows: a code beyond the `bounds` (2, feature) of training, which their own `ends`
-    pass. One that has ordinary values near it is part of a tail that the training rows missed."""
+    pass. One with as many ordinary values near it is part of a tail that training missed."""
     for j in np.flatnonzero((ends[0] < bounds[0]) | (ends[1] > bounds[1])):
         column = values[:, j]
-        beyond = np.unique(column[(column < bounds[0, j]) | (column > bounds[1, j])])
+        outside = (column < bounds[0, j]) | (column > bounds[1, j])
+        beyond, counts = np.unique(column[outside], return_counts=True)
         if len(beyond) > _SAMPLED_ROWS:
             continue
         coded = np.array([_looks_like_a_code(value) for value in beyond], dtype=bool)
-        for code in beyond[coded].tolist():
-            if not (beyond[~coded] / code > 1 / (1 + _CODE_GAP)).any():
+        for code, count in zip(beyond[coded].tolist(), counts[coded], strict=True):
+            if count > counts[~coded & (beyond / code > 1 / (1 + _CODE_GAP))].sum():
                 _refuse_code(column, code, plain(names[j]), index)
 
 
@@ -81,7 +92,7 @@ def _suspects(values: FloatArray) -> list[int]:
     count, (least, most, _) = (~np.isnan(some)).sum(axis=0), _kernels.tables.extremes(values)
     low, high = np.take_along_axis(some, np.outer([1, 3], count) // 4, axis=0)
     with np.errstate(over="ignore", invalid="ignore"):
-        far = ~(np.maximum(most - high, low - least) < _WILD / 3 * (high - low))
+        far = ~(np.maximum(most - high, low - least) < _DOUBTFUL / 3 * (high - low))
     ends = zip(far, least.tolist(), most.tolist(), strict=True)
     return [j for j, (odd, *two) in enumerate(ends) if odd or any(map(_looks_like_a_code, two))]
 
@@ -112,8 +123,9 @@ def _code(distinct: FloatArray, counts: Array) -> float | None:
     return code if low and (far or out_of_place) else None
 
 
-def _wild(distinct: FloatArray, counts: Array) -> float | None:
-    """The furthest value, if it and up to two others stand wildly apart from the rest."""
+def _wild(distinct: FloatArray, counts: Array) -> tuple[float, bool] | None:
+    """The furthest value, if it and up to two others stand far apart from the rest; and whether
+    that is further than any real tail would reach."""
     if len(distinct) <= _FEWEST_VALUES:
         return None
     median = distinct[np.searchsorted(np.cumsum(counts), counts.sum() / 2)]
@@ -124,10 +136,20 @@ def _wild(distinct: FloatArray, counts: Array) -> float | None:
             rest, rows = distinct[k:], counts[k:].sum()
             mean = np.average(rest, weights=counts[k:])
             z = abs(distinct - mean) / np.sqrt(np.average((rest - mean) ** 2, weights=counts[k:]))
-            limit = max(_WILD, _WILD_ROWS / rows) * max(z[k] / _NORMAL_REACH, 1) ** 2
-            if z[k - 1] > limit and counts[:k] @ z[:k] ** 2 > rows > 4 * counts[:k].sum():
-                return float(distinct[0])
+            distance = z[k - 1] / max(z[k] / _NORMAL_REACH, 1) ** 2
+            if distance > _DOUBTFUL and counts[:k] @ z[:k] ** 2 > rows > 4 * counts[:k].sum():
+                far = distance > max(_WILD, _WILD_ROWS / rows)
+                return float(distinct[0]), bool(far and not _in_a_skewed_tail(distinct, counts, k))
     return None
+
+
+def _in_a_skewed_tail(distinct: FloatArray, counts: Array, k: int) -> bool:
+    """Whether the first `k` values are ordinary beside the others on a logarithmic scale."""
+    if distinct.min() <= 0:
+        return False
+    logs = np.log(distinct)
+    rest = np.repeat(logs[k:], counts[k:])
+    return bool(abs(logs[:k] - rest.mean()).max() < _LOGNORMAL_REACH * rest.std())
 
 
 def _refuse_code(column: FloatArray, code: float, name: Any, index: Any) -> None:

@@ -29,7 +29,7 @@ class Schema:
     levels: Levels
     #: For each column, whether training had no value below 0. None where that is not known.
     nonnegative: BoolArray | None = None
-    #: (2, column): beyond these, a number such as -999 is a code. None where they are not known.
+    #: (2, column): beyond these, a number such as -999 is a code. NaN where they are not known.
     bounds: FloatArray | None = None
 
     @classmethod
@@ -94,14 +94,19 @@ class Schema:
         schema = self
         if own_levels:
             schema = replace(self, levels=tuple(levels))._with_ranges(values, least, most)
-        elif self.bounds is not None:
-            ends = np.array([least, most])
-            require_no_codes(values, ends, self.bounds[:, self.used], self.features, index)
+        else:
+            self.require_no_codes(values, index, (least, most))
         return Rows(values, schema, index, not holed)
+
+    def require_no_codes(self, values: FloatArray, index: Any, ends: Any = None) -> None:
+        """In rows that are new to a model. `ends` are their extremes, where those are at hand."""
+        if self.bounds is not None:
+            ends = np.array(ends or _kernels.tables.extremes(values)[:2])
+            require_no_codes(values, ends, self.bounds[:, self.used], self.features, index)
 
     def _with_ranges(self, values: FloatArray, least: FloatArray, most: FloatArray) -> "Schema":
         width, plausible = len(self.names), plausible_range(values, least, most)
-        nonnegative, bounds = np.zeros(width, bool), np.outer([-np.inf, np.inf], np.ones(width))
+        nonnegative, bounds = np.zeros(width, bool), np.full((2, width), np.nan)
         nonnegative[self.used] = least >= 0
         bounds[:, self.used] = np.where(self.numeric, plausible, bounds[:, self.used])
         return replace(self, nonnegative=nonnegative, bounds=bounds)

@@ -1,6 +1,7 @@
 """What a table's odd values and names say about how its file was read."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import pandas as pd
 _NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 _COMMA_NUMBER = r"[-+]?[\d.,' ]*\d,\d+(\.\d+)?([eE][-+]?\d+)?|[-+]?,\d+"
 _CENSORED = rf"[<>≤≥]=?\s*{_NUMBER}"
-_BAND = r"\W*\d[\d.]*\s*(-|\u2013|to|,)\s*\d[\d.]*[^\d]*"
+_BAND = r"\D*\d[\d.,]*\w{0,2}\s*(-|\u2013|to)\W*\d[\d.,]*\D*|[(\[][^,]+, ?[^,]+[)\]]"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = "|".join(
     [
@@ -33,11 +34,13 @@ def reads_as_number(text: Any) -> bool:
 
 
 def marks_of_missing(values: Iterable[Any]) -> tuple[str, ...]:
-    """Those that stand for a missing value. Dashes beside "+" are grades, and "Na" is sodium."""
+    """Those that stand for a missing value. "Na" is sodium. Dashes and "null" are values beside
+    "+", or beside fewer than two others."""
     words = [value for value in values if isinstance(value, str)]
-    graded = any(word.startswith("+") for word in words)
-    marks = _MISSING_MARKS - {"-", "--"} if graded else _MISSING_MARKS
-    return tuple(word for word in words if word.casefold() in marks and word != "Na")
+    marks = [word for word in words if word.strip().casefold() in _MISSING_MARKS]
+    if len(words) - len(marks) < 2 or any(word.strip().startswith("+") for word in words):
+        marks = [word for word in marks if word.strip().casefold() not in ("-", "--", "null")]
+    return tuple(word for word in marks if word.strip() != "Na")
 
 
 def misread_text(name: Any, counts: pd.Series) -> tuple[Any, str] | None:
@@ -66,7 +69,7 @@ def misread_text(name: Any, counts: pd.Series) -> tuple[Any, str] | None:
         )
     if value := mostly(_DATE):
         return value, "Dates and times are no features: drop them, or turn them into numbers."
-    amounts = [word for word in words.index if _states_an_amount(word)]
+    amounts = _amounts(words.index)
     if len(words) > _FEW_LEVELS and 2 * words[amounts].sum() >= words.sum():
         return amounts[0], (
             "These look like numbers with a unit or a sign, or like dates: keep the numbers alone."
@@ -76,12 +79,19 @@ def misread_text(name: Any, counts: pd.Series) -> tuple[Any, str] | None:
     return None
 
 
-def _states_an_amount(text: str) -> bool:
-    """A level's name may have a number, as in "site 12" or "C50.1", or be a band, as in "20-29".
-    Other text that starts with a number, or has several, is a measurement or a date."""
-    numbers = [word for word in text.split() if re.match(r"\W*\d", word)]
-    several = len(re.findall(r"\d+", " ".join(numbers))) > 1
-    return (several or re.match(r"\W*\d", text) is not None) and not _is(_BAND, text)
+def _amounts(texts: Iterable[str]) -> list[str]:
+    """Text that has several numbers, or starts with one and goes on as other cells do.
+
+    A level may have a number too: in a name, as "site 12" or "1. farmer", or as a band, "20-29".
+    """
+    rests = {text: re.sub(r"[\d\W]+", "", text) for text in texts}
+    repeated, found = Counter(rests.values()), []
+    for text, rest in rests.items():
+        numbers = re.findall(r"\d+", " ".join(re.findall(r"(?<!\S)[^\w\s]*\d\S*", text)))
+        with_a_unit = re.match(r"\W*\d", text) and repeated[rest] > 1
+        if (len(numbers) > 1 or with_a_unit) and not _is(_BAND, text):
+            found.append(text)
+    return found
 
 
 def _are_grades(numbers: list[Any], words: pd.Series, total: int) -> bool:

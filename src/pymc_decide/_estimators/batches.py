@@ -19,6 +19,7 @@ from pymc_decide._families.gaussian.problem import refuse_gaps
 from pymc_decide._families.gaussian.saved import GAPS, MOMENTS
 from pymc_decide._families.gaussian.settings import Settings
 from pymc_decide._families.gaussian.statistics import Statistics
+from pymc_decide._families.missingness.selection import find_absences, needs_all_rows
 from pymc_decide._families.record import Record
 from pymc_decide._families.tally import Tally
 from pymc_decide._types import Array
@@ -31,11 +32,18 @@ class Batches:
     settings: Settings
     tally: Tally
     declared: bool = False  #: the labels were given beforehand, so others are mistakes
+    entangled: bool = False  #: some rows showed that counts cannot describe the missing values
 
     @classmethod
     def first(cls, settings: Settings, X: Any, y: Any) -> "Batches":
-        training = read_training(read_rows(X, settings.categorical), y)
-        return cls(replace(settings, choose=False), _tally(settings, training))._without_gaps()
+        tally, entangled = _tally(settings, read_training(read_rows(X, settings.categorical), y))
+        return cls(replace(settings, choose=False), tally, False, entangled)._checked()
+
+    @classmethod
+    def after(cls, design: Design) -> "Batches":
+        """To go on from a fit."""
+        entangled = needs_all_rows(design.tally.missing, design.tally.rows, design.absences)
+        return cls(design.settings, design.given, False, entangled)
 
     def extended(self, settings: Settings, X: Any, y: Any) -> "Batches":
         """No row is kept to be held out, so the structure stays what it was."""
@@ -46,20 +54,23 @@ class Batches:
         if not np.array_equal(settings.categorical, self.settings.categorical):
             raise ValueError("categorical= has changed since the last batch. Start again with fit.")
         rows = read_rows_for(X, self.tally.schema, "BayesianDiscriminant", own_levels=True)
-        tally = _tally(settings, training := read_training(rows, y))
+        if not rows.lazy:
+            self.tally.schema.require_no_codes(rows.values, rows.index)
+        tally, entangled = _tally(settings, training := read_training(rows, y))
         if self.declared:
             self._require_known(tally.labels)
         self._require_known_spellings(
             tally, X, isinstance(training, Training) and training.target.typed
         )
         settings = replace(settings, run=replace(settings.run, seed=self.settings.run.seed))
-        return Batches(settings, self.tally.merge(tally), self.declared)._without_gaps()
+        merged = self.tally.merge(tally)
+        return Batches(settings, merged, self.declared, self.entangled or entangled)._checked()
 
     def among(self, classes: Any) -> "Batches":
         target = read_labels(classes, len(classes), None)
         target.require_labels()
         locate(self.tally.labels, target.classes, "classes", "label", extra=not self.declared)
-        return Batches(self.settings, self.tally.with_labels(target.classes), True)
+        return replace(self, tally=self.tally.with_labels(target.classes), declared=True)
 
     @cached_property
     def fit(self) -> Discriminant:
@@ -67,7 +78,7 @@ class Batches:
 
     def add_to(self, record: Record) -> None:
         numeric = self.tally.numeric
-        record.values["batches"] = {"declared": self.declared}
+        record.values["batches"] = {"declared": self.declared, "entangled": self.entangled}
         record.put("batches", numeric and numeric.moments, MOMENTS)
         record.put("gaps", numeric and numeric.gaps, GAPS)
         record.put_list("batch_level_counts", self.tally.levels)
@@ -87,7 +98,7 @@ class Batches:
         ]
         pairs = linked_pairs(levels, tuple(links))
         tally = Tally(schema, posterior.labels, fit.class_rows, numeric, levels, pairs)
-        return cls(fit.settings, tally, record.values["batches"]["declared"])
+        return cls(fit.settings, tally, **record.values["batches"])
 
     def _require_known(self, labels: Array) -> None:
         known = self.tally.labels.tolist()
@@ -106,7 +117,13 @@ class Batches:
             if old is not None and new is not None and not typed:
                 _require_one_spelling(old, new, f"Column {name!r}")
 
-    def _without_gaps(self) -> "Batches":
+    def _checked(self) -> "Batches":
+        if self.entangled or needs_all_rows(self.tally.missing, self.tally.rows, None):
+            raise ValueError(
+                "Which values are missing differs between the classes, in several columns or "
+                "together with other features. Batches keep no rows to tell how much of that is "
+                "evidence about the label. Use fit."
+            )
         numeric = self.tally.numeric
         if numeric is not None and numeric.gaps is not None:
             used = numeric.by_feature.count.sum(axis=0) > 0
@@ -116,11 +133,14 @@ class Batches:
         return self
 
 
-def _tally(settings: Settings, training: Training | LazyTraining) -> Tally:
+def _tally(settings: Settings, training: Training | LazyTraining) -> tuple[Tally, bool]:
+    """Of one batch, and whether its missing values need all rows."""
     if isinstance(training, LazyTraining):
-        return Tally.of_chunks(settings.structure, training)[0]
-    check_table(training, robust=False)
-    return Tally.of(settings.structure, training)
+        tally, sample = Tally.of_chunks(settings.structure, training)
+    else:
+        check_table(training, robust=False)
+        tally, sample = Tally.of(settings.structure, training), training.sample()
+    return tally, needs_all_rows(tally.missing, tally.rows, find_absences(sample))
 
 
 def _require_one_spelling(old: Array, new: Array, owner: str) -> None:

@@ -35,6 +35,12 @@ def small_classes(fit: Discriminant) -> str | None:
         )
     if fit.gaussian is None:
         return None
+    if fit.gaussian.exposes_a_row:
+        return (
+            "a row lacks at least half of its numbers, which hardly any other row of its class "
+            "lacks, and the rest of it follows from the sums. Fit without it, or use "
+            "BayesianLogistic"
+        )
     counts, names = fit.gaussian.by_feature.count, fit.posterior.schema.numeric_part().features
     for label, own in zip(labels, counts, strict=True):
         if (rare := (own > 0) & (own < FEWEST_ROWS)).any():

@@ -112,9 +112,7 @@ class BayesianDiscriminant(Classifier):
         design = Design.of(settings, training)
         self._keep(design.solve(), training)
         exact = design.problem is None or design.problem.sampler == "exact"
-        self._batches = (
-            Batches(design.settings, design.given) if exact and not self.gaussianize else None
-        )
+        self._batches = Batches.after(design) if exact and not self.gaussianize else None
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:

@@ -25,6 +25,7 @@ _FORMAT_2_HASHES = 128
 _CHANCE = 1e-6  #: of taking new rows for training rows
 _DISTINCT = 0.95  #: the share of distinct rows above which a table has no repeats to speak of
 _FEWEST_MATCHES = 3
+_SAME_LABEL = 0.97  #: of the rows with a training row's features, if they are those rows
 
 
 @dataclass(frozen=True)
@@ -52,17 +53,22 @@ class Fingerprints:
         spaced = hashes[spread_out(min(_FORMAT_2_HASHES, len(hashes)), len(hashes))]
         return self.digest in (_in_any_order(hashes), digest_of(spaced))
 
-    def overlap(self, hashes: Array) -> bool:
+    def overlap(self, hashes: Array, codes: IntArray, n_labels: int) -> bool:
         """Whether more of these rows equal a training row than chance explains.
 
         Where the columns have few values, new rows often equal old ones. The share of training
-        rows that have a twin among the others estimates how often.
+        rows that have a twin among the others estimates how often. Where a design is run again,
+        the features are the old ones but some labels are not.
         """
         if self.hashes is None:
             return False
         own, distinct = pd.Series(self.hashes), pd.Series(hashes).drop_duplicates()
         matches, twins = distinct.isin(own).sum(), own.duplicated(keep=False).sum()
         if matches < _FEWEST_MATCHES or twins == len(own):
+            return False
+        features = hashes - codes.astype(np.uint64)
+        known = [pd.Series(features + np.uint64(k)).isin(own) for k in range(n_labels)]
+        if pd.Series(hashes[np.any(known, axis=0)]).nunique() * _SAME_LABEL > matches:
             return False
         no_repeats = min(1 - twins / len(own), len(distinct) / len(hashes)) >= _DISTINCT
         if no_repeats and matches >= min(len(own), len(distinct)) / 2:
@@ -83,8 +89,8 @@ class Recogniser:
         """Whether these are, or include, training rows."""
         if self.same_table(rows, codes):
             return True
-        prints = self.fingerprints
-        return prints is not None and prints.overlap(_hashes(rows.values, codes))
+        prints, n_labels = self.fingerprints, len(self.fit.class_rows)
+        return prints is not None and prints.overlap(_hashes(rows.values, codes), codes, n_labels)
 
     @property
     def knows_rows(self) -> bool:

@@ -72,7 +72,7 @@ class Tally:
         mine, theirs = self.schema.nonnegative, other.schema.nonnegative
         nonnegative = None if mine is None or theirs is None else mine & theirs
         ends = [one.schema.bounds for one in parts if one.schema.bounds is not None]
-        bounds = np.array([np.min(ends, 0)[0], np.max(ends, 0)[1]]) if len(ends) == 2 else None
+        bounds = np.array([np.fmin(*ends)[0], np.fmax(*ends)[1]]) if len(ends) == 2 else None
         schema = replace(self.schema, levels=levels, nonnegative=nonnegative, bounds=bounds)
         return _combine(parts, merge_labels(self.labels, other.labels), schema)
 

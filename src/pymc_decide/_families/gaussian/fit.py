@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import xarray as xr
 
+from pymc_decide._data.maps import FEWEST_ROWS
 from pymc_decide._families.gaussian import gibbs
 from pymc_decide._families.gaussian.blocks import ConjugateBlock, GaussianBlock, GaussianDraws
 from pymc_decide._families.gaussian.conflict import warn_of_conflict
@@ -31,6 +32,7 @@ class GaussianFit:
     prior: Prior | None
     sample_stats: xr.Dataset | None = None
     diagnostics: Diagnostics | None = None
+    exposes_a_row: bool = False  #: one that has missing values
 
     @classmethod
     def of(cls, problem: Problem) -> tuple["GaussianFit", FloatArray | None]:
@@ -64,7 +66,8 @@ class GaussianFit:
             estimate = (
                 statistics if run.brief else whole_moments(statistics, problem.units, ridge=0)
             )
-        fit = cls(block, statistics.by_feature, estimate, problem.prior)
+        exposed = problem.gaps is not None and problem.gaps.expose_a_row(FEWEST_ROWS)
+        fit = cls(block, statistics.by_feature, estimate, problem.prior, exposes_a_row=exposed)
         if chains is None:
             return fit, None
         chains.diagnostics.warn()

@@ -27,6 +27,18 @@ class Gaps:
     def __len__(self) -> int:
         return len(self.label)
 
+    def expose_a_row(self, fewest: int) -> bool:
+        """Whether a row follows from the observed moments and those that EM expects.
+
+        Where under `fewest` rows of a class lack a feature, the two differ by their imputed values,
+        each of which is one linear equation in the observed cells of its row. A lone cell is no row.
+        """
+        lacking = np.zeros((self.label.max() + 1, self.observed.shape[1]))
+        np.add.at(lacking, self.label, self.count[:, None] * ~self.observed)
+        equations = (~self.observed & (lacking[self.label] < fewest)).sum(axis=1)
+        cells = self.observed.sum(axis=1)
+        return bool(((equations >= cells) & (cells > 1)).any())
+
     def join(self, other: "Gaps") -> "Gaps":
         pairs = ((getattr(self, f.name), getattr(other, f.name)) for f in fields(self))
         return _regroup(*(np.concatenate(pair) for pair in pairs))

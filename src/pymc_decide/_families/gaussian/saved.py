@@ -27,6 +27,7 @@ def record_fit(fit: GaussianFit) -> Record:
     block, checks = fit.block, fit.diagnostics
     diagnostics = checks and [checks.divergences, checks.r_hat, checks.ess, checks.sampler]
     record = Record({"learned": fit.learned, "diagnostics": diagnostics})
+    record.values["exposes_a_row"] = fit.exposes_a_row
     record.put("units", block.coordinates.units, _UNITS)
     record.put("maps", block.coordinates.maps, MAPS)
     if isinstance(block, ConjugateBlock):
@@ -58,6 +59,7 @@ def read_fit(record: Record, schema: Schema, run: Run) -> GaussianFit:
         None if prior is None else Prior(prior, average, record.values["learned"]),
         record.get_statistics(),
         record.values["diagnostics"] and Diagnostics(*record.values["diagnostics"]),
+        record.values.get("exposes_a_row", False),
     )
 
 

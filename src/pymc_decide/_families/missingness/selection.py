@@ -97,24 +97,31 @@ def find_absences(training: Training) -> tuple[Absence, ...]:
 
 
 def absences_from_counts(missing: FloatArray, rows: FloatArray) -> tuple[Absence, ...]:
-    """For batches, which keep only (label, column) counts, and so have no covariates.
-
-    Columns with the same counts are taken to be missing together, and count once.
-    """
-    none = Covariates(np.empty(0, int), np.empty(0, int), np.empty(0), np.empty(0))
-    distinct = np.sort(np.unique(missing, axis=1, return_index=True)[1])
-    bar, found = np.log1p(missing.any(axis=0).sum()), []
+    """For batches, which keep only (label, column) counts. Those cannot show what else explains an
+    absence, so only the most telling column counts, and `needs_all_rows` refuses the rest."""
+    factors = _log_bayes_factors(missing, rows)
+    if factors[j := int(factors.argmax())] <= 0:
+        return ()
     absent, by_label = np.repeat([True, False], len(rows)), np.tile(np.eye(len(rows)), (2, 1))
-    for j in distinct[_log_bayes_factors(missing, rows)[distinct] > 0].tolist():
-        counts = np.r_[missing[:, j], rows - missing[:, j]]
-        fit = _Regression.start(by_label, absent, counts)
-        if (
-            fit.evidence
-            - _Regression.start(by_label.sum(1, keepdims=True), absent, counts).evidence
-            > bar
-        ):
-            found.append(Absence(j, none, fit.mean, fit.cov))
-    return tuple(found)
+    counts = np.r_[missing[:, j], rows - missing[:, j]]
+    fit, alone = (
+        _Regression.start(one, absent, counts) for one in (by_label, by_label.sum(1, keepdims=True))
+    )
+    if fit.evidence - alone.evidence <= np.log1p(missing.any(axis=0).sum()):
+        return ()
+    none = Covariates(np.empty(0, int), np.empty(0, int), np.empty(0), np.empty(0))
+    return (Absence(j, none, fit.mean, fit.cov),)
+
+
+def needs_all_rows(
+    missing: FloatArray, rows: FloatArray, absences: tuple[Absence, ...] | None
+) -> bool:
+    """Whether the counts alone would mislead: several absences clearly differ between the classes,
+    or one does for which the rows, where their `absences` are known, show other reasons."""
+    clear = np.flatnonzero(_log_bayes_factors(missing, rows) > _BEYOND_CHANCE).tolist()
+    if absences is None or len(clear) != 1:
+        return len(clear) > 1
+    return not any(one.column in clear and not len(one.covariates.column) for one in absences)
 
 
 def require_no_telling_blanks(training: Training) -> None:
