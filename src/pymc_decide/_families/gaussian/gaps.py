@@ -31,7 +31,7 @@ class Gaps:
         """Whether a row follows from the observed moments and those that EM expects.
 
         Where under `fewest` rows of a class lack a feature, the two differ by their imputed values,
-        each of which is one linear equation in the observed cells of its row. A lone cell is no row.
+        each one linear equation in the observed cells of its row. A lone cell is no row.
         """
         lacking = np.zeros((self.label.max() + 1, self.observed.shape[1]))
         np.add.at(lacking, self.label, self.count[:, None] * ~self.observed)
