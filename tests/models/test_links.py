@@ -1,5 +1,6 @@
 """Categorical columns that repeat each other."""
 
+import re
 from itertools import product
 
 import numpy as np
@@ -110,6 +111,12 @@ def test_the_graph_has_the_links(chained):
     shares, linked = pm.draw(
         [graph["level_prob"], graph["linked_prob"]], random_seed=0, mode="FAST_COMPILE"
     )
-    assert_allclose(
-        shares[:, 2:4], np.einsum("ku,kuv->kv", shares[:, :2], linked[:, :4].reshape(2, 2, 2))
-    )
+    parent, child = (int(column) for column in re.findall(r"c(\d)", graph.coords["link"][0]))
+    shares, first = shares.reshape(2, 4, 2), linked[:, :4].reshape(2, 2, 2)
+    assert_allclose(shares[:, child], np.einsum("ku,kuv->kv", shares[:, parent], first))
+
+
+def test_the_order_of_linked_columns_does_not_matter():
+    X, y = copies(200, slips=0.1)
+    one, other = (BayesianDiscriminant().fit(table, y) for table in (X, X[X.columns[::-1]]))
+    assert_allclose(one.predict_proba(EVERY), other.predict_proba(EVERY), atol=1e-9)

@@ -55,7 +55,9 @@ def find_links(levels: tuple[FloatArray, ...], pairs: FloatArray | None) -> tupl
     graphs, blocks = scipy.sparse.csgraph, _blocks(sizes)
     forest, links, reached = graphs.minimum_spanning_tree(-strength), [], set()
     # A child learns only from rows that have its parent, so the most complete column is the root.
-    for root in np.lexsort([sizes, -np.array([one.sum() for one in levels])]).tolist():
+    # The counts settle a tie, so that the order of the columns does not.
+    totals, squares = (np.array([(one**power).sum() for one in levels]) for power in (1, 2))
+    for root in np.lexsort([squares, sizes, -totals]).tolist():
         if root not in reached:
             order, parents = graphs.breadth_first_order(forest, root, directed=False)
             reached |= set(order.tolist())
