@@ -17,7 +17,7 @@ import rich.console
 import threadpoolctl
 
 import pymc_decide as pdc
-from pymc_decide._runtime import blocks, progress
+from pymc_decide import _runtime
 from tests.simulation import classes, with_gaps
 
 
@@ -93,16 +93,16 @@ def test_a_long_job_shows_a_bar_and_stops_on_an_interrupt(monkeypatch):
         rich.console.Console, file=screen, force_terminal=True, force_interactive=True, _environ={}
     )
     monkeypatch.setattr(rich.console, "Console", terminal)
-    monkeypatch.setattr(progress, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(_runtime, "PATIENCE_SECONDS", 0)
 
     def work(item):
         started.append(item)
         if item == 5:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(blocks, "thread_limit", lambda: 2)
+    monkeypatch.setattr(_runtime, "thread_limit", lambda: 2)
     with pytest.raises(KeyboardInterrupt):
-        blocks.for_each(work, range(1000), "Counting")
+        _runtime.for_each(work, range(1000), "Counting")
     assert "Counting" in screen.getvalue()
     assert len(started) < 50
 
@@ -116,20 +116,20 @@ def test_reprs_are_short_and_say_what_it_is(fitted, triage):
 
 
 def test_a_long_job_says_so_where_there_is_no_terminal(monkeypatch, capsys):
-    monkeypatch.setattr(progress, "PATIENCE_SECONDS", 0)
-    monkeypatch.setattr(progress, "_LOG_PATIENCE_SECONDS", 0)
-    blocks.for_each(time.sleep, [0.02] * 10, "Waiting", threads=False)
+    monkeypatch.setattr(_runtime, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(_runtime, "_LOG_PATIENCE_SECONDS", 0)
+    _runtime.for_each(time.sleep, [0.02] * 10, "Waiting", threads=False)
     assert capsys.readouterr().err == "Waiting: this takes a while.\n"
 
 
 def test_thread_limits_are_obeyed(monkeypatch):
     def threads():
-        return set(blocks.gather(lambda _: threading.get_ident(), range(50), "Counting"))
+        return set(_runtime.gather(lambda _: threading.get_ident(), range(50), "Counting"))
 
     with threadpoolctl.threadpool_limits(1):
         assert threads() == {threading.get_ident()}
     with threadpoolctl.threadpool_limits(2):
-        monkeypatch.setattr(blocks, "_cores", lambda: 2)
+        monkeypatch.setattr(_runtime, "_cores", lambda: 2)
         monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
         assert threading.get_ident() not in threads()
         monkeypatch.setenv("OMP_NUM_THREADS", "1")  # as joblib does in its workers

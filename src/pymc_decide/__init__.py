@@ -5,33 +5,34 @@ from importlib.metadata import version as _version
 from types import ModuleType as _ModuleType
 
 from pymc_decide import priors
-from pymc_decide._analysis.checks import predictive_check
-from pymc_decide._analysis.covariances import compare_covariances, covariance_difference
-from pymc_decide._analysis.explain import explain
-from pymc_decide._analysis.implied.risk import implied_risk
-from pymc_decide._analysis.implied.roc import implied_roc
-from pymc_decide._analysis.learning import learning_curve
-from pymc_decide._analysis.measuring import value_of_measuring
-from pymc_decide._analysis.prevalence import estimate_prevalence
-from pymc_decide._analysis.regions import cut_points, decision_regions
-from pymc_decide._analysis.sensitivity import prior_sensitivity
-from pymc_decide._analysis.validation import validate
 from pymc_decide._decision.decide import decide
 from pymc_decide._decision.loss import Loss
 from pymc_decide._decision.threshold import threshold
-from pymc_decide._estimators.discriminant import BayesianDiscriminant
-from pymc_decide._estimators.gaussian_classes import GaussianClasses
-from pymc_decide._estimators.loading import load
-from pymc_decide._estimators.logistic import BayesianLogistic
-from pymc_decide._estimators.stack import Stack
-from pymc_decide._evaluation.compare import compare
-from pymc_decide._evaluation.cost_curves import cost_curve, decision_curve
-from pymc_decide._evaluation.evaluate import evaluate
-from pymc_decide._evaluation.operating import operating_points
-from pymc_decide._evaluation.roc import roc
+from pymc_decide._models.base import load
+from pymc_decide._models.discriminant.estimator import BayesianDiscriminant
+from pymc_decide._models.discriminant.known import GaussianClasses
+from pymc_decide._models.logistic.estimator import BayesianLogistic
+from pymc_decide._models.stack import Stack
 from pymc_decide._prediction.prediction import Prediction
-from pymc_decide._reporting.report import Report, report
-from pymc_decide._reporting.summary import summary
+from pymc_decide._report.report import Report, report
+from pymc_decide._report.summary import summary
+from pymc_decide._scores.compare import compare
+from pymc_decide._scores.cost_curves import cost_curve, decision_curve
+from pymc_decide._scores.evaluate import evaluate
+from pymc_decide._scores.operating_points import operating_points
+from pymc_decide._scores.roc import roc
+from pymc_decide._tools.checks import (
+    compare_covariances,
+    covariance_difference,
+    predictive_check,
+    prior_sensitivity,
+)
+from pymc_decide._tools.explain import explain
+from pymc_decide._tools.implied import implied_risk, implied_roc
+from pymc_decide._tools.measuring import value_of_measuring
+from pymc_decide._tools.prevalence import estimate_prevalence
+from pymc_decide._tools.regions import cut_points, decision_regions
+from pymc_decide._tools.validate import learning_curve, validate
 from pymc_decide._warnings import DataWarning, DecideWarning, ModelWarning, SamplingWarning
 
 __version__ = _version("pymc-decide")

@@ -1,10 +1,64 @@
-"""Run the worked study."""
+"""Run a worked study, and write its report.
+
+All 569 tumours are used, and every score is validated, so no split is chosen. The main model is a
+logistic regression, because these measurements are not normal within the classes.
+"""
 
 import argparse
 import warnings
 from pathlib import Path
+from textwrap import fill
+from typing import Any
 
-from pymc_decide._study import run
+import pandas as pd
+from sklearn.datasets import load_breast_cancer
+
+from pymc_decide._decision.loss import Loss
+from pymc_decide._models.discriminant.estimator import BayesianDiscriminant
+from pymc_decide._models.logistic.estimator import BayesianLogistic
+from pymc_decide._report.report import report
+from pymc_decide._results import with_interval
+from pymc_decide._tools.validate import validate
+
+FEATURES = ["mean radius", "mean texture", "mean smoothness", "mean concavity", "mean symmetry"]
+COSTS = {
+    "discharge": {"benign": 0, "malignant": 10},
+    "biopsy": {"benign": 1, "malignant": 0},
+    "rescan": 0.4,
+}
+_CASES_SHOWN = 10
+
+
+def run(out: Path) -> None:
+    data, loss = load_breast_cancer(as_frame=True), Loss(COSTS)
+    X, y = data.data[FEATURES], data.target.map(dict(enumerate(data.target_names.tolist())))
+    print(f"Wisconsin breast cancer: {len(X)} tumours. Features: {', '.join(FEATURES)}.")
+    print(f"\n{loss!r}\n\nThe costs are an example, and no clinical advice.\n")
+    print("Validating a PyMC model with NUTS. It takes a minute or two.", flush=True)
+    sampled = BayesianLogistic(
+        gaussianize=True, sampler="nuts", progressbar=False, sample_kwargs={"target_accept": 0.9}
+    )
+    folds: dict[str, Any] = {"folds": 5, "repeats": 2}
+    rivals = {
+        "discriminant": validate(BayesianDiscriminant(gaussianize=True), X, y, **folds),
+        "mean radius": X["mean radius"],
+    }
+    held, title = validate(sampled, X, y, **folds), "Wisconsin breast cancer"
+    page = report(held, y=y, loss=loss, positive="malignant", rivals=rivals, title=title)
+    page.save(out)
+    print(f"\n{fill(page.finding, 100)}\n\n{_scores(page.tables['rivals'])}")
+    differing = page.tables["plug_in_differs"]
+    print(f"\nPlug-in and Bayes disagree on {len(differing)} cases. Those with the most at stake:")
+    print(f"{differing.head(_CASES_SHOWN).to_string()}\n\nThe report is in {out}")
+
+
+def _scores(table: pd.DataFrame) -> str:
+    titles = {"cost a case": "cost for each case", "AUC": "AUC"}
+    columns = {
+        title: [with_interval(*row) for row in table[[n, f"{n} lower", f"{n} upper"]].to_numpy()]
+        for n, title in titles.items()
+    }
+    return pd.DataFrame(columns, table.index.rename(None)).to_string()
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
-"""Intervals, and the variables and attributes that carry them in every result."""
+"""The intervals, variables and attributes of every result, and its numbers as text."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,8 +8,8 @@ import numpy as np
 import xarray as xr
 
 from pymc_decide import _kernels
-from pymc_decide._data.arguments import fix_seed, number, one_of, whole_number
-from pymc_decide._runtime.memory import require_memory
+from pymc_decide._data.names import fix_seed, number, one_of, whole_number
+from pymc_decide._runtime import require_memory
 from pymc_decide._types import FloatArray, Seed
 
 Variables = dict[str, Any]
@@ -44,13 +45,13 @@ class Intervals:
     def weighted(self, draws: FloatArray, weights: FloatArray) -> FloatArray:
         """(obs, m, draw), (obs or 1, draw) -> (obs, m, 2)."""
         if self.kind == "eti":
-            return _kernels.quantiles.equal_tailed(draws, weights, float(self.prob))
+            return _kernels.draws.equal_tailed(draws, weights, float(self.prob))
         order = np.argsort(draws, axis=-1)
         ordered, weights = (
             np.take_along_axis(values, order, axis=-1).reshape(-1, draws.shape[-1])
             for values in (draws, np.broadcast_to(weights[:, None], draws.shape))
         )
-        bounds = _kernels.quantiles.shortest(
+        bounds = _kernels.draws.shortest(
             np.ascontiguousarray(ordered), np.ascontiguousarray(weights), float(self.prob)
         )
         return bounds.reshape(*draws.shape[:2], 2)
@@ -114,3 +115,41 @@ def ratio(top: Any, bottom: Any) -> FloatArray:
     """top / bottom, where 0 / 0 is an undefined rate and no cause for a NumPy warning."""
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.divide(top, bottom)
+
+
+def with_interval(value: float, low: float, high: float, unit: str = "") -> str:
+    """The last digit shown is about a tenth of the interval's width, or finer."""
+    if np.isnan(value):
+        return "undefined"
+    if np.isinf(high) and np.isfinite(low):
+        return f"{plain_number(value)} (at least {plain_number(low)})"
+    if not 1e-12 * abs(value) < high - low < np.inf:
+        return plain_number(value) + unit
+    shown = [text + unit for text in rounded_for(high - low, value, low, high)]
+    return f"{shown[0]} ({shown[1]} to {shown[2]})"
+
+
+def rounded_for(width: float, *values: float) -> list[str]:
+    decimals = min(int(np.ceil(-np.log10(width / 8))), 12)
+    return [f"{round(x, decimals) + 0.0:,.{max(decimals, 0)}f}" for x in values]
+
+
+def quantity(result: Mapping[Any, Any], name: str) -> str:
+    """A scalar of a result, and its interval."""
+    return with_interval(float(result[name]), *result[f"{name}_ci"].values)
+
+
+def plain_number(value: float) -> str:
+    if np.isposinf(value):
+        return "infinite"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.3g}"
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.6g}%"
+
+
+def share(probability: float) -> str:
+    """As a percentage, with the digits that tell it from 0 and from 1."""
+    decimals = max(int(-np.log10(max(min(probability, 1 - probability), 1e-12))), 1)
+    return percent(round(probability, decimals + 2))

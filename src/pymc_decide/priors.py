@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_decide._data.arguments import positive_number
-from pymc_decide._data.names import as_mapping
+from pymc_decide._data.names import as_mapping, positive_number
 from pymc_decide._data.prevalence import Dirichlet
 
 __all__ = ["LKJ", "Conjugate", "Dirichlet", "Reference"]

@@ -179,7 +179,7 @@ def test_sampled_shares_add_up_and_state_their_error(monkeypatch):
     X, y = classes(40, 7)
     model = BayesianDiscriminant().fit(X, y)
     exact = explain(model, X, positive="b")
-    monkeypatch.setattr("pymc_decide._analysis.explain.MOST_EXACT", 6)
+    monkeypatch.setattr("pymc_decide._tools.explain.MOST_EXACT", 6)
     sampled = explain(model, X, positive="b")
     assert_allclose(sampled["evidence"].sum("feature"), exact["log_likelihood_ratio"])
     errors = (sampled["evidence"] - exact["evidence"]) / sampled["evidence_error"]

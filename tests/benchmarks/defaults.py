@@ -50,8 +50,8 @@ def missing_run(kind, pattern, n_rows, run):
         return log_loss(y[n_rows:], model.predict_proba(X[n_rows:]))
 
     with (
-        mock.patch("pymc_decide._families.discriminant.find_absences", return_value=()),
-        mock.patch("pymc_decide._families.logistic.fit.find_absences", return_value=()),
+        mock.patch("pymc_decide._models.discriminant.fit.find_absences", return_value=()),
+        mock.patch("pymc_decide._models.logistic.estimator.find_absences", return_value=()),
     ):
         ignoring = score()
     return score(), ignoring

@@ -17,10 +17,9 @@ from pymc_decide import (
     priors,
 )
 from pymc_decide._decision.loss import costs_for
-from pymc_decide._evaluation.bootstrap import Bootstrap
-from pymc_decide._evaluation.means import risks
-from pymc_decide._evaluation.sample import Sample
 from pymc_decide._results import Sampling
+from pymc_decide._scores.bootstrap import Bootstrap, Sample
+from pymc_decide._scores.rates import risks
 from tests.simulation import classes
 
 X, y = classes(60, seed=1)

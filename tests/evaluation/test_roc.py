@@ -8,7 +8,7 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 from pymc_decide import BayesianDiscriminant, DataWarning, Loss, Prediction, operating_points, roc
-from pymc_decide._evaluation.ranking import Ranking
+from pymc_decide._scores.areas import Ranking
 from tests import data
 from tests.benchmarks.posterior_coverage import holds
 from tests.benchmarks.roc_coverage import study

@@ -5,17 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp, softmax
 
-from pymc_decide._kernels import (
-    bartlett,
-    cholesky,
-    distances,
-    jit,
-    quantiles,
-    ranking,
-    student,
-    tables,
-    weights,
-)
+from pymc_decide._kernels import draws, jit, normal, tables
 
 
 @pytest.fixture
@@ -43,27 +33,27 @@ def test_student_densities_and_their_mixture(rng, n_blocks):
     rho, power = rng.random((4, 3, n_blocks)), 200 * rng.random((4, 3, n_blocks))
     log_peak = rng.normal(size=(4, 3))
     expected = log_peak[..., None] - (power[..., None] * np.log1p(rho[..., None] * q)).sum(axis=2)
-    assert_allclose(student.log_densities(q, rho, power, log_peak), expected, rtol=1e-13)
-    assert_allclose(student.log_sum(expected), logsumexp(expected, axis=0), rtol=1e-13)
+    assert_allclose(normal.log_densities(q, rho, power, log_peak), expected, rtol=1e-13)
+    assert_allclose(normal.log_sum(expected), logsumexp(expected, axis=0), rtol=1e-13)
     one_row = np.ascontiguousarray(q[..., :1]).repeat(37, axis=-1)
-    repeated = student.log_sum(student.log_densities(one_row, rho, power, log_peak))
+    repeated = normal.log_sum(normal.log_densities(one_row, rho, power, log_peak))
     assert (repeated == repeated[:, :1]).all()
 
 
 def test_standardise_keeps_nan_and_draws_in_what_would_overflow():
     rows = np.array([[3.0, np.nan], [1e300, -1e300]])
-    expected = np.clip((rows - 1) / 2, -distances.FURTHEST, distances.FURTHEST)
-    assert_array_equal(distances.standardise(rows, np.ones(2), np.full(2, 2.0)), expected)
+    expected = np.clip((rows - 1) / 2, -normal.FURTHEST, normal.FURTHEST)
+    assert_array_equal(normal.standardise(rows, np.ones(2), np.full(2, 2.0)), expected)
 
 
 @pytest.mark.parametrize("d", [1, 4, 7, 21])
 def test_project_and_mahalanobis(rng, d):
     rows, mean = rng.normal(size=(131, d)), rng.normal(size=(3, d))
     whiten = np.tril(rng.normal(size=(3, d, d)))
-    assert_allclose(distances.project(rows, mean), rows @ mean.T, atol=1e-13)
+    assert_allclose(normal.project(rows, mean), rows @ mean.T, atol=1e-13)
     expected = (((rows - mean[:, None]) @ whiten.mT) ** 2).sum(axis=2)
-    assert_allclose(distances.mahalanobis(rows, mean, whiten), expected)
-    repeated = distances.mahalanobis(rows[[0] * 131], mean, whiten)
+    assert_allclose(normal.mahalanobis(rows, mean, whiten), expected)
+    repeated = normal.mahalanobis(rows[[0] * 131], mean, whiten)
     assert (repeated == repeated[:, :1]).all()
 
 
@@ -71,11 +61,11 @@ def test_normalise_weigh_and_integrate(rng):
     logs, common = 30 * rng.normal(size=(5, 3, 50)), 5 * rng.normal(size=(5, 50))
     prior = np.log([0.2, 0.3, 0.5])
     one, other = logs.copy(), logs.copy()
-    weights.normalise(one)
-    found = weights.normalise_and_weigh(other, common)
+    draws.normalise(one)
+    found = draws.normalise_and_weigh(other, common)
     assert_allclose([one, other], [softmax(logs, axis=1)] * 2)
     assert_allclose(found, softmax(logsumexp(logs, axis=1) + common, axis=1))
-    sums, ess = weights.integrate(logs, common, prior)
+    sums, ess = draws.integrate(logs, common, prior)
     expected = logsumexp(logs + common[:, None], axis=2)
     assert_allclose(sums - sums[:, :1], expected - expected[:, :1])
     each = softmax(logsumexp(logs + prior[:, None], axis=1) + common, axis=1)
@@ -85,7 +75,7 @@ def test_normalise_weigh_and_integrate(rng):
 def test_contest_splits_ties(rng):
     regret, chosen = rng.integers(4, size=(6, 3, 40)).astype(float), rng.integers(3, size=6)
     weight = rng.dirichlet(np.ones(40), 6)
-    wins, shortfall = weights.contest(regret, weight, chosen, 1e-13)
+    wins, shortfall = draws.contest(regret, weight, chosen, 1e-13)
     least = regret == regret.min(axis=1, keepdims=True)
     assert_allclose(wins, (least / least.sum(axis=1, keepdims=True) * weight[:, None]).sum(axis=2))
     assert_allclose(shortfall, ((regret[range(6), chosen] - regret.min(axis=1)) * weight).sum(1))
@@ -96,13 +86,11 @@ def test_contest_splits_ties(rng):
 def test_weighted_intervals(rng, size, decimals):
     values, weight = rng.normal(size=size).round(decimals), rng.dirichlet(np.full(size, 0.5))
     expected = np.quantile(values, [0.05, 0.95], weights=weight, method="inverted_cdf")
-    assert_array_equal(
-        quantiles.equal_tailed(values[None, None], weight[None], 0.9)[0, 0], expected
-    )
+    assert_array_equal(draws.equal_tailed(values[None, None], weight[None], 0.9)[0, 0], expected)
     order = np.argsort(values)
     values, held = values[order], np.r_[0, weight[order].cumsum()]
     widths = np.where(held[1:] - held[:-1, None] >= 0.9, values - values[:, None], np.inf)
-    assert np.ptp(quantiles.shortest(values[None], weight[order][None], 0.9)) == widths.min()
+    assert np.ptp(draws.shortest(values[None], weight[order][None], 0.9)) == widths.min()
 
 
 @pytest.mark.parametrize("prob", [0.01, 0.5, 0.95, 0.9999])
@@ -115,14 +103,14 @@ def test_equal_tails_in_any_order_and_under_lopsided_weights(rng, size, prob):
     for weight in (rng.dirichlet(np.full(size, 0.02)), rng.dirichlet(np.full(size, 50))):
         tails = [(1 - prob) / 2, (1 + prob) / 2]
         expected = np.quantile(values, tails, axis=1, weights=weight, method="inverted_cdf")
-        assert_array_equal(quantiles.equal_tailed(values[None], weight[None], prob)[0], expected.T)
+        assert_array_equal(draws.equal_tailed(values[None], weight[None], prob)[0], expected.T)
 
 
 def test_trace(rng):
     up, right = rng.random((2, 1, 30))
     x, y = (np.r_[0, side.cumsum()] / side.sum() for side in (right, up))
     grid = np.linspace(0, 1, 11)
-    height, area = ranking.trace(up, right, grid)
+    height, area = draws.trace(up, right, grid)
     assert_allclose(height[0], np.interp(grid, x, y), atol=1e-14)
     corners = [np.r_[x[x < stop], stop] for stop in grid]
     assert_allclose(area[0], [np.trapezoid(np.interp(c, x, y), c) for c in corners], atol=1e-14)
@@ -135,7 +123,7 @@ def test_concordance(rng):
     pairs = fit[:, None] == fit
     both = pairs * (1 + np.sign(scores[:, None] - scores)) / 2, pairs
     expected = [((weight * (codes == 1)) @ one * weight) @ np.eye(3)[codes] for one in both]
-    assert_allclose(ranking.concordance(weight, order, closes, codes, 1, 3), expected)
+    assert_allclose(draws.concordance(weight, order, closes, codes, 1, 3), expected)
 
 
 EDGES = np.array([[0, 3, 3, 10], [0, 0, 6, 10]])
@@ -156,7 +144,7 @@ def test_separate_bartlett_draws(rng):
     logs = (log_chi - rest / kappas[:, :, 0] - log_det[:, None] / 2)[:, None] - squares / 2
     logs[1] -= np.log1p(rho * q).sum(axis=2)[..., None] / 2
     out, variates = np.zeros((2, 3, 10)), (ONE, log_chi[None], root[None], noise, rest)
-    bartlett.separate(q[:, None], kappa[None], log_det[None], ONE > 0, variates, SPANS, PLACES, out)
+    normal.separate(q[:, None], kappa[None], log_det[None], ONE > 0, variates, SPANS, PLACES, out)
     assert_allclose(out, np.where(OWN, logs[1], logs[0]))
 
 
@@ -173,27 +161,27 @@ def test_pooled_bartlett_draws(rng):
         residual = factor[..., s].T @ offset - noise[k, :, s] / np.sqrt(kappa[k] + own)
         expected[i, k, s] = -rest[k, s] / (kappa[k] + own) - residual @ residual / 2
     variates = ONE, factor[None], noise, rest
-    bartlett.pooled(rows[None], means[None], kappa[None], variates, SPANS, PLACES, out)
+    normal.pooled(rows[None], means[None], kappa[None], variates, SPANS, PLACES, out)
     assert_allclose(out, expected)
 
 
 def test_terms_that_depend_on_the_supposed_label(rng):
     table = rng.normal(size=(2, 3, 10))
-    out = bartlett.start(table, EDGES)
+    out = normal.start(table, EDGES)
     assert_array_equal(out, started := np.where(OWN, table[1], table[0]))
-    bartlett.add_where_supposed(table[0], 2, EDGES, PLACES, out)
+    normal.add_where_supposed(table[0], 2, EDGES, PLACES, out)
     assert_array_equal(out, started + OWN[:, [2]] * table[0])
 
 
 def test_small_matrices_are_whitened(rng):
     roots = rng.normal(size=(3, 5, 8))
     expected = np.linalg.inv(np.linalg.cholesky(roots @ roots.mT))
-    assert_allclose(cholesky.whiten(roots @ roots.mT), expected, atol=1e-12)
-    assert np.isnan(cholesky.whiten(-np.ones((1, 1, 1)))).all()
+    assert_allclose(normal.whiten(roots @ roots.mT), expected, atol=1e-12)
+    assert np.isnan(normal.whiten(-np.ones((1, 1, 1)))).all()
 
 
 def test_whitening_inverts_the_cholesky_factor(rng):
-    from pymc_decide._families.gaussian.graph.whitening import _whiten
+    from pymc_decide._models.discriminant.graph_priors import _whiten
 
     roots = rng.normal(size=(3, 5, 8))
     assert_allclose(

@@ -113,7 +113,7 @@ def test_a_difference_that_the_choice_assumes_away_is_not_reported_as_0():
 
 
 def test_a_stack_keeps_its_members_or_fails_when_memory_is_short(monkeypatch):
-    monkeypatch.setattr("pymc_decide._runtime.memory._free_bytes", lambda: 3e8)
+    monkeypatch.setattr("pymc_decide._runtime._free_bytes", lambda: 3e8)
     X, y = classes(100, 30)
     with pytest.raises(ValueError, match="GB of memory"):
         pdc.Stack().fit(with_gaps(X, 0.001), y)

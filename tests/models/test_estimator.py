@@ -17,7 +17,7 @@ from pymc_decide import (
     roc,
     validate,
 )
-from pymc_decide._families.gaussian.conjugate import NormalInverseWishart
+from pymc_decide._models.discriminant.conjugate import NormalInverseWishart
 from tests.simulation import STRUCTURES, classes, with_gaps
 
 X, y = classes()

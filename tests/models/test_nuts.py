@@ -20,7 +20,7 @@ from pymc_decide import (
     priors,
     report,
 )
-from pymc_decide._sampling.compat import group_of
+from pymc_decide._models.sampling import group_of
 from tests.simulation import STRUCTURES, at_its_average, classes, with_gaps
 
 X, y = classes()

@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 
 import pymc_decide as pdc
 from pymc_decide import BayesianDiscriminant, BayesianLogistic, Stack, load, report, roc
-from pymc_decide._estimators.recognition import _hashes
+from pymc_decide._models.recognition import _hashes
 from tests.simulation import classes, mixed
 
 X, y = classes(15)
@@ -73,7 +73,9 @@ def test_the_imputed_data_sets_do_not_spell_out_an_incomplete_row(masked, tmp_pa
     X = (X - X.mean()) / X.std()
     X.iloc[0] = [np.nan, 2, -1.5, 1.5, -2, 1]
     if not masked:
-        monkeypatch.setattr("pymc_decide._families.gaussian.gibbs._masked", lambda table, _: table)
+        monkeypatch.setattr(
+            "pymc_decide._models.discriminant.gibbs._masked", lambda table, _: table
+        )
     file = contents(BayesianDiscriminant("full", prior=prior, random_state=0).fit(X, y), tmp_path)
     mean, kappa = file["posterior.mean"].values[:, 0, 0], file["posterior.kappa"].values[:, 0]
     products = file["posterior.psi"].values[:, 0, 0, 0] + kappa * mean[:, :1] * mean

@@ -23,7 +23,7 @@ from pymc_decide import (
     report,
     validate,
 )
-from pymc_decide._rounding import with_interval
+from pymc_decide._results import with_interval
 from tests.simulation import classes, mixed, with_gaps
 
 

@@ -1,13 +1,13 @@
 """One column as floats: a measurement's values, or the codes of a categorical column's levels."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pymc_decide._data import symptoms
 from pymc_decide._data.names import (
     identity,
     loose,
@@ -22,9 +22,136 @@ from pymc_decide._data.names import (
 from pymc_decide._types import Array, FloatArray
 from pymc_decide._warnings import DataWarning, warn
 
+_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+_COMMA_NUMBER = r"[-+]?[\d.,' ]*\d,\d+(\.\d+)?([eE][-+]?\d+)?|[-+]?,\d+"
+_CENSORED = rf"[<>≤≥]=?\s*{_NUMBER}"
+_BAND = r"\D*\d[\d.,]*\w{0,2}\s*(-|\u2013|to)\W*\d[\d.,]*\D*|[(\[][^,]+, ?[^,]+[)\]]"
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = "|".join(
+    [
+        r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([ T].*)?",
+        r"(19|20)\d\d[-/](0\d|1[0-2])",
+        r"\d{1,2}:\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?",
+        rf"(\d{{1,2}}[-. ]*)?{_MONTH}[- ]*(\d{{1,2}},? )?\d{{2,4}}( .*)?",
+    ]
+)
+_MISSING_MARKS = {"-", "--", ".", "?", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>"}
+_MISSING_WORDS = {"", "none", "missing", "unknown", "nd", "n.d."}
+_FEW_LEVELS = 8
+NO_COLUMNS = (
+    "If it comes from read_csv, the file may have another separator (pass sep=';' or sep='\\t') "
+    "or a title above its header (pass skiprows=)."
+)
 #: The code of a level that training never had. It says nothing, and yet it is no missing value.
 UNKNOWN_LEVEL = -1.0
 _TIMES = ("datetime64", "datetime", "date", "time", "timedelta64", "timedelta", "period")
+
+
+def reads_as_number(text: Any) -> bool:
+    return isinstance(text, str) and _is(_NUMBER, text)
+
+
+def marks_of_missing(values: Iterable[Any]) -> tuple[str, ...]:
+    """Those that stand for a missing value. "Na" is sodium. Dashes and "null" are values beside
+    "+", or beside fewer than two others."""
+    words = [value for value in values if isinstance(value, str)]
+    marks = [word for word in words if word.strip().casefold() in _MISSING_MARKS]
+    if len(words) - len(marks) < 2 or any(word.strip().startswith("+") for word in words):
+        marks = [word for word in marks if word.strip().casefold() not in ("-", "--", "null")]
+    return tuple(word for word in marks if word.strip() != "Na")
+
+
+def misread_text(name: Any, counts: pd.Series) -> tuple[Any, str] | None:
+    """For text that is no set of levels: the value that best shows it, and the likely cause.
+
+    `counts` says how often each value occurs, in order of first appearance.
+    """
+    numbers = [v for v in counts.index if not isinstance(v, str) or reads_as_number(v)]
+    words = counts.drop(numbers)
+    if words.empty:
+        text = next(value for value in numbers if isinstance(value, str))
+        return text, "These are numbers stored as text: convert them with pandas.to_numeric."
+
+    def mostly(pattern: str) -> str | None:
+        found = [word for word in words.index if _is(pattern, word)]
+        return found[0] if 2 * words[found].sum() >= words.sum() else None
+
+    for mark in ";\t|,":
+        fields = str(name).count(mark) or (0 if isinstance(name, str) or mark == "," else 2)
+        if fields and (value := mostly(f"([^{mark}]*[{mark}]){{{fields}}}.*")):
+            return value, f"The file seems to have another separator: pass sep={mark!r}."
+    if value := mostly(_COMMA_NUMBER):
+        return value, (
+            "This looks like a decimal comma or a thousands separator: read the file with "
+            "decimal=',' or thousands=','."
+        )
+    if value := mostly(_DATE):
+        return value, "Dates and times are no features: drop them, or turn them into numbers."
+    amounts = _amounts(words.index)
+    if len(words) > _FEW_LEVELS and 2 * words[amounts].sum() >= words.sum():
+        return amounts[0], (
+            "These look like numbers with a unit or a sign, or like dates: keep the numbers alone."
+        )
+    if numbers and not _are_grades(numbers, words, counts.sum()):
+        return words.index[0], _why_not_a_number(words, counts)
+    return None
+
+
+def _amounts(texts: Iterable[str]) -> list[str]:
+    """Text that has several numbers, or starts with one and goes on as other cells do.
+
+    A level may have a number too: in a name, as "site 12" or "1. farmer", or as a band, "20-29".
+    """
+    rests = {text: re.sub(r"[\d\W]+", "", text) for text in texts}
+    repeated, found = Counter(rests.values()), []
+    for text, rest in rests.items():
+        numbers = re.findall(r"\d+", " ".join(re.findall(r"(?<!\S)[^\w\s]*\d\S*", text)))
+        with_a_unit = re.match(r"\W*\d", text) and repeated[rest] > 1
+        if (len(numbers) > 1 or with_a_unit) and not _is(_BAND, text):
+            found.append(text)
+    return found
+
+
+def _are_grades(numbers: list[Any], words: pd.Series, total: int) -> bool:
+    """Whether a few whole numbers and some words, as in 0, 1, 2, 3+, are all levels."""
+    if len(numbers) > _FEW_LEVELS or not all(float(number).is_integer() for number in numbers):
+        return False
+    if any(_marks_a_gap(word) or _is(_CENSORED, word) for word in words.index):
+        return False
+    return words.sum() > max(3, 0.1 * total) or all(_is(r"\d+\+", word) for word in words.index)
+
+
+def _why_not_a_number(words: pd.Series, counts: pd.Series) -> str:
+    value = words.index[0]
+    if _marks_a_gap(value):
+        return f"If it marks a missing value, read the file with na_values=[{value!r}]."
+    if words.sum() <= 2 and value in counts.index[:3] and not re.search(r"[\d#]", value):
+        return (
+            "A header or a line of units seems to be among the rows: if the file has a title "
+            "above its header, read it with skiprows=."
+        )
+    return "Correct the value, or make it NaN if it is unknown."
+
+
+def _marks_a_gap(text: str) -> bool:
+    return text.strip().casefold() in _MISSING_MARKS | _MISSING_WORDS
+
+
+def _is(pattern: str, text: str) -> bool:
+    return re.fullmatch(pattern, text.strip(), re.IGNORECASE) is not None
+
+
+def looks_like_an_index(name: Any) -> bool:
+    pattern = r"unnamed: \d+|index|level_0|id|row(_?(id|names?|number))?|"
+    return isinstance(name, str) and _is(pattern, name)
+
+
+def looks_like_a_data_row(names: Sequence[Any]) -> bool:
+    """Whether column names are measurements. Ordered numbers (wavelengths, years) are not."""
+    if len(names) < 3 or not all(reads_as_number(name) for name in names):
+        return False
+    values = pd.Index([float(name) for name in names])
+    return not (values.is_monotonic_increasing or values.is_monotonic_decreasing)
 
 
 def has_categorical_type(values: Any) -> bool:
@@ -37,11 +164,11 @@ def is_categorical(column: pd.Series, name: Any) -> bool:
     if column.dtype.kind in "biuf":
         return False
     typed, counts = has_categorical_type(column), _value_counts(column)
-    if typed and all(symptoms.reads_as_number(value) for value in counts.index):
+    if typed and all(reads_as_number(value) for value in counts.index):
         return True
     if not any(isinstance(value, str) for value in counts.index):
         return typed and pd.api.types.infer_dtype(counts.index) not in _TIMES
-    if (fault := symptoms.misread_text(name, counts)) is not None:
+    if (fault := misread_text(name, counts)) is not None:
         raise ValueError(
             f"Column {name!r:.100} holds text, such as {fault[0]!r:.100}. {fault[1]} If these are "
             "levels, name the column in categorical=."
@@ -62,7 +189,7 @@ def read_numbers(column: pd.Series, name: Any) -> FloatArray:
             "must be measurements or levels: drop the column, or turn it into numbers."
         )
     if text := next((value for value in present if isinstance(value, str) and value.strip()), ""):
-        value, cause = symptoms.misread_text(name, _value_counts(present)) or (
+        value, cause = misread_text(name, _value_counts(present)) or (
             text,
             "It is read as numbers here: if it holds levels, fit with its name in categorical=.",
         )

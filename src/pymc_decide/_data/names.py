@@ -1,16 +1,17 @@
-"""Labels, actions and columns as names: held with their types, matched, and quoted in messages."""
+"""Names and plain arguments: held with their types, checked, matched, and quoted in messages."""
 
 import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_decide._types import Array, IntArray
+from pymc_decide._types import Array, FloatArray, IntArray, Seed
 
 _BYTE_ORDER_MARK = "\ufeff"
 #: What comes along with pasted text: terminal and HTML markup, bold marks, spaces, a full stop.
@@ -153,3 +154,66 @@ def by_label(mapping: Mapping[Any, Any], labels: Array, owner: str) -> list[Any]
     """The mapping's values in the order of the labels, which it must name exactly."""
     values = list(mapping.values())
     return [values[i] for i in locate(labels, mapping, owner, "label")]
+
+
+def one_of(value: Any, options: Iterable[str], name: str) -> str:
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} must be one of {quote(options)}, not {value!r}.")
+    return value
+
+
+def flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def whole_number(value: Any, name: str, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be a whole number, not {value!r}.")
+    if int(value) < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}.")
+    return int(value)
+
+
+def number(value: Any, name: str) -> float:
+    if getattr(value, "shape", None) == ():
+        value = np.asarray(value).item()
+    if not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number, not {value!r}.")
+    if not np.isfinite(float(value)):
+        raise ValueError(f"{name} must be finite, not {'NaN' if value != value else value}.")
+    return float(value)
+
+
+def positive_number(value: Any, name: str) -> float:
+    if (result := number(value, name)) <= 0:
+        raise ValueError(f"{name} must be above 0, not {value}.")
+    return result
+
+
+def fraction(value: Any, name: str) -> float:
+    if not 0 <= (result := number(value, name)) <= 1:
+        raise ValueError(f"{name} must lie between 0 and 1, not {value}.")
+    return result
+
+
+def finite_array(value: Any, name: str) -> FloatArray:
+    """A new array of finite floats."""
+    array = np.asarray(value)
+    if array.dtype.kind == "O":
+        return np.reshape([number(item, name) for item in array.flat], array.shape)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold numbers, not {quote(array.flat[:1])}.")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} holds a NaN or an infinite value.")
+    return array.astype(float)
+
+
+def fix_seed(random_state: Seed) -> int:
+    """One integer that stands for `random_state` from now on."""
+    if random_state is None or isinstance(random_state, np.random.Generator):
+        return int(np.random.default_rng(random_state).integers(2**31))
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31 - 1))
+    return whole_number(random_state, "random_state", least=0)

@@ -8,8 +8,7 @@ import numpy as np
 import xarray as xr
 from scipy.special import log_softmax
 
-from pymc_decide._data.arguments import number, positive_number
-from pymc_decide._data.names import as_mapping, by_label, plain
+from pymc_decide._data.names import as_mapping, by_label, number, plain, positive_number
 from pymc_decide._types import Array, FloatArray
 
 

@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_decide import _kernels
-from pymc_decide._data import symptoms
-from pymc_decide._data.columns import is_categorical, read_levels, read_numbers
+from pymc_decide._data.columns import NO_COLUMNS, is_categorical, read_levels, read_numbers
 from pymc_decide._data.names import counted, locate, plain, quote, require_distinct
 from pymc_decide._data.outliers import plausible_range, require_no_codes
 from pymc_decide._data.tables import is_lazy, read_table, row_name, unmasked
@@ -215,7 +214,7 @@ def _require_columns(cells: Any) -> None:
     if cells.shape[1] == 0:
         raise ValueError(
             f"X has no columns: 0 feature(s) (shape={cells.shape}) while a minimum of 1 is "
-            f"required. {symptoms.NO_COLUMNS}"
+            f"required. {NO_COLUMNS}"
         )
 
 

@@ -1,18 +1,19 @@
-"""The action of least risk for each case, and how sure that is."""
+"""The action of least risk for each case, within any capacity, and how sure that is."""
 
 from dataclasses import dataclass
 from functools import cached_property, partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
+import scipy
 import xarray as xr
 
 from pymc_decide import _kernels
-from pymc_decide._decision.capacity import allocate, read_capacity
+from pymc_decide._data.names import as_mapping, counted, locate, number, plain
 from pymc_decide._decision.costs import TIE, Costs, case_actions, own_actions
 from pymc_decide._decision.loss import Loss, costs_for
-from pymc_decide._prediction.atypical import any_atypical
-from pymc_decide._prediction.jobs import RowJob
+from pymc_decide._prediction.draws import RowJob, Scorer, log_posterior
 from pymc_decide._prediction.prediction import (
     PER_CASE,
     Cases,
@@ -20,11 +21,103 @@ from pymc_decide._prediction.prediction import (
     cases_of,
     warn_of_weights,
 )
-from pymc_decide._prediction.scorer import Scorer, log_posterior
 from pymc_decide._results import Intervals, Variables, spread_out
-from pymc_decide._runtime.memory import require_memory
+from pymc_decide._runtime import require_memory
 from pymc_decide._types import Array, FloatArray, IntArray
 from pymc_decide._warnings import DataWarning, warn
+
+#: Levels of typicality, each with the share of rows below it that is too many. Real measurements
+#: have heavier tails than a model's, so a share must be several times its level.
+_LIMITS = {0.001: 0.05, 0.01: 0.16, 0.05: 0.35, 1e-06: 0.03}
+_CHANCE = 1e-4
+_ALONE = 0.01  #: one row has no share to judge. If all rows are under this level, that is enough
+_SLIP = 1e-20  #: so far out that one row among many is named, as after a slip of unit
+
+
+def too_many_atypical(typicality: FloatArray) -> str | None:
+    """The count in words, if so."""
+    total = len(typicality)
+    for level, share in _LIMITS.items():
+        count = int((typicality < level).sum())
+        if count > share * total and scipy.special.bdtrc(count - 1, total, 2 * level) < _CHANCE:
+            return _in_words(typicality, level)
+    return None
+
+
+def any_atypical(typicality: FloatArray) -> str | None:
+    """The same for rows that are each to be decided, and so matter one by one."""
+    if found := too_many_atypical(typicality):
+        return found
+    if len(typicality) and typicality.max() < _ALONE:
+        return _in_words(typicality, _ALONE)
+    return _in_words(typicality, _SLIP) if (typicality < _SLIP).any() else None
+
+
+def _in_words(typicality: FloatArray, level: float) -> str:
+    chance = f", where chance would give one in {1 / level:,.0f}" if level > _SLIP else ""
+    rows = f"{(typicality < level).sum():,} of {counted(len(typicality), 'row')}"
+    return f"{rows} have a typicality under {level:g}{chance}."
+
+
+def read_capacity(capacity: Any, actions: Array, n_rows: int) -> IntArray:
+    """(action,): the most rows for each."""
+    if (limits := as_mapping(capacity)) is None:
+        raise TypeError(
+            f"capacity must be a mapping from action to its most rows, not {capacity!r}."
+        )
+    room = np.full(len(actions), n_rows)
+    places = locate(limits, actions, "The loss", "action", extra=True)
+    for a, (action, limit) in zip(places, limits.items(), strict=True):
+        room[a] = min(_rows(limit, f"The capacity of {plain(action)!r}", n_rows), n_rows)
+    if room.sum() < n_rows:
+        listed = ", ".join(f"{a!r}: {n:,}" for a, n in zip(actions.tolist(), room, strict=True))
+        raise ValueError(
+            f"The capacity limits ({listed}) cannot all be met: they make room for {room.sum():,} "
+            f"of {counted(n_rows, 'row')}. Raise one, or leave an action without a limit."
+        )
+    return room
+
+
+def _rows(limit: Any, name: str, n_rows: int) -> int:
+    if isinstance(limit, bool | np.bool_):
+        raise TypeError(f"{name} must be a number of rows or a share, not {limit!r}.")
+    value = number(limit, name)
+    if value < 0 or (value > 1 and not value.is_integer()):
+        raise ValueError(f"{name} must be a whole number of rows, or a share up to 1, not {limit}.")
+    if isinstance(limit, Integral) or value > 1:
+        return int(value)
+    return int(value * n_rows * (1 + 1e-12))
+
+
+def allocate(risk: FloatArray, chosen: IntArray, room: IntArray) -> tuple[IntArray, FloatArray]:
+    """From each row's risks and its free choice: its action, and each action's shadow price."""
+    n_rows, n_actions = risk.shape
+    if (np.bincount(chosen, minlength=n_actions) <= room).all():
+        return chosen, np.zeros(n_actions)
+    limited, free = np.flatnonzero(room < n_rows), np.flatnonzero(room >= n_rows)
+    # The actions without a limit are one place, in which a row takes the best of them.
+    options, room = np.tile(limited, (n_rows, 1)), room[limited]
+    if free.size:
+        best = np.where(np.isin(chosen, free), chosen, free[risk[:, free].argmin(axis=1)])
+        options, room = np.c_[best, options], np.r_[n_rows, room]
+    cost = np.take_along_axis(risk, options, axis=1)
+    cost -= cost.min(axis=1, keepdims=True)
+    where, prices = _kernels.transport.assign(cost, room.astype(np.int64)), np.zeros(n_actions)
+    prices[limited] = _savings(cost, where)[-len(limited) :]
+    return options[np.arange(n_rows), where], prices
+
+
+def _savings(cost: FloatArray, where: IntArray) -> FloatArray:
+    """(place,): what one more row there saves, with the chain of moves that its vacancy allows.
+
+    The linear program's duals are not unique, and may be what one place less would cost.
+    """
+    n_places, gains = cost.shape[1], cost[np.arange(len(cost)), where, None] - cost
+    move = np.array([gains[where == a].max(axis=0, initial=-np.inf) for a in range(n_places)])
+    saved = np.zeros(n_places)
+    for _ in range(n_places):
+        saved = np.maximum((move + saved[:, None]).max(axis=0), 0)
+    return np.where(saved > 1e-12 * cost.max(), saved, 0.0)
 
 
 def decide(
@@ -191,5 +284,5 @@ class _Certainty:
                 np.einsum("sak,nks->nas", tables, probability, order="C")
                 for tables in self._cost_draws
             )
-        prob_best, evpi = _kernels.weights.contest(regret, weights, chosen, TIE)
+        prob_best, evpi = _kernels.draws.contest(regret, weights, chosen, TIE)
         return self.intervals.weighted(risk, weights), prob_best, evpi, ess

@@ -8,32 +8,10 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-__all__ = [
-    "bartlett",
-    "cholesky",
-    "distances",
-    "gibbs",
-    "quantiles",
-    "ranking",
-    "student",
-    "tables",
-    "transport",
-    "weights",
-]
+__all__ = ["draws", "gibbs", "normal", "tables", "transport"]
 
 if TYPE_CHECKING:
-    from pymc_decide._kernels import (
-        bartlett,
-        cholesky,
-        distances,
-        gibbs,
-        quantiles,
-        ranking,
-        student,
-        tables,
-        transport,
-        weights,
-    )
+    from pymc_decide._kernels import draws, gibbs, normal, tables, transport
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -17,8 +17,8 @@ from typing import Any
 
 import numpy as np
 
-from pymc_decide._kernels.cholesky import factor, invert
 from pymc_decide._kernels.jit import kernel
+from pymc_decide._kernels.normal import factor, invert
 from pymc_decide._types import BoolArray, FloatArray, IntArray
 
 Arrays = tuple[Any, ...]

@@ -15,12 +15,11 @@ from pymc_decide._data.names import counted, quote
 from pymc_decide._data.prevalence import Prevalence
 from pymc_decide._data.rows import Rows
 from pymc_decide._data.tables import row_index
-from pymc_decide._prediction.folds import Folds
-from pymc_decide._prediction.foreign import ForeignDraws
-from pymc_decide._prediction.jobs import RowJob, same_rows
-from pymc_decide._prediction.scorer import Scorer, log_posterior
+from pymc_decide._prediction.draws import RowJob, Scorer, log_posterior, same_rows
+from pymc_decide._prediction.external import ForeignDraws
+from pymc_decide._prediction.held_out import Folds
 from pymc_decide._results import BOUNDS, Intervals
-from pymc_decide._runtime.memory import require_memory
+from pymc_decide._runtime import require_memory
 from pymc_decide._types import Array, FloatArray, IntArray
 from pymc_decide._warnings import SamplingWarning, warn
 

@@ -5,12 +5,27 @@ the first panel's axes are returned. Pass one pair of axes to have all lines on 
 a pair for each panel. ``bands=False`` leaves out the credible bands.
 """
 
-from pymc_decide.plots._cases import plot_comparison, plot_risks
-from pymc_decide.plots._curves import plot_cost_curve, plot_decision_curve, plot_learning_curve
-from pymc_decide.plots._regions import plot_cut_points, plot_decision_regions
-from pymc_decide.plots._roc import plot_auc, plot_roc
-from pymc_decide.plots._scores import plot_calibration, plot_confusion, plot_referral
-from pymc_decide.plots._use import plot_evidence, plot_prevalence, plot_value_of_measuring
+from pymc_decide.plots._curves import (
+    plot_auc,
+    plot_cost_curve,
+    plot_decision_curve,
+    plot_learning_curve,
+    plot_roc,
+)
+from pymc_decide.plots._scores import (
+    plot_calibration,
+    plot_comparison,
+    plot_confusion,
+    plot_referral,
+    plot_risks,
+)
+from pymc_decide.plots._use import (
+    plot_cut_points,
+    plot_decision_regions,
+    plot_evidence,
+    plot_prevalence,
+    plot_value_of_measuring,
+)
 
 __all__ = [
     "plot_auc",

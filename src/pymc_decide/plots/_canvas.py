@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.font_manager import get_font_names
 
 from pymc_decide._data.names import plain
-from pymc_decide._rounding import percent
+from pymc_decide._results import percent
 
 _COLOURS = [
     "#0072B2",

@@ -1,1 +1,0 @@
-"""Questions about a Gaussian model itself, which a prediction alone cannot answer."""

@@ -1,1 +1,0 @@
-"""The true ROC curve and risk of a rule, under each draw of the parameters."""

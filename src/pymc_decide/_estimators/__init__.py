@@ -1,1 +1,0 @@
-"""The scikit-learn faces of the families, their refits and their files."""

@@ -1,1 +1,0 @@
-"""Saved models. docs/saving.md states the format; a change to it needs a new version."""

@@ -1,1 +1,0 @@
-"""How well predictions and decisions do on labelled test rows."""

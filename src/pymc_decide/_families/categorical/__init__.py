@@ -1,1 +1,0 @@
-"""Categorical columns, which are independent of all others given the class."""

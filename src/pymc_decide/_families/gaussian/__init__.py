@@ -1,1 +1,0 @@
-"""Normal and Student-t classes, for numeric columns."""

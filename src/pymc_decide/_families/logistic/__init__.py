@@ -1,1 +1,0 @@
-"""Multinomial logistic regression, with the scale of its prior integrated out."""

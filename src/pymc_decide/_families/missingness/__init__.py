@@ -1,1 +1,0 @@
-"""Missing values that are evidence about the label."""

@@ -1,0 +1,1 @@
+"""The classifiers, and what several of them use."""

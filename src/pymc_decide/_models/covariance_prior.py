@@ -1,0 +1,181 @@
+"""What the data say about the prior on the covariances: a few candidates, and their weights.
+
+All is in standard units, where each feature's pooled variance is 1. Within a candidate, a learned
+value is the mean over a grid, weighted by the marginal likelihood. docs/mathematics.md states the
+model and the bounds.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import expit, gammaln
+
+from pymc_decide._models.moments import Moments, pool, whitening
+from pymc_decide._runtime import slices
+from pymc_decide._types import FloatArray
+
+_STEPS = np.linspace(0, 1, 32)
+_BLENDS = np.linspace(0, 1, 5)
+_LEAST_POOLED_STRENGTH = 0.1
+_LEAST_CLASS_STRENGTH = 2.0
+_HEDGE = 5  #: rows for each feature beyond the first
+_SHARES = 0.6, 0.2, 0.2  #: of separate covariances: hedged, as the data say, and apart
+_APART_STRENGTH = 0.5
+_SLIGHT = 0.05  #: of a class's rows. A prior that is worth less needs no rivals
+_LOG_VARIANCE_NOISE = 6.0  #: times 1 / rows. Normal rows have 2; real ones have heavier tails.
+
+
+@dataclass(frozen=True)
+class Candidate:
+    weight: float
+    center: FloatArray  #: (G, B, p, p); G is 1 if the classes share their covariance
+    strength: FloatArray  #: (G,)
+    apart: bool = False  #: the classes borrow next to nothing from each other
+
+
+@dataclass(frozen=True)
+class Candidates:
+    members: list[Candidate]
+    average: Candidate  #: one prior that acts much as they do together
+    learned: dict[str, float]
+
+    @classmethod
+    def only(cls, center: FloatArray, strength: FloatArray, **learned: float) -> "Candidates":
+        return cls([one := Candidate(1.0, center, strength)], one, learned)
+
+
+def learn_covariances(
+    center: FloatArray | None, strength: FloatArray | None, moments: Moments
+) -> Candidates:
+    """Complete what was stated of the centre and the strength."""
+    scatter, dof = moments.scatter, moments.dof
+    if center is None and len(scatter) > 1:
+        return _for_each_class(scatter, dof, strength)
+    center = _identity(scatter) if center is None else center
+    if strength is not None:
+        return Candidates.only(center, strength)
+    best = _strength(center, scatter, dof)
+    return Candidates.only(center, np.full(len(scatter), best), cov_strength=best)
+
+
+def _for_each_class(scatter: FloatArray, dof: FloatArray, stated: FloatArray | None) -> Candidates:
+    """Each class's centre blends the diagonal with the other classes' covariance, since its own
+    rows would count twice. With the whole strength of those rows, that is one shared covariance."""
+    n_labels, p, identity = len(scatter), scatter.shape[-1], _identity(scatter)
+    total, total_dof = pool(scatter, 1), pool(dof, 1)
+    ridge = _strength(identity[:1], total, total_dof)
+    others_rows = ridge + total_dof - dof
+    others = (ridge * identity + total - scatter) / others_rows[..., None, None]
+    grid = _strengths(_LEAST_CLASS_STRENGTH, scatter, dof)
+    strengths = grid[:, None, None] if stated is None else stated[None, :, None]
+    blends = _BLENDS if p > 1 else np.zeros(1)
+    parts = [
+        _spectrum(identity + blends[some, None, None, None, None] * (others - identity), scatter)
+        for some in slices(len(blends), scatter.size)
+    ]
+    values, log_det = (np.concatenate(part) for part in zip(*parts, strict=True))
+    blend = 0.0
+    if p > 1:
+        weights = _normalised(_rescaled(values, log_det, dof, strengths)[1])
+        blend = float(weights.sum(axis=1) @ blends)
+    pooled = (ridge * identity + total) / (ridge + total_dof)[..., None, None]
+    centers = np.array([identity + blend * (others - identity), pooled])
+    spread, evidence = _rescaled(*_spectrum(centers, scatter), dof, strengths)
+    center, pooled = centers * spread[..., None, None]
+    learned = {"pooled_strength": ridge, "blend": blend} if p > 1 else {}
+    if stated is not None:
+        return Candidates.only(center, stated, **learned)
+
+    own, own_log_det = (values[-1], log_det[-1]) if p > 1 else _spectrum(others, scatter)
+    lead = _evidence(own, own_log_det, dof, others_rows[None])[0] - _log_mean_exp(evidence[0])
+    # The separate covariances fitted their sizes, and each pair was compared from both sides.
+    lead += n_labels / 2 * np.log1p(dof.sum() * p / n_labels / 8) * _unequal(spread[0])
+    shared = float(expit((1 - 1 / n_labels) * lead))
+    # A normal likelihood reads skew and heavy tails as differences between classes, and cannot
+    # tell that it does. So fixed shares go to more pooling than it asks for, and to none.
+    strength, hedge, ones = _average(grid, evidence[0]), _HEDGE * (p - 1), np.ones(n_labels)
+    hedged = (strength * center + hedge * pooled) / (strength + hedge)
+    members = [
+        Candidate(shared, identity[:1], np.array([ridge])),
+        Candidate(1 - shared, hedged, (strength + hedge) * ones),
+    ]
+    if strength + hedge > _SLIGHT * dof.min():
+        diagonal = identity * spread[0][..., None, None]
+        members[1:] = [
+            replace(members[1], weight=(1 - shared) * _SHARES[0]),
+            Candidate((1 - shared) * _SHARES[1], center, strength * ones),
+            Candidate((1 - shared) * _SHARES[2], diagonal, _APART_STRENGTH * ones, apart=True),
+        ]
+    alike = [Candidate(shared, others, np.full(n_labels, others_rows.mean())), *members[1:]]
+    average = Candidate(
+        1.0,
+        np.sum([one.weight * one.center for one in alike], axis=0),
+        np.prod([one.strength**one.weight for one in alike], axis=0),
+    )
+    learned |= {"cov_strength": float(average.strength[0]), "shared_covariance": shared}
+    return Candidates(members, average, learned)
+
+
+def _unequal(spread: FloatArray) -> float:
+    """From 0 to 1: how much use the separate covariances made of having sizes of their own."""
+    return float(min(np.ptp(np.log(spread)) / 0.3, 1.0))
+
+
+def _identity(scatter: FloatArray) -> FloatArray:
+    return np.zeros_like(scatter) + np.eye(scatter.shape[-1])
+
+
+def _strengths(least: float, scatter: FloatArray, dof: FloatArray) -> FloatArray:
+    """The grid. A centre that was fitted to the data would win any strength, hence the cap."""
+    width = scatter.shape[1] * scatter.shape[2]
+    most = 2 + min(10 * (width - 1), dof.sum() * scatter.shape[2])
+    return least * (most / least) ** _STEPS
+
+
+def _spectrum(center: FloatArray, scatter: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """The eigenvalues of center⁻¹ scatter (..., G, B, p), and log det center (..., G, B)."""
+    whiten = whitening(center)
+    values = np.maximum(np.linalg.eigvalsh(whiten @ scatter @ whiten.mT), 0)
+    return values, -2 * np.log(np.diagonal(whiten, axis1=-2, axis2=-1)).sum(axis=-1)
+
+
+def _evidence(
+    values: FloatArray, log_det: FloatArray, dof: FloatArray, strengths: FloatArray
+) -> FloatArray:
+    """(..., grid): log p(scatter) up to a constant, for strengths (grid, G or 1, B or 1)."""
+    p, strength, n = values.shape[-1], strengths[..., None], dof[..., None]
+    halves, blocks = (strength + p + 1 - np.arange(p)) / 2, (-3, -2, -1)
+    terms = (gammaln(halves + n / 2) - gammaln(halves) - n / 2 * np.log(strength)).sum(axis=blocks)
+    misfit = (strength + p + 1 + n) / 2 * np.log1p(values[..., None, :, :, :] / strength)
+    return terms - misfit.sum(axis=blocks) - (dof * log_det).sum(axis=(-2, -1))[..., None] / 2
+
+
+def _rescaled(
+    values: FloatArray, log_det: FloatArray, dof: FloatArray, strengths: FloatArray
+) -> tuple[FloatArray, FloatArray]:
+    """Each class's size beside its centre (..., G, 1), and the evidence with the centres at that
+    size. A ratio that is within noise fades to none."""
+    rows = dof.sum(axis=1) / dof.shape[1] + 1
+    logs = np.log((values.mean(axis=(-2, -1)) + 1) / rows)
+    gaps = logs - (common := (logs @ rows / rows.sum())[..., None])
+    spread = np.exp(common + gaps**3 / (gaps**2 + _LOG_VARIANCE_NOISE / rows))[..., None]
+    scaled = values / spread[..., None], log_det + values.shape[-1] * np.log(spread)
+    return spread, _evidence(*scaled, dof, strengths)
+
+
+def _strength(center: FloatArray, scatter: FloatArray, dof: FloatArray) -> float:
+    grid = _strengths(_LEAST_POOLED_STRENGTH, scatter, dof)
+    return _average(grid, _evidence(*_spectrum(center, scatter), dof, grid[:, None, None]))
+
+
+def _normalised(logs: FloatArray) -> FloatArray:
+    weights = np.exp(logs - logs.max())
+    return weights / weights.sum()
+
+
+def _average(grid: FloatArray, evidence: FloatArray) -> float:
+    return float(np.exp(_normalised(evidence) @ np.log(grid)))
+
+
+def _log_mean_exp(logs: FloatArray) -> float:
+    return float(np.logaddexp.reduce(logs) - np.log(len(logs)))

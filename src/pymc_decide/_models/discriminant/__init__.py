@@ -1,0 +1,1 @@
+"""Discriminant analysis: normal classes for the numeric columns, times the categorical ones."""

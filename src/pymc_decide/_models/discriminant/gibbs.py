@@ -1,0 +1,225 @@
+"""Gibbs sampling under conjugate priors, for missing values and for Student-t classes."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import xarray as xr
+
+from pymc_decide import _kernels
+from pymc_decide._data.names import whole_number
+from pymc_decide._models.discriminant.conjugate import Conjugates, NormalInverseWishart
+from pymc_decide._models.discriminant.gaussians import Gaussians
+from pymc_decide._models.discriminant.problem import Problem
+from pymc_decide._models.missing_values import Completion
+from pymc_decide._models.moments import STRUCTURES, Moments
+from pymc_decide._models.sampling import Diagnostics, allot, interleaving, standardised_by_run
+from pymc_decide._runtime import for_each, require_memory
+from pymc_decide._types import FloatArray, IntArray
+
+_WARM_UP = 100
+_SETTLING = 15  #: sweeps after a change of prior
+_TABLES = 128
+_BRIEF_TABLES, _BRIEF_WARM_UP = 24, 20
+_TABLE_FLOATS = 2**21
+_OPERATIONS_A_CALL = 2**27
+_RETRY_THINNING = 5
+_MASKING_ROWS = 12  #: of each class: about the root of the number of tables, which hides one row
+
+
+@dataclass(frozen=True)
+class Chains:
+    draws: Gaussians  #: chain after chain
+    shares: FloatArray | None  #: (draw, label), where the class probabilities were sampled too
+    stats: xr.Dataset
+    diagnostics: Diagnostics
+
+    @classmethod
+    def of(
+        cls,
+        draws: Gaussians,
+        shares: FloatArray | None,
+        stats: xr.Dataset,
+        lengths: IntArray,
+        seed: int,
+        sampler: str,
+    ) -> "Chains":
+        """Judge the runs, which have these `lengths` in every chain, and then interleave them."""
+        n_chains, n_draws = stats.sizes["chain"], stats.sizes["draw"]
+        parts = [draws.mean, draws.cov[..., *np.tril_indices(draws.cov.shape[-1])]]
+        parts += [part for part in (shares, draws.dof) if part is not None]
+        values = np.concatenate([part.reshape(n_chains, n_draws, -1) for part in parts], axis=2)
+        divergences = int(stats.get("diverging", np.zeros(1)).sum())
+        diagnostics = Diagnostics.of(standardised_by_run(values, lengths), divergences, sampler)
+        within = interleaving(lengths, np.random.default_rng([seed, 4]))
+        order = (n_draws * np.arange(n_chains)[:, None] + within).ravel()
+        shares = None if shares is None else shares[order]
+        return cls(draws.take(order), shares, stats.isel(draw=within), diagnostics)
+
+
+def sample(problem: Problem) -> tuple[Chains, Conjugates | None]:
+    """The chains, and for normal classes the posteriors of some of their completed tables.
+
+    Chains that mix slowly run once more, and keep every fifth sweep.
+    """
+    chains, tables = _sample(problem, thin=1)
+    if problem.settings.run.size >= 2000 and chains.diagnostics.faults:
+        return _sample(problem, _RETRY_THINNING)
+    return chains, tables
+
+
+def sample_briefly(problem: Problem) -> tuple[Gaussians, Conjugates | None]:
+    """One short chain, which is enough for the predictions of a refit."""
+    run, student = problem.settings.run, problem.settings.student
+    draws = run.case_draws if student else 2 * _BRIEF_TABLES
+    chain = _Chain.start(problem, _completion(problem), 0)
+    lengths, priors = allot(_priors(problem).weights, draws), _priors(problem)
+    for step in _steps(problem, lengths, _BRIEF_TABLES, _BRIEF_WARM_UP, settling=2):
+        chain.advance(step, 1)
+    return chain.joined(priors), _tables([chain], priors, lengths, student)
+
+
+@dataclass(frozen=True)
+class _Step:
+    member: int
+    sweeps: int
+    kept: bool
+    table: bool = False  #: its last completed table is kept too
+
+
+@dataclass
+class _Chain:
+    priors: Conjugates
+    completion: Completion
+    mean: FloatArray
+    precision: FloatArray
+    dof: FloatArray
+    rng: np.random.Generator
+    draws: list[Gaussians]
+    tables: list[tuple[int, NormalInverseWishart]]
+
+    @classmethod
+    def start(cls, problem: Problem, completion: Completion, number: int) -> "_Chain":
+        """From a draw of its own, near the posterior."""
+        rng = np.random.default_rng([problem.settings.run.seed, 3, number])
+        priors = _priors(problem)
+        first = priors.updated(problem.expected)[0].draw(1, rng)
+        dof = np.array([2 + rng.gamma(2, 10) if problem.settings.student else np.inf])
+        precision = first.whiten[0].mT @ first.whiten[0]
+        return cls(
+            priors, completion, first.mean[0] - completion.anchor, precision, dof, rng, [], []
+        )
+
+    def advance(self, step: _Step, thin: int) -> None:
+        prior, anchor = self.priors[step.member], self.completion.anchor
+        if len(self.precision) != len(prior.psi):
+            self.precision = np.broadcast_to(self.precision.mean(axis=0), prior.psi.shape).copy()
+        parts = prior.mean - anchor, prior.kappa, prior.nu, prior.psi
+        arrays = tuple(np.array(part, order="C") for part in parts)
+        last = tuple(np.empty_like(part) for part in arrays)
+        mean = np.empty((step.sweeps, *anchor.shape))
+        cov = np.empty((step.sweeps, *prior.psi.shape))
+        dof, whole = np.empty(step.sweeps), self.completion.sums_for(len(prior.psi))
+        state = self.mean, self.precision, self.dof
+        _kernels.gibbs.sweep(
+            self.completion.pieces, whole, arrays, state, last, (mean, cov, dof), thin, self.rng
+        )
+        if not np.isfinite(cov[-1]).all():
+            raise ValueError(
+                "Gibbs sampling reached a singular covariance: the observed values cannot support "
+                "this prior. Use the default prior, or drop collinear columns."
+            )
+        if step.kept:
+            self.draws.append(Gaussians(mean + anchor, cov, dof if np.isfinite(dof[0]) else None))
+        if step.table:
+            self.tables.append((step.member, NormalInverseWishart(last[0] + anchor, *last[1:])))
+
+    def joined(self, priors: Conjugates) -> Gaussians:
+        return Gaussians.join(self.draws, priors.n_covariances)
+
+
+def _sample(problem: Problem, thin: int) -> tuple[Chains, Conjugates | None]:
+    run, priors, completion = problem.settings.run, _priors(problem), _completion(problem)
+    floats = priors.stack.psi[0].size
+    what = f"Gibbs sampling with {run.size:,} draws of {priors.stack.mean[0, 0].size:,} features"
+    require_memory(
+        6 * run.size * floats, what, "Use fewer draws= or features, or covariance='diagonal'."
+    )
+    warm_up = whole_number(run.sample_kwargs.get("tune", _WARM_UP), "tune", least=0)
+    lengths = allot(priors.weights, run.draws)
+    n_tables = np.clip(_TABLE_FLOATS // floats, 16, _TABLES)
+    steps = _steps(problem, lengths, -(-n_tables // run.chains), warm_up, _SETTLING)
+    chains = [_Chain.start(problem, completion, number) for number in range(run.chains)]
+
+    def advance_all(step: _Step) -> None:
+        for chain in chains:
+            chain.advance(step, thin)
+
+    for_each(advance_all, steps, "Gibbs sampling" if run.progressbar else None, threads=False)
+    draws = Gaussians.join([chain.joined(priors) for chain in chains], priors.n_covariances)
+    draws = priors.drifted(draws, lengths, np.random.default_rng([run.seed, 7]))
+    stats = xr.Dataset({"diverging": (("chain", "draw"), np.zeros((run.chains, run.draws), bool))})
+    result = Chains.of(draws, None, stats, lengths, run.seed, "Gibbs")
+    if problem.gaps is not None and not problem.settings.student:
+        for chain in chains:
+            chain.tables = [(m, _masked(table, chain.rng)) for m, table in chain.tables]
+    return result, _tables(chains, priors, lengths, problem.settings.student)
+
+
+def _steps(
+    problem: Problem, lengths: IntArray, n_tables: int, warm_up: int, settling: int
+) -> list[_Step]:
+    """Each member of the prior has a run of its own. A step is short enough to be interrupted."""
+    moments = problem.expected
+    n_rows = len(problem.gaps or ()) if problem.rows is None else len(problem.rows[1])
+    operations = moments.scatter[0].size * (n_rows + moments.mean.shape[2] * len(moments.scatter))
+    most = max(_OPERATIONS_A_CALL // (10 * operations), 1)
+    steps: list[_Step] = []
+
+    def add(member: int, sweeps: int, kept: bool) -> None:
+        steps.extend(_Step(member, min(most, sweeps - at), kept) for at in range(0, sweeps, most))
+
+    for member in np.flatnonzero(lengths).tolist():
+        add(member, settling if steps else warm_up, False)
+        count = np.clip(round(n_tables * lengths[member] / lengths.sum()), 1, lengths[member])
+        for sweeps in allot(np.full(count, 1 / count), lengths[member]).tolist():
+            add(member, sweeps, True)
+            steps[-1] = replace(steps[-1], table=True)
+    return steps
+
+
+def _masked(table: NormalInverseWishart, rng: np.random.Generator) -> NormalInverseWishart:
+    """The posterior after further rows that are drawn from its own predictive.
+
+    Completed tables differ only in the imputed cells, so where those are few, the differences
+    between their posteriors spell out the other cells of the same rows. Rows that are wholly
+    imputed hide that. They hold no data, so the mixture stays the same posterior.
+    """
+    truth, size = table.draw(1, rng), max(_MASKING_ROWS, table.size + 1)
+    n_labels, structure = truth.n_labels, STRUCTURES["shared" if len(table.nu) == 1 else "full"]
+    rows = np.concatenate([truth.sample(k, size, rng)[0] for k in range(n_labels)])
+    return table.updated(
+        Moments.of(structure, n_labels, rows, np.repeat(np.arange(n_labels), size))
+    )
+
+
+def _tables(
+    chains: list[_Chain], priors: Conjugates, lengths: IntArray, student: bool
+) -> Conjugates | None:
+    if student:
+        return None
+    members, tables = zip(*(pair for chain in chains for pair in chain.tables), strict=True)
+    weights = (lengths / np.maximum(np.bincount(members, minlength=len(lengths)), 1))[list(members)]
+    return Conjugates.of(tables, weights / weights.sum(), priors.n_covariances)
+
+
+def _priors(problem: Problem) -> Conjugates:
+    if problem.prior is None:
+        return Conjugates.single(NormalInverseWishart.reference(problem.moments))
+    return problem.prior.members
+
+
+def _completion(problem: Problem) -> Completion:
+    anchor = problem.expected.mean
+    if problem.rows is None:
+        return Completion.of_gaps(problem.moments, problem.gaps, anchor)
+    return Completion.of_rows(*problem.rows, problem.moments, anchor)

@@ -1,0 +1,350 @@
+"""Where every sampler starts: checked settings, and numeric data and a prior in standard units."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from pymc_decide._data.names import counted, flag, one_of, plain, quote
+from pymc_decide._data.rows import Schema
+from pymc_decide._models.discriminant.gaussians import Gaussians
+from pymc_decide._models.discriminant.posterior import GaussianBlock
+from pymc_decide._models.discriminant.prior import (
+    Completed,
+    Prior,
+    Stated,
+    complete_prior,
+    require_no_units,
+)
+from pymc_decide._models.missing_values import Gaps, Statistics, whole_moments
+from pymc_decide._models.moments import STRUCTURES, Moments, Structure, flat, pool, variances
+from pymc_decide._models.normal_scores import Coordinates, Maps, Units
+from pymc_decide._models.posterior import Degenerate
+from pymc_decide._models.sampling import Run
+from pymc_decide._models.tally import Spread, Tally
+from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
+from pymc_decide._warnings import DataWarning, ModelWarning, warn
+from pymc_decide.priors import LKJ, Conjugate, Reference
+
+_SINGULAR = 1e-12  #: an eigenvalue of a correlation matrix that only rounding keeps from 0
+_FIRST_ROWS = 32
+MOST_PARAMETERS = 10_000
+_MOST_OPERATIONS = 2e7  #: in one evaluation of the likelihood
+_WILD = 4 * 1.4826  #: median absolute deviations that make four standard ones
+LabelledRows = tuple[FloatArray, IntArray]
+_STANDARD_ERRORS = 4.0
+_FACTOR = 1.5  #: between two deviations, beyond what chance explains
+_FEWEST_ROWS = 3
+_MOST_NAMED = 4
+
+
+@dataclass(frozen=True)
+class Settings:
+    structure: Structure
+    prior: Conjugate | Reference | LKJ
+    concentration: Any
+    likelihood: str
+    sampler: str
+    categorical: Any
+    gaussianize: bool
+    run: Run
+    choose: bool = False  #: held-out rows choose the structure, and until then it is "shared"
+
+    @classmethod
+    def read(cls, params: Mapping[str, Any]) -> "Settings":
+        prior = Conjugate() if params["prior"] is None else params["prior"]
+        if not isinstance(prior, Conjugate | Reference | LKJ):
+            raise TypeError(
+                f"prior must be priors.Conjugate(), priors.Reference() or priors.LKJ(), not "
+                f"{prior!r}. Class probabilities go in concentration= or classify(prevalence=)."
+            )
+        name = one_of(params["covariance"], ("auto", *STRUCTURES), "covariance")
+        choose = name == "auto" and prior == Conjugate()
+        if name == "auto":  # a stated prior may give each class a covariance of its own
+            name = "shared" if choose else getattr(prior, "covariance", "full")
+        settings = cls(
+            STRUCTURES[name],
+            prior,
+            params["concentration"],
+            one_of(params["likelihood"], ("normal", "student"), "likelihood"),
+            one_of(params["sampler"], ("auto", "exact", "gibbs", "nuts"), "sampler"),
+            params["categorical"],
+            flag(params["gaussianize"], "gaussianize"),
+            Run.read(params),
+            choose,
+        )
+        settings._refuse_conflicts()
+        return settings
+
+    def arguments(self) -> dict[str, Any]:
+        """What `read` turns into these settings, with the structure as it was chosen."""
+        names = ("prior", "concentration", "likelihood", "sampler", "categorical", "gaussianize")
+        own = {name: getattr(self, name) for name in names}
+        return {"covariance": self.structure.name} | own | self.run.arguments()
+
+    @property
+    def student(self) -> bool:
+        return self.likelihood == "student"
+
+    def sampler_for(self, gaps: bool) -> str:
+        """The sampler that runs. `gaps` are those among features that share a covariance."""
+        if self.sampler != "auto":
+            return self.sampler
+        if isinstance(self.prior, LKJ):
+            return "nuts"
+        if not (gaps or self.student):
+            return "exact"
+        return "nuts" if self.run.needs_pymc else "gibbs"
+
+    def _refuse_conflicts(self) -> None:
+        lkj = isinstance(self.prior, LKJ)
+        if lkj and self.sampler in ("exact", "gibbs"):
+            raise ValueError(
+                f"There is no {self.sampler} sampler for the LKJ prior. Use sampler='nuts'."
+            )
+        if self.student and self.sampler == "exact":
+            raise ValueError(
+                "There is no exact sampler for likelihood='student'. Use sampler='gibbs' or 'nuts'."
+            )
+        if self.sampler == "gibbs" and self.run.needs_pymc:
+            raise ValueError(
+                f"sample_kwargs={self.run.sample_kwargs!r} are for pm.sample, which "
+                "sampler='gibbs' does not use. It takes 'tune'. Drop them, or use sampler='nuts'."
+            )
+
+
+def warn_of_two_values(values: FloatArray, names: Array, suspects: BoolArray) -> None:
+    """With a variance for each class, a normal density on two points can grow without bound."""
+    for rows in (values[:_FIRST_ROWS], values):
+        own, suspects = rows[:, suspects], suspects.copy()
+        inside = (own > np.fmin.reduce(own, axis=0)) & (own < np.fmax.reduce(own, axis=0))
+        suspects[suspects] = ~inside.any(axis=0)
+        if not suspects.any():
+            return
+    warn(
+        f"The column {quote(names[suspects])} has only two values, on which a normal density for "
+        "each class is overconfident. Name it in categorical=, or use covariance='shared'.",
+        DataWarning,
+    )
+
+
+def warn_of_small_classes(statistics: Statistics, labels: Array) -> None:
+    count, size = statistics.by_feature.count, statistics.moments.mean.shape[-1]
+    dof = pool(np.maximum(count - 1, 0), len(statistics.moments.scatter))
+    if (small := ((count < 2) | (dof < size)).any(axis=1)).any():
+        rows = ", ".join(f"{n:.0f}" for n in count.min(axis=1)[small][:12])
+        warn(
+            f"The class {quote(labels[small])} has too few rows ({rows}) for "
+            f"{counted(statistics.width, 'feature')}, so it rests on the prior in part.",
+            ModelWarning,
+        )
+
+
+def singularity(
+    moments: Moments, labels: Array, features: Array, *, few_rows_allowed: bool = False
+) -> str | None:
+    """Why the sample covariances, in standard units, cannot be inverted; None if they can."""
+    n_covariances, n_blocks, size = moments.scatter.shape[:3]
+    names, faults = features.reshape(n_blocks, size), []
+    for g, (scatter, dof) in enumerate(zip(moments.scatter, moments.dof, strict=True)):
+        fault = _fault(scatter, dof, names, few_rows_allowed)
+        if fault is not None:
+            own = f"class {plain(labels[g])!r}"
+            faults.append(f"in {own if n_covariances > 1 else 'the pooled classes'}, {fault}")
+    if not few_rows_allowed and (absent := (moments.count == 0).any(axis=1)).any():
+        faults.append(f"the class {quote(labels[absent])} has no complete row")
+    more = f"; and {len(faults) - 6:,} more" if len(faults) > 6 else ""
+    return "; ".join(faults[:6]) + more if faults else None
+
+
+def _fault(
+    scatter: FloatArray, dof: FloatArray, names: Array, few_rows_allowed: bool
+) -> str | None:
+    size, squares = scatter.shape[-1], np.diagonal(scatter, axis1=-2, axis2=-1)
+    constant = (squares <= 1e-20 * dof[:, None]) & (dof[:, None] >= (3 if few_rows_allowed else 1))
+    if constant.any():
+        return f"the column {quote(names[constant])} is constant"
+    if (few := dof < size).any():
+        return (
+            None
+            if few_rows_allowed
+            else f"there are too few rows for the columns {quote(names[few].ravel())}"
+        )
+    if size == 1 or (squares <= 0).any():
+        return None
+    correlation = scatter[0] / np.sqrt(np.outer(squares, squares))
+    if np.linalg.eigvalsh(correlation)[0] > _SINGULAR:
+        return None
+    values, vectors = np.linalg.eigh(correlation)
+    involved = (abs(vectors[:, values <= 2 * _SINGULAR]) > 1e-5).any(axis=1)
+    return f"the columns {quote(names[0, involved])} are collinear"
+
+
+@dataclass(frozen=True)
+class Problem:
+    settings: Settings
+    labels: Array
+    class_rows: FloatArray
+    concentration: FloatArray
+    schema: Schema  #: of the numeric columns alone
+    coordinates: Coordinates
+    statistics: Statistics  #: before standardising
+    moments: Moments  #: of the complete rows
+    gaps: Gaps | None
+    expected: Moments  #: of rows with no gap and no wild value: they set the prior and the start
+    rows: LabelledRows | None  #: for the Student-t likelihood alone
+    prior: Prior | None = None
+
+    @classmethod
+    def of(
+        cls,
+        settings: Settings,
+        tally: Tally,
+        concentration: FloatArray,
+        maps: Maps | None,
+        rows: LabelledRows | None,
+    ) -> "Problem":
+        """`rows` hold the numeric features, after the `maps` as the tally does."""
+        statistics, schema = tally.numeric, tally.schema.numeric_part()
+        assert statistics is not None
+        if statistics.gaps is not None and settings.sampler == "exact":
+            remedy = "Use sampler='auto', or covariance='diagonal'."
+            refuse_gaps(statistics.gaps, schema.features, "The exact sampler", remedy)
+        typical = statistics
+        if rows is not None:
+            kept = ~np.isnan(rows[0]).all(axis=1)
+            values, codes = rows[0][kept], rows[1][kept]
+            inliers = _without_wild_values(values, codes)
+            typical = Statistics.of(settings.structure, len(tally.labels), inliers, codes, False)
+        units = Spread.of(typical.by_feature).units()
+        moments = statistics.moments.standardised(units)
+        gaps = None if statistics.gaps is None else statistics.gaps.standardised(units)
+        expected = whole_moments(typical, units, ridge=1.0) if rows or gaps else moments
+        assert expected is not None
+        problem = cls(
+            settings,
+            tally.labels,
+            tally.rows,
+            concentration,
+            schema,
+            Coordinates(np.flatnonzero(tally.schema.numeric), units, maps),
+            statistics,
+            moments,
+            gaps,
+            expected,
+            None if rows is None else (units.rows(values), codes),
+        )
+        if problem.sampler == "nuts":
+            n_groups, n_rows = len(gaps or ()), 0 if rows is None else len(codes)
+            require_small_graph(
+                settings.structure, len(tally.labels), statistics.width, n_groups, n_rows
+            )
+        return problem._with_prior()
+
+    @property
+    def units(self) -> Units:
+        return self.coordinates.units
+
+    @property
+    def sampler(self) -> str:
+        return self.settings.sampler_for(self.gaps is not None)
+
+    def prior_draws(self, size: int, rng: np.random.Generator) -> Gaussians:
+        if self.prior is None:
+            from pymc_decide._models.discriminant.graph import Graph
+
+            return Graph.of(self, None).prior_draws(size, int(rng.integers(2**31)))
+        draws = self.prior.members.draw(size, rng)
+        return replace(draws, dof=2 + rng.gamma(2, 10, size)) if self.settings.student else draws
+
+    def _with_prior(self) -> "Problem":
+        prior = self.settings.prior
+        if self.coordinates.maps is not None:
+            require_no_units(prior)
+        if not isinstance(prior, Conjugate):
+            lenient = isinstance(prior, LKJ)
+            fault = singularity(
+                self.moments, self.labels, self.schema.features, few_rows_allowed=lenient
+            )
+            if fault is not None:
+                among = "" if self.gaps is None else " Only complete rows count for this."
+                raise Degenerate(
+                    f"The posterior under {type(prior).__name__}() is degenerate: {fault}.{among}",
+                    "Use the default prior, priors.Conjugate(), or drop such columns.",
+                )
+        if not isinstance(prior, Reference):
+            warn_of_small_classes(self.statistics, self.labels)
+        if not isinstance(prior, Conjugate):
+            return self
+        stated = Stated.read(prior, self.settings.structure, self.labels, self.schema, self.units)
+        observed = self.statistics.by_feature.count.sum(axis=0).reshape(self.moments.mean.shape[1:])
+        observed = np.minimum(observed / np.maximum(self.expected.count.sum(axis=0), 1)[:, None], 1)
+        return replace(self, prior=complete_prior(stated, self.expected, observed))
+
+
+def require_small_graph(
+    structure: Structure, n_labels: int, width: int, groups: int = 0, rows: int = 0
+) -> None:
+    """Refuse what NUTS would not finish. `groups` are patterns of missing values."""
+    n_covariances, n_blocks, p = structure.shape(n_labels, width)
+    parameters = n_labels * (width + 1) + n_covariances * n_blocks * p * (p + 1) // 2
+    operations = ((n_covariances + groups) * p + rows) * n_blocks * p**2
+    if parameters > MOST_PARAMETERS or operations > _MOST_OPERATIONS:
+        patterns = f", {groups:,} patterns of missing values" if groups else ""
+        raise ValueError(
+            f"This graph is too large for NUTS: {width:,} features, {n_labels:,} classes{patterns} "
+            f"and {parameters:,} parameters take {operations:,} operations a step (the limits are "
+            f"{MOST_PARAMETERS:,} and {_MOST_OPERATIONS:,.0f}). Use fewer features, or a conjugate "
+            "prior with sampler='auto'."
+        )
+
+
+def refuse_gaps(gaps: Gaps, features: Array, what: str, remedy: str) -> NoReturn:
+    raise ValueError(
+        f"{what} cannot take missing values (NaN) with a full or shared covariance. X has them in "
+        f"{counted(int(gaps.count.sum()), 'row')}, in column "
+        f"{quote(features[~gaps.observed.all(axis=0)])}. {remedy}"
+    )
+
+
+def _without_wild_values(values: FloatArray, codes: IntArray) -> FloatArray:
+    """NaN for each value far from its class's median, so that it does not set the prior."""
+    frame = pd.DataFrame(values)
+    distance = (frame - frame.groupby(codes).transform("median")).abs()
+    usual = np.fmax(distance.groupby(codes).transform("median").values, distance.median().values)
+    return np.where((usual > 0) & (distance.to_numpy() > _WILD * usual), np.nan, values)
+
+
+def warn_of_conflict(problem: Problem, block: GaussianBlock) -> None:
+    """It looks at the posterior, and so serves every kind of prior."""
+    prior = problem.settings.prior
+    stated = {name for name in ("mean", "cov", "sd") if getattr(prior, name, None) is not None}
+    if not stated or isinstance(prior, Completed):
+        return
+    rows, (mean, spread) = problem.expected.by_feature(), block.outline()
+    dof = np.maximum(rows.dof, 1)
+    own = np.maximum(np.sqrt(variances(rows.scatter) / dof), 1e-9)
+    error = np.maximum(own, 1) / np.sqrt(np.maximum(rows.count, 1))
+    found = (abs(mean - flat(rows.mean)) > _STANDARD_ERRORS * error) & ("mean" in stated)
+    slack = _FACTOR * np.exp(_STANDARD_ERRORS / np.sqrt(2 * dof))
+    if stated == {"mean"}:  # a far mean widens the covariance, which is otherwise pooled
+        far = np.zeros(found.shape) + spread > slack * own.max(axis=0)
+    else:
+        far = np.zeros(found.shape) + abs(np.log(spread / own)) > np.log(slack)
+    cells = np.argwhere((found | far) & (rows.count >= _FEWEST_ROWS))
+    if not cells.size:
+        return
+    cells = cells[np.argsort(~found[*cells.T], kind="stable")]
+    places = "; ".join(
+        f"the {'mean' if found[k, j] else 'spread'} of {plain(problem.schema.features[j])!r} for "
+        f"the label {plain(problem.labels[k])!r}"
+        for k, j in cells[:_MOST_NAMED]
+    )
+    more = f"; and {len(cells) - _MOST_NAMED:,} more" if len(cells) > _MOST_NAMED else ""
+    warn(
+        f"The prior conflicts with the data, and holds the posterior far from them: "
+        f"{places}{more}. Check its values and units, or make it weaker.",
+        ModelWarning,
+    )

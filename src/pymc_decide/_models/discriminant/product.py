@@ -1,0 +1,253 @@
+"""A generative model whose blocks of columns are independent given the class.
+
+Rows are (obs, feature) in the user's units, with codes for levels. A NaN is marginalised.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from operator import iadd
+from typing import Any, Protocol, Self
+
+import numpy as np
+import xarray as xr
+from scipy.special import logsumexp
+
+from pymc_decide import _kernels
+from pymc_decide._data.prevalence import Prevalence, log, log_gamma
+from pymc_decide._data.rows import Schema
+from pymc_decide._models.sampling import boundaries, by_chain
+from pymc_decide._prediction.draws import Scorer, WeightedDraws, log_posterior
+from pymc_decide._results import spread_out
+from pymc_decide._runtime import require_memory
+from pymc_decide._types import Array, FloatArray, IntArray
+
+
+class Block(Protocol):
+    """A generative family's posterior for some of the columns."""
+
+    @property
+    def draws(self) -> "Draws": ...
+
+    @property
+    def closed_form(self) -> "ClosedForm | None": ...
+
+
+class Draws(Block, Protocol):
+    """A block's class densities under draws of its parameters. One draw means known values."""
+
+    def __len__(self) -> int: ...
+
+    @property
+    def floats_per_row(self) -> int: ...
+
+    @property
+    def n_uniforms(self) -> int:
+        """How many numbers `from_uniform` needs for a row."""
+
+    def take(self, draws: Any) -> Self: ...
+
+    def average(self) -> Self: ...
+
+    def log_density(self, rows: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """New arrays: what is particular to each label (obs, label, draw), and (obs, draw)."""
+
+    def relative_log_density(self, rows: FloatArray) -> FloatArray:
+        """(obs, label, draw), up to a term that labels share. Equal rows give equal bits."""
+
+    def log_jacobian(self, rows: FloatArray) -> FloatArray:
+        """(obs,): what turns the block's log densities into ones of the user's units."""
+
+    def typicality(self, rows: FloatArray) -> FloatArray: ...
+
+    def from_uniform(self, label: int, uniform: FloatArray, out: FloatArray) -> None:
+        """Fill its columns of `out` (draw, n, feature) from `uniform` (draw, n, n_uniforms)."""
+
+    def dataset(self, schema: Schema) -> xr.Dataset:
+        """Its parameters along ``sample``, with the user's names."""
+
+
+class ClosedForm(Protocol):
+    """A block whose parameters integrate out exactly, so that no draw needs a weight."""
+
+    @property
+    def size(self) -> int:
+        """The number of draws that it makes on request."""
+
+    @property
+    def floats_per_row(self) -> int: ...
+
+    def log_predictive(self, rows: FloatArray) -> FloatArray:
+        """(obs, label), on the scale of its draws' densities."""
+
+    def typicality(self, rows: FloatArray) -> FloatArray: ...
+
+    def case_sampler(self, rng: np.random.Generator) -> "CaseSampler": ...
+
+
+class CaseSampler(Protocol):
+    def add(self, rows: FloatArray, edges: IntArray, out: FloatArray) -> None:
+        """Add draws of each row's log densities, given that row, to `out` (obs, label, draw).
+
+        The draws from ``edges[i, c]`` up to ``edges[i, c + 1]`` suppose row i to be of class c.
+        """
+
+
+@dataclass(frozen=True)
+class Classes:
+    """The densities of whole rows under draws of all parameters."""
+
+    parts: tuple[Draws, ...]
+    n_labels: int
+    width: int
+
+    def __len__(self) -> int:
+        return len(self.parts[0])
+
+    @property
+    def n_draws(self) -> int:
+        return len(self)
+
+    @property
+    def floats_per_row(self) -> int:
+        return max(part.floats_per_row for part in self.parts)
+
+    @property
+    def n_uniforms(self) -> int:
+        return sum(part.n_uniforms for part in self.parts)
+
+    def take(self, draws: Any) -> "Classes":
+        return replace(self, parts=tuple(part.take(draws) for part in self.parts))
+
+    def thinned(self, most: int) -> "Classes":
+        return self.take(spread_out(min(most, len(self)), len(self)))
+
+    def relative_log_density(self, rows: FloatArray) -> FloatArray:
+        return reduce(iadd, (part.relative_log_density(rows) for part in self.parts))
+
+    def log_density(
+        self, rows: FloatArray, draws: IntArray | None = None
+    ) -> tuple[FloatArray, FloatArray]:
+        """As a scorer needs it: what labels share is left out where it weighs no draws."""
+        if draws is None and len(self) > 1:
+            return self.whole_log_density(rows)
+        chosen = self if draws is None or len(self) == 1 else self.take(draws)
+        specific = chosen.relative_log_density(rows)
+        return specific, np.zeros(specific.shape[::2])
+
+    def whole_log_density(self, rows: FloatArray) -> tuple[FloatArray, FloatArray]:
+        specific, common = zip(*(part.log_density(rows) for part in self.parts), strict=True)
+        return reduce(iadd, specific), reduce(iadd, common)
+
+    def log_jacobian(self, rows: FloatArray) -> FloatArray:
+        return reduce(iadd, (part.log_jacobian(rows) for part in self.parts))
+
+    def typicality(self, rows: FloatArray) -> FloatArray:
+        return np.min([part.typicality(rows) for part in self.parts], axis=0)
+
+    def from_uniform(self, label: int, uniform: FloatArray) -> FloatArray:
+        """(draw, n, n_uniforms) -> (draw, n, feature) rows of one class."""
+        rows, start = np.empty((*uniform.shape[:2], self.width)), 0
+        for part in self.parts:
+            part.from_uniform(label, uniform[..., start : start + part.n_uniforms], rows)
+            start += part.n_uniforms
+        return rows
+
+
+@dataclass(frozen=True)
+class Product:
+    """A generative posterior: it classifies, simulates and marginalises."""
+
+    labels: Array
+    schema: Schema
+    blocks: tuple[Block, ...]
+    prevalence: Prevalence
+    seed: int = 0
+
+    @property
+    def draws(self) -> Classes:
+        parts = tuple(block.draws for block in self.blocks)
+        return Classes(parts, len(self.labels), len(self.schema.features))
+
+    @property
+    def closed_forms(self) -> list[ClosedForm]:
+        """One for each block, or none if any block lacks it."""
+        forms = [form for block in self.blocks if (form := block.closed_form) is not None]
+        return forms if len(forms) == len(self.blocks) else []
+
+    def scorer(self, prevalence: Prevalence | None = None) -> Scorer:
+        prior = prevalence or self.prevalence
+        if self.closed_forms:
+            return ExactScorer(self, prior)
+        return WeightedDraws(self.draws, prior, self.seed)
+
+    def log_predictive(self, rows: FloatArray) -> FloatArray:
+        """(obs, label): log p(x | label) but for the Jacobian, which no parameter changes."""
+        if forms := self.closed_forms:
+            return reduce(iadd, (form.log_predictive(rows) for form in forms))
+        specific, common = self.draws.whole_log_density(rows)
+        return logsumexp(specific + common[:, None], axis=2) - np.log(specific.shape[2])
+
+    def prevalence_draws(self, prevalence: Prevalence | None = None) -> FloatArray:
+        """(draw, label), to go with `draws`."""
+        rng = np.random.default_rng([self.seed, 1])
+        return (prevalence or self.prevalence).draws(len(self.draws), rng)
+
+    def dataset(self, chains: int) -> xr.Dataset:
+        """The draws with the user's names, along ``chain`` and ``draw``."""
+        shares = xr.Dataset({"class_prob": (("sample", "label"), self.prevalence_draws())})
+        parts = [part.dataset(self.schema) for part in self.draws.parts]
+        merged = xr.merge([*parts, shares], combine_attrs="no_conflicts")
+        return by_chain(merged.assign_coords(label=self.labels), chains)
+
+
+@dataclass
+class ExactScorer(Scorer):
+    """Scores in closed form. All rows share the variates behind their per-case draws, which are
+    therefore right for each row on its own, and not jointly across rows."""
+
+    posterior: Product
+    prior: Prevalence
+
+    @property
+    def n_parameter_draws(self) -> int:
+        return self.posterior.closed_forms[0].size
+
+    @property
+    def floats_per_row(self) -> int:
+        return max(form.floats_per_row for form in self.posterior.closed_forms)
+
+    def integrate(self, rows: FloatArray) -> tuple[FloatArray, FloatArray]:
+        return self.posterior.log_predictive(rows), np.full(len(rows), float(self.n_draws))
+
+    def case_draws(self, rows: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Each label is supposed true in its predictive share of the draws."""
+        shares = np.exp(log_posterior(self.posterior.log_predictive(rows), self.prior.mean))
+        edges, (log_prevalence, samplers) = boundaries(shares, self.n_draws), self._samplers
+        result = _kernels.normal.start(log_prevalence, edges)
+        for sampler in samplers:
+            sampler.add(rows, edges, result)
+        _kernels.draws.normalise(result)
+        return result, np.full((1, self.n_draws), 1 / self.n_draws)
+
+    def log_joint(self, rows: FloatArray, draws: IntArray) -> FloatArray:
+        return self._whole_draws.log_joint(rows, draws)
+
+    def typicality(self, rows: FloatArray) -> FloatArray:
+        return np.min([form.typicality(rows) for form in self.posterior.closed_forms], axis=0)
+
+    @cached_property
+    def _whole_draws(self) -> WeightedDraws:
+        return WeightedDraws(self.posterior.draws, self.prior, self.posterior.seed)
+
+    @cached_property
+    def _samplers(self) -> tuple[FloatArray, list[CaseSampler]]:
+        """Unnormalised log class probabilities without and with the row, and each block's part."""
+        prior, rng = self.prior, np.random.default_rng([self.posterior.seed, 2])
+        shape = (2, len(prior.mean), self.n_draws)
+        what = f"{self.n_draws:,} draws a case, of {shape[1]:,} labels,"
+        require_memory(6 * shape[1] * shape[2], what, "Fit with fewer draws=.")
+        if prior.counts is not None:
+            logs = log_gamma(prior.counts[:, None] + np.arange(2)[:, None, None], shape, rng)
+        else:
+            logs = np.broadcast_to(log(prior.mean)[:, None], shape).copy()
+        return logs, [form.case_sampler(rng) for form in self.posterior.closed_forms]

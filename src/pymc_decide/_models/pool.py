@@ -1,0 +1,151 @@
+"""A weighted pool of posteriors of any family."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from pymc_decide import _kernels
+from pymc_decide._data.prevalence import Prevalence, log
+from pymc_decide._data.rows import Schema
+from pymc_decide._models.discriminant.product import Product
+from pymc_decide._models.posterior import Posterior
+from pymc_decide._models.sampling import allot, interleaving
+from pymc_decide._prediction.draws import Scorer, log_posterior
+from pymc_decide._results import spread_out
+from pymc_decide._types import Array, FloatArray, IntArray
+
+PRIOR_ROWS = 0.5  #: on each member
+_MOST_STEPS = 2000
+
+
+def stacking_weights(logs: FloatArray) -> FloatArray:
+    """(member, obs) held-out log p(label | x) -> the weights of the best log score, by EM.
+
+    The marginal likelihood would reward the fit to x, and not to the label.
+    """
+    chances, weights = softmax(logs, axis=0), np.full(len(logs), 1 / len(logs))
+    for _ in range(_MOST_STEPS):
+        rows = weights * (chances @ (1 / (weights @ chances))) + PRIOR_ROWS
+        previous, weights = weights, rows / rows.sum()
+        if abs(weights - previous).max() < 1e-6:
+            break
+    return weights
+
+
+@dataclass(frozen=True)
+class Pool:
+    labels: Array
+    schema: Schema
+    prevalence: Prevalence
+    members: tuple[Posterior, ...]
+    weights: FloatArray
+    seed: int
+
+    def scorer(self, prevalence: Prevalence | None = None) -> Scorer:
+        return PoolScorer(self, prevalence or self.prevalence)
+
+
+def leading_product(posterior: Posterior) -> Product | None:
+    """A generative posterior itself, or a pool's generative member of most weight."""
+    if not isinstance(posterior, Pool):
+        return posterior if isinstance(posterior, Product) else None
+    members = (leading_product(posterior.members[m]) for m in np.argsort(-posterior.weights))
+    return next((member for member in members if member is not None), None)
+
+
+@dataclass
+class PoolScorer(Scorer):
+    """The members' own probabilities are pooled, and Bayes' rule moves those to the prevalence.
+
+    Each draw is one member's, in the shares of the weights. So an interval holds the members'
+    disagreement too.
+    """
+
+    pool: Pool
+    prior: Prevalence
+
+    @cached_property
+    def _scorers(self) -> list[Scorer]:
+        return [member.scorer() for member in self.pool.members]
+
+    @cached_property
+    def n_parameter_draws(self) -> int:
+        return max(scorer.n_parameter_draws for scorer in self._scorers)
+
+    @property
+    def weighted(self) -> bool:
+        return any(scorer.weighted for scorer in self._scorers)
+
+    @property
+    def floats_per_row(self) -> int:
+        return max(scorer.floats_per_row for scorer in self._scorers)
+
+    def integrate(self, rows: FloatArray) -> tuple[FloatArray, FloatArray]:
+        logs, noise = [], np.zeros(len(rows))
+        for m, (scorer, weight) in enumerate(zip(self._scorers, self.pool.weights, strict=True)):
+            log_likelihood, ess = scorer.integrate(self._rows_for(m, rows))
+            logs.append(np.log(weight) + log_posterior(log_likelihood, scorer.prior.mean))
+            noise += weight**2 / ess
+        pooled = logsumexp(logs, axis=0) - np.log(self.pool.prevalence.mean)
+        return pooled, np.minimum(1 / noise, self.n_draws)
+
+    def case_draws(self, rows: FloatArray) -> tuple[FloatArray, FloatArray]:
+        if self.n_parameter_draws == 1:
+            logs = self.integrate(rows)[0][..., None] + self._log_prior
+            return softmax(logs, axis=1), softmax(logsumexp(logs, axis=1), axis=1)
+        draws = np.empty((len(rows), len(self.prior.mean), self.n_draws))
+        weights = np.empty((len(rows), self.n_draws))
+        for m, scorer in enumerate(self._scorers):
+            if (places := np.flatnonzero(self._owners == m)).size:
+                probability, own = scorer.case_draws(self._rows_for(m, rows))
+                kept = spread_out(len(places), probability.shape[2])
+                own = own[:, kept] + 1e-300
+                draws[..., places] = probability[..., kept]
+                weights[:, places] = own * len(places) / own.sum(axis=1, keepdims=True)
+        logs = log(draws) + self._shift
+        return logs, _kernels.draws.normalise_and_weigh(logs, np.log(weights))
+
+    def log_joint(self, rows: FloatArray, draws: IntArray) -> FloatArray:
+        if self.n_parameter_draws == 1:
+            return self.integrate(rows)[0][..., None] + self._log_prior[:, draws]
+        result = np.empty((len(rows), len(self.prior.mean), len(draws)))
+        for m, scorer in enumerate(self._scorers):
+            if (own := self._owners[draws] == m).any():
+                chosen = draws[own] % scorer.n_parameter_draws
+                result[..., own] = scorer.log_joint(self._rows_for(m, rows), chosen)
+        return result + self._shift[:, draws]
+
+    @property
+    def knows_typicality(self) -> bool:
+        return any(scorer.knows_typicality for scorer in self._scorers)
+
+    def typicality(self, rows: FloatArray) -> FloatArray:
+        """The weighted mean over the generative members, if there are any. The others know only
+        the features of all classes together, between which an unknown class can hide."""
+        members = self.pool.members
+        able = [m for m, one in enumerate(members) if leading_product(one)] or [
+            *range(len(members))
+        ]
+        found = [self._scorers[m].typicality(self._rows_for(m, rows)) for m in able]
+        return np.average(found, 0, self.pool.weights[able])
+
+    def _rows_for(self, member: int, rows: FloatArray) -> FloatArray:
+        kept = self.pool.members[member].schema.used[self.pool.schema.used]
+        return rows if kept.all() else rows[:, kept]
+
+    @cached_property
+    def _owners(self) -> IntArray:
+        """(draw,): the member that each one comes from."""
+        counts = allot(self.pool.weights, self.n_draws)
+        order = interleaving(counts, np.random.default_rng([self.pool.seed, 8]))
+        return np.repeat(np.arange(len(counts)), counts)[order]
+
+    @cached_property
+    def _log_prior(self) -> FloatArray:
+        return self.prior.log_draws(self.n_draws, np.random.default_rng([self.pool.seed, 9])).T
+
+    @cached_property
+    def _shift(self) -> FloatArray:
+        return np.ascontiguousarray(self._log_prior - log(self.pool.prevalence.mean)[:, None])

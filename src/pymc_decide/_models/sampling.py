@@ -1,0 +1,267 @@
+"""How long a sampler runs, whether to trust its chains, and their draws as ArviZ takes them."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib import import_module
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy.special import softmax
+
+from pymc_decide._data.names import counted, fix_seed, quote, whole_number
+from pymc_decide._types import FloatArray, IntArray
+from pymc_decide._warnings import SamplingWarning, warn
+
+_OWN_ARGUMENTS = {"draws", "chains", "random_seed", "progressbar", "model", "return_inferencedata"}
+_TUNING_ARGUMENTS = {"tune", "target_accept", "cores", "maxdepth"}
+_CERTAIN = 1e-10
+_MOST_RHAT = 1.01
+_LEAST_ESS = 400
+_SUSPECTS = 12
+
+
+@dataclass(frozen=True)
+class Run:
+    draws: int
+    chains: int
+    seed: int
+    progressbar: bool
+    sample_kwargs: dict[str, Any]
+    brief: int = 0  #: for a refit, of which only predictions are used: the most draws a case
+
+    @classmethod
+    def read(cls, params: Mapping[str, Any]) -> "Run":
+        extra = {} if params["sample_kwargs"] is None else params["sample_kwargs"]
+        if not isinstance(extra, Mapping):
+            raise TypeError(
+                f"sample_kwargs must be a dict of pm.sample's arguments, not {extra!r}."
+            )
+        if taken := _OWN_ARGUMENTS & set(extra):
+            raise ValueError(
+                f"sample_kwargs cannot set {quote(sorted(taken))}. Use the estimator's own draws=, "
+                "chains=, random_state= and progressbar=."
+            )
+        return cls(
+            whole_number(params["draws"], "draws", least=2),
+            whole_number(params["chains"], "chains"),
+            fix_seed(params["random_state"]),
+            bool(params["progressbar"]),
+            dict(extra),
+        )
+
+    def arguments(self) -> dict[str, Any]:
+        """What `read` turns into this."""
+        names = ("draws", "chains", "progressbar", "sample_kwargs")
+        return {name: getattr(self, name) for name in names} | {"random_state": self.seed}
+
+    def briefly(self, size: int) -> "Run":
+        """For one of many refits. NUTS keeps its length, which its own checks need."""
+        return replace(self, brief=size, progressbar=False)
+
+    @property
+    def size(self) -> int:
+        return self.draws * self.chains
+
+    @property
+    def case_draws(self) -> int:
+        return min(self.brief, self.size) if self.brief else self.size
+
+    @property
+    def needs_pymc(self) -> bool:
+        """Whether `sample_kwargs` ask for more than tuning, which only ``pm.sample`` can give."""
+        return not set(self.sample_kwargs) <= _TUNING_ARGUMENTS
+
+
+@cache
+def arviz() -> Any:
+    """The module, without the notice of a coming version that its first line gives on import."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"\s*ArviZ is undergoing", FutureWarning)
+        return import_module("arviz")
+
+
+def _has_data_trees() -> bool:
+    return not arviz().__version__.startswith("0.")
+
+
+@cache
+def let_summaries_take_labels() -> None:
+    """ArviZ 1's ``summary`` raises on a dimension called "label", a name that it uses itself.
+
+    This wraps the one step that fails. Data without such a dimension pass through untouched.
+    """
+    if not _has_data_trees():
+        return
+    module = vars(import_module("arviz_stats.summary"))
+    if (tabulate := module.get("dataset_to_dataframe")) is not None:
+
+        def renamed(dataset: xr.Dataset, *args: Any, **kwargs: Any) -> Any:
+            names = {"label": "label_"} if "label" in dataset.dims else {}
+            return tabulate(dataset.rename(names), *args, **kwargs)
+
+        module["dataset_to_dataframe"] = renamed
+
+
+def inference_data(groups: dict[str, xr.Dataset]) -> Any:
+    """What this version's ``pm.sample`` returns."""
+    let_summaries_take_labels()
+    return xr.DataTree.from_dict(groups) if _has_data_trees() else arviz().InferenceData(**groups)
+
+
+def group_of(idata: Any, name: str) -> Any:
+    """A group as a Dataset. What has no such group comes back as it is."""
+    group = getattr(idata, name, idata)
+    return group.to_dataset() if isinstance(group, xr.DataTree) else group
+
+
+def pareto_smooth(log_likelihood: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """(obs, draw) -> the log weights that leave each row out, and their Pareto k (obs,)."""
+    with np.errstate(all="ignore"):
+        if not _has_data_trees():
+            return arviz().psislw(-log_likelihood)
+        from arviz_stats.base import array_stats
+
+        return array_stats.psislw(log_likelihood.copy(), axis=-1)
+
+
+def default_transform(variable: Any) -> Any:
+    """What PyMC would map this variable's support by; None if that is the whole line."""
+    from pymc.distributions.transforms import _default_transform
+
+    return _default_transform(variable.owner.op, variable)
+
+
+def by_chain(samples: xr.Dataset, chains: int) -> xr.Dataset:
+    """Cut the leading dimension ``sample`` into ``chain`` and ``draw``."""
+    draws = samples.sizes["sample"] // chains
+    variables = {
+        name: (
+            ("chain", "draw", *one.dims[1:]),
+            one.values.reshape(chains, draws, *one.shape[1:]),
+            one.attrs,
+        )
+        for name, one in samples.items()
+    }
+    coords = {"chain": np.arange(chains), "draw": np.arange(draws), **samples.coords}
+    return xr.Dataset(variables, coords, samples.attrs)
+
+
+def likelihood_dataset(values: FloatArray, run: Run, index: Any) -> xr.Dataset:
+    """From (obs, draw). ArviZ 1 refuses a row that is equally certain in all draws, so values
+    that round to 0 are parted by less than any result could show."""
+    parted = _CERTAIN * np.linspace(1, 2, run.size)
+    values = np.where(abs(values) < _CERTAIN, -parted, values)
+    by_chain = values.T.reshape(run.chains, run.draws, len(values))
+    coords = {"chain": np.arange(run.chains), "draw": np.arange(run.draws)}
+    coords["obs"] = np.arange(len(values)) if index is None else index
+    return xr.Dataset({"y": (("chain", "draw", "obs"), by_chain)}, coords)
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """The worst over all parameters."""
+
+    divergences: int
+    r_hat: float  #: NaN for one chain
+    ess: float
+    sampler: str = "NUTS"
+
+    @classmethod
+    def of(cls, values: FloatArray, divergences: int, sampler: str) -> "Diagnostics":
+        """From (chain, draw, parameter)."""
+        az = arviz()
+        every = xr.Dataset({"value": (("chain", "draw", "parameter"), _suspects(values))})
+        with np.errstate(all="ignore"):
+            r_hat = az.rhat(every)["value"].values.max() if len(values) > 1 else np.nan
+            ess = az.ess(every)["value"].values.min()
+        return cls(divergences, float(r_hat), float(ess), sampler)
+
+    @property
+    def faults(self) -> list[str]:
+        findings = (
+            (self.divergences > 0, counted(self.divergences, "divergence")),
+            (self.r_hat > _MOST_RHAT, f"R-hat up to {self.r_hat:.3f}"),
+            (not self.ess >= _LEAST_ESS, f"an effective sample size (ESS) of {self.ess:.0f}"),
+        )
+        return [finding for found, finding in findings if found]
+
+    def warn(self) -> None:
+        if not self.faults:
+            return
+        remedies = ["take more draws= or sample_kwargs={'tune': 2000}"]
+        if self.sampler == "Hamiltonian":
+            remedies = ["take more draws=", "use sampler='nuts'"]
+        if self.divergences:
+            remedies.insert(0, "pass sample_kwargs={'target_accept': 0.99}")
+        if self.sampler == "Gibbs":
+            remedies.append("drop columns that are nearly all gaps")
+        warn(
+            f"{self.sampler} sampling gave {' and '.join(self.faults)}, so the results may be "
+            f"wrong. To mend this, {', or '.join(remedies)}.",
+            SamplingWarning,
+        )
+
+
+def standardised_by_run(values: FloatArray, lengths: IntArray) -> FloatArray:
+    """Chains made of consecutive runs under different priors, as if they had one target."""
+    runs = [run for run in np.split(values, np.cumsum(lengths)[:-1], axis=1) if run.shape[1]]
+    centred = [run - run.mean(axis=(0, 1)) for run in runs]
+    return np.concatenate([run / (run.std(axis=(0, 1)) + 1e-300) for run in centred], axis=1)
+
+
+def _suspects(values: FloatArray) -> FloatArray:
+    """The parameters that mix worst, in their level or their spread, for ArviZ to judge.
+
+    Batch means find them at a small part of the cost of ranking every parameter's draws.
+    """
+    n_chains, n_draws, n_parameters = values.shape
+    if n_parameters <= 4 * _SUSPECTS or n_draws < 100:
+        return values
+    centred, suspect = values - values.mean(axis=(0, 1)), np.zeros(n_parameters, bool)
+    for series in (centred, abs(centred)):
+        for n_batches in (2, 25):
+            length = n_draws // n_batches
+            batches = series[:, : n_batches * length].reshape(n_chains * n_batches, length, -1)
+            drift = batches.mean(axis=1).var(axis=0) / (series.var(axis=(0, 1)) + 1e-300)
+            suspect[np.argsort(drift)[-_SUSPECTS:]] = True
+    return values[..., suspect]
+
+
+def boundaries(shares: FloatArray, size: int | IntArray) -> IntArray:
+    """(..., member) -> (..., member + 1): where each member's run of the `size` draws starts."""
+    edges = np.zeros((*shares.shape[:-1], shares.shape[-1] + 1), dtype=np.int64)
+    edges[..., 1:] = np.rint(np.cumsum(shares, axis=-1) * np.expand_dims(size, -1))
+    return edges
+
+
+def allot(weights: FloatArray, size: int) -> IntArray:
+    """(member,): how many of the draws each one makes."""
+    return np.diff(boundaries(weights, size))
+
+
+def interleaving(counts: IntArray, rng: np.random.Generator) -> IntArray:
+    """An order for draws that were made member by member, which keeps each member's own order.
+
+    It is random, so that any evenly spaced subset has every member in its share.
+    """
+    members = rng.permutation(np.repeat(np.arange(len(counts)), counts))
+    return np.argsort(np.argsort(members, kind="stable"))
+
+
+def add_resampled(logs: FloatArray, edges: IntArray, rows: IntArray, out: FloatArray) -> None:
+    """Add whole draws of a factor's log densities (row, label, draw) to `out`, given each row.
+
+    Among the draws that suppose a label, they are resampled by the density that they give the row
+    under it. That suits a factor of few parameters, whose weights are nearly even.
+    """
+    cumulative = np.cumsum(softmax(logs, axis=2), axis=2)[..., :-1]
+    for own, ends, i in zip(logs, cumulative, rows.tolist(), strict=True):
+        for label, (start, stop) in enumerate(pairwise(edges[i].tolist())):
+            chosen = np.searchsorted(
+                ends[label], (np.arange(stop - start) + 0.5) / max(stop - start, 1)
+            )
+            out[i, :, start:stop] += own[:, chosen]

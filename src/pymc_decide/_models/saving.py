@@ -1,0 +1,257 @@
+"""One netCDF file of named arrays and a JSON header, with a version and a checksum.
+
+Each family spells its names out, so that renaming a field cannot change the format.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pymc_decide._data.names import plain
+from pymc_decide._data.prevalence import Prevalence
+from pymc_decide._data.rows import Schema
+from pymc_decide._models.discriminant.prior import Completed
+from pymc_decide._models.normal_scores import Maps
+from pymc_decide._types import Array
+from pymc_decide.priors import LKJ, Conjugate, Reference
+
+Layout = tuple[Any, tuple[str, ...]]  #: a class, and those of its fields that are arrays
+PREVALENCE: Layout = Prevalence, ("mean", "counts", "samples")
+MAPS: Layout = Maps, ("knots", "scores")
+FORMAT = "pymc-decide"
+FORMAT_VERSION = 3
+
+
+@dataclass(frozen=True)
+class Record:
+    values: dict[str, Any] = field(default_factory=dict)
+    arrays: dict[str, Array] = field(default_factory=dict)
+
+    def put(self, name: str, part: Any, layout: Layout) -> None:
+        for attribute in () if part is None else layout[1]:
+            if (array := getattr(part, attribute)) is not None:
+                self.arrays[f"{name}.{attribute}"] = array
+
+    def get(self, name: str, layout: Layout) -> Any:
+        """What `put` was given, which may be None."""
+        kind, attributes = layout
+        found = {attribute: self.arrays.get(f"{name}.{attribute}") for attribute in attributes}
+        return None if found[attributes[0]] is None else kind(**found)
+
+    def put_list(self, name: str, arrays: tuple[Array, ...]) -> None:
+        self.arrays.update({f"{name}.{i}": array for i, array in enumerate(arrays)})
+
+    def get_list(self, name: str) -> tuple[Array, ...]:
+        found = self.part(name).arrays
+        return tuple(found[str(i)] for i in range(len(found)))
+
+    def put_schema(self, schema: Schema) -> None:
+        self.values.update(columns=schema.names, named=schema.named, levels=schema.levels)
+        self.arrays["used"] = schema.used
+        if schema.nonnegative is not None:
+            self.arrays["nonnegative"] = schema.nonnegative
+        if schema.bounds is not None:
+            self.arrays["bounds"] = schema.bounds
+
+    def get_schema(self) -> Schema:
+        values, arrays = self.values, self.arrays
+        ranges = arrays.get("nonnegative"), arrays.get("bounds")
+        return Schema(values["columns"], values["named"], arrays["used"], values["levels"], *ranges)
+
+    def put_statistics(self, stats: xr.Dataset | None) -> None:
+        """A sampler's, along chain and draw."""
+        self.arrays.update({f"sample_stats.{k}": one.values for k, one in (stats or {}).items()})
+
+    def get_statistics(self) -> xr.Dataset | None:
+        found = self.part("sample_stats").arrays
+        return xr.Dataset({k: (("chain", "draw"), a) for k, a in found.items()}) if found else None
+
+    def include(self, prefix: str, other: "Record") -> None:
+        self.values.update({f"{prefix}.{name}": one for name, one in other.values.items()})
+        self.arrays.update({f"{prefix}.{name}": one for name, one in other.arrays.items()})
+
+    def part(self, prefix: str) -> "Record":
+        def below(entries: dict[str, Any]) -> dict[str, Any]:
+            start = f"{prefix}."
+            return {k.removeprefix(start): v for k, v in entries.items() if k.startswith(start)}
+
+        return Record(below(self.values), below(self.arrays))
+
+
+def encode(value: Any) -> Any:
+    value = plain(value)
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    tag, *parts = _take_apart(value)
+    return {tag: [encode(part) for part in parts]}
+
+
+def decode(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    ((tag, parts),) = value.items()
+    return _BUILDERS[tag](*map(decode, parts))
+
+
+def _take_apart(value: Any) -> tuple[Any, ...]:
+    match value:
+        case Conjugate() | Reference() | LKJ():
+            return type(value).__name__, vars(value)
+        case Mapping():
+            return "dict", list(value), list(value.values())
+        case list() | range() | pd.Index():
+            return "list", *value
+        case set() | frozenset():
+            return "set", *value
+        case tuple():
+            return "tuple", *value
+        case np.ndarray():
+            return "array", value.dtype.str, value.shape, *value.flat
+        case pd.Series():
+            return "series", value.to_numpy(), list(value.index)
+        case pd.DataFrame():
+            return "frame", value.to_numpy(), list(value.index), list(value.columns)
+        case xr.DataArray():
+            return (
+                "labelled",
+                value.values,
+                {d: list(i) for d, i in value.indexes.items()},
+                value.dims,
+            )
+    if hasattr(value, "owner"):
+        from pymc_decide._models.saved_distributions import describe
+
+        return "distribution", *describe(value)
+    raise TypeError(
+        f"{value!r} cannot be saved: settings, priors and column names must be made of text, "
+        "numbers, arrays and tables."
+    )
+
+
+def _array(dtype: str, shape: tuple[int, ...], *items: Any) -> Any:
+    return np.fromiter(items, dtype=object, count=len(items)).astype(dtype).reshape(shape)
+
+
+def _distribution(*parts: Any) -> Any:
+
+    from pymc_decide._models.saved_distributions import rebuild
+
+    return rebuild(*parts)
+
+
+_BUILDERS: dict[str, Callable[..., Any]] = {
+    "Conjugate": lambda fields: Conjugate(**fields),
+    "Completed": lambda fields: Completed.of(**fields),
+    "Reference": lambda fields: Reference(),
+    "LKJ": lambda fields: LKJ(**fields),
+    "dict": lambda keys, values: dict(zip(keys, values, strict=True)),
+    "list": lambda *items: list(items),
+    "set": lambda *items: set(items),
+    "tuple": lambda *items: items,
+    "array": _array,
+    "series": pd.Series,
+    "frame": pd.DataFrame,
+    "labelled": xr.DataArray,
+    "distribution": _distribution,
+}
+
+
+def _from_1(record: Record) -> None:
+    """Format 1 held one discriminant on numeric columns, whose prior had one member."""
+    values, arrays = record.values, record.arrays
+    values.update(model="BayesianDiscriminant", levels=(None,) * len(values["columns"]))
+    for name in ("params", "fitted_with"):
+        values[name] |= {"categorical": None, "gaussianize": False}
+    if values["diagnostics"]:
+        values["diagnostics"].append("NUTS")
+    declared = values.pop("declared")
+    if "batches.count" in arrays:
+        values["batches"] = {"declared": declared}
+    record.include("prior_average", record.part("prior"))
+    for name in ("prior", "posterior"):
+        if member := record.part(name).arrays:
+            arrays.update({f"{name}.{field}": array[None] for field, array in member.items()})
+            arrays[f"{name}.weights"] = np.ones(1)
+            arrays[f"{name}.tied"] = np.array([len(member["nu"]) == 1])
+
+
+def _from_2(record: Record) -> None:
+    """Format 2 held hashes of up to 128 rows, for a stack and for each member."""
+    for name in [name for name in record.values if name.endswith("fingerprints")]:
+        _, hashes = record.values.pop(name)
+        record.values[name.removesuffix("fingerprints") + "digest"] = digest_of(hashes)
+
+
+def digest_of(hashes: Array) -> str:
+    """All that a file holds of the rows' hashes."""
+    return hashlib.sha256(np.ascontiguousarray(hashes, "<u8").data).hexdigest()
+
+
+#: By the version that each one leaves behind. Each changes its record in place.
+MIGRATIONS: dict[int, Callable[[Record], None]] = {1: _from_1, 2: _from_2}
+
+
+def write_file(path: str | PathLike[str], record: Record) -> None:
+    header, arrays = {name: encode(value) for name, value in record.values.items()}, record.arrays
+    target, text = Path(path).expanduser().resolve(), json.dumps(header)
+    variables = {name: (_dimensions(array), array) for name, array in arrays.items()}
+    attrs = {"format": FORMAT, "format_version": FORMAT_VERSION, "header": text}
+    dataset = xr.Dataset(variables, attrs=attrs | {"sha256": _checksum(text, arrays)})
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot save to {target}: the folder does not exist.")
+    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+        dataset.to_netcdf(draft := Path(folder, "draft.nc"), engine="h5netcdf")
+        with draft.open("r+b") as written:
+            os.fsync(written.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        os.replace(draft, target)
+
+
+def read_file(path: str | PathLike[str]) -> Record:
+    """The record, in today's format."""
+    with Path(path).expanduser().open("rb") as source:
+        try:
+            dataset = xr.load_dataset(source, engine="h5netcdf")
+        except Exception as error:  # HDF5 reports damage as errors of many types
+            raise ValueError(f"{path} is damaged, or is no saved model: {error}") from error
+    attrs = dataset.attrs
+    if str(attrs.get("format")) != FORMAT:
+        raise ValueError(f"{path} is a netCDF file, but not a model that pymc-decide saved.")
+    if str(version := attrs.get("format_version")) not in map(str, (*MIGRATIONS, FORMAT_VERSION)):
+        raise ValueError(
+            f"{path} has the format version {version}, and this pymc-decide reads up to "
+            f"{FORMAT_VERSION}. If a newer release wrote it, upgrade."
+        )
+    arrays = {str(name): variable.values for name, variable in dataset.variables.items()}
+    if attrs.get("sha256") != _checksum(str(attrs.get("header")), arrays):
+        raise ValueError(f"{path} is damaged: its contents do not match its checksum.")
+    values = {name: decode(value) for name, value in json.loads(attrs["header"]).items()}
+    record = Record(values, arrays)
+    for earlier in range(int(attrs["format_version"]), FORMAT_VERSION):
+        MIGRATIONS[earlier](record)
+    return record
+
+
+def _dimensions(array: Array) -> list[str]:
+    """Arrays share those of equal place and size, since each one is slow to write and to read."""
+    return [f"axis_{i}_of_{size}" for i, size in enumerate(array.shape)]
+
+
+def _checksum(header: str, arrays: dict[str, Array]) -> str:
+    digest = hashlib.sha256(header.encode(errors="replace"))
+    for name in sorted(arrays):
+        digest.update(f"{name}{arrays[name].shape}".encode())
+        digest.update(np.ascontiguousarray(arrays[name], dtype="<f8").data)
+    return digest.hexdigest()

@@ -1,0 +1,316 @@
+"""Counts and moments of training rows by class, and what they say before anything is fitted."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+import scipy
+
+from pymc_decide._data.columns import marks_of_missing, sort_levels
+from pymc_decide._data.labels import merge_labels
+from pymc_decide._data.names import counted, find, locate, places_of, plain, quote
+from pymc_decide._data.rows import Schema
+from pymc_decide._data.training import LazyTraining, Training, check_table
+from pymc_decide._models.absences import require_no_telling_blanks
+from pymc_decide._models.missing_values import Statistics
+from pymc_decide._models.moments import STRUCTURES, Moments, Structure, variances
+from pymc_decide._models.normal_scores import Units
+from pymc_decide._runtime import require_memory
+from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
+from pymc_decide._warnings import DataWarning, ModelWarning, warn
+
+_ROUNDING = 4 * np.finfo(float).eps
+_LEAST_SCALE = 1e-4  #: of a feature's total deviation
+_IDENTIFIER_SHARE = 0.8
+_FEWEST_TO_JUDGE = 8
+_FINDINGS = {
+    "empty": "has no values, so it is left out. A trailing separator in a file makes one.",
+    "constant": "is constant: it says nothing about the class, and is left out.",
+    "leak": (
+        "is constant within every class but differs between them, so it is likely a leak of the "
+        "label. It is used: drop it unless it is known before the label is."
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Each feature's location and deviations."""
+
+    count: FloatArray
+    center: FloatArray  #: of the class means
+    within: FloatArray
+    total: FloatArray
+    dof: FloatArray
+
+    @classmethod
+    def of(cls, by_feature: Moments) -> "Spread":
+        count, means = by_feature.count, by_feature.mean[..., 0]
+        seen, rows, dof = count > 0, np.maximum(count.sum(axis=0), 1), by_feature.dof.sum(axis=0)
+        origin = means[seen.argmax(axis=0), np.arange(count.shape[1])]
+        with np.errstate(over="ignore", invalid="ignore"):
+            offsets = (means - origin) * seen
+            between = (count * (offsets - (count * offsets).sum(axis=0) / rows) ** 2).sum(axis=0)
+            squares = np.maximum(variances(by_feature.scatter).sum(axis=0), 0)
+            center = origin + offsets.sum(axis=0) / np.maximum(seen.sum(axis=0), 1)
+            within = np.sqrt(squares / np.maximum(dof, 1))
+            total = np.sqrt((squares + between) / rows)
+        return cls(count.sum(axis=0), center, within, total, dof)
+
+    @property
+    def constant(self) -> BoolArray:
+        return self.total <= _ROUNDING * abs(self.center)
+
+    @property
+    def leaks(self) -> BoolArray:
+        return (self.within <= 1e-9 * self.total) & ~self.constant
+
+    def units(self) -> Units:
+        floor = self.total * np.where(self.leaks, 1 / (1 + self.dof), _LEAST_SCALE)
+        return Units(self.center, np.where((scale := np.maximum(self.within, floor)) > 0, scale, 1))
+
+
+def screen_numbers(by_feature: Moments, names: Array) -> dict[str, BoolArray]:
+    """Which columns are empty, constant, or a likely leak of the label."""
+    spread = Spread.of(by_feature)
+    size = np.maximum(spread.total, abs(by_feature.mean).max(axis=(0, 2)))
+    if (wild := ~np.isfinite(spread.total) | ((size > 0) & (size < 1e-140))).any():
+        raise ValueError(
+            f"The values of column {quote(names[wild])} are too large or too small to be squared. "
+            "Change their unit."
+        )
+    empty = spread.count == 0
+    leak = spread.leaks & (spread.dof > 0)
+    return {"empty": empty, "constant": spread.constant & ~empty, "leak": leak}
+
+
+def count_pairs(values: FloatArray, sizes: list[int], codes: IntArray, n_labels: int) -> FloatArray:
+    """(obs, column) -> (label, level, level), with the levels of all columns side by side."""
+    total = sum(sizes)
+    what = f"Counting the pairs among {total:,} levels"
+    require_memory(6 * n_labels * total**2, what, "Merge rare levels, or use fewer columns.")
+    row, column = np.nonzero((values >= 0) & (codes >= 0)[:, None])
+    level = np.cumsum([0, *sizes])[column] + values[row, column].astype(int)
+    own, by_label = (
+        scipy.sparse.csr_array((np.ones(len(row)), (row, at)), (len(values), width))
+        for at, width in ((level, total), (codes[row] * total + level, n_labels * total))
+    )
+    return (by_label.T @ own).toarray().reshape(n_labels, total, total)
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Batches merge exactly."""
+
+    schema: Schema
+    labels: Array
+    rows: FloatArray  #: (K,), those with no feature at all included
+    numeric: Statistics | None
+    levels: tuple[FloatArray, ...]  #: (K, level) for each categorical feature
+
+    pairs: FloatArray | None = None  #: (K, level, level) over all of those, if they are several
+
+    @classmethod
+    def of(cls, structure: Structure, training: Training) -> "Tally":
+        return _count(structure, training)
+
+    @classmethod
+    def of_chunks(cls, structure: Structure, training: LazyTraining) -> tuple["Tally", Training]:
+        """With a sample of the rows, which stands for all in the checks of the table."""
+        tally, sample = training.summarise(partial(_count, structure), cls.merge)
+        check_table(sample, robust=False)
+        return tally, sample.recoded(tally.schema, tally.labels).labelled()
+
+    def with_structure(self, structure: Structure) -> "Tally":
+        """From full covariances to any."""
+        return replace(self, numeric=self.numeric and self.numeric.with_structure(structure))
+
+    def merge(self, other: "Tally") -> "Tally":
+        """Both together, over all the labels and levels of either."""
+        parts = [part for part in (self, other) if len(part.labels)]
+        if len(parts) < 2:
+            return parts[0] if parts else self
+        pairs = zip(self.schema.levels, other.schema.levels, strict=True)
+        levels = tuple(
+            None if a is None or b is None else sort_levels([*a.tolist(), *b.tolist()])
+            for a, b in pairs
+        )
+        mine, theirs = self.schema.nonnegative, other.schema.nonnegative
+        nonnegative = None if mine is None or theirs is None else mine & theirs
+        ends = [one.schema.bounds for one in parts if one.schema.bounds is not None]
+        bounds = np.array([np.fmin(*ends)[0], np.fmax(*ends)[1]]) if len(ends) == 2 else None
+        schema = replace(self.schema, levels=levels, nonnegative=nonnegative, bounds=bounds)
+        return _combine(parts, merge_labels(self.labels, other.labels), schema)
+
+    def with_labels(self, labels: Array) -> "Tally":
+        """Among more labels, of which some have no rows."""
+        return _combine([self], labels, self.schema)
+
+    def select(self, kept: BoolArray) -> "Tally":
+        """With some of the features."""
+        if kept.all():
+            return self
+        used, numeric = self.schema.used.copy(), kept[self.schema.numeric]
+        used[self.schema.used] = kept
+        levels = tuple(
+            one for one, keep in zip(self.levels, kept[~self.schema.numeric], strict=True) if keep
+        )
+        statistics = self.numeric.select(numeric) if self.numeric and numeric.any() else None
+        own = np.repeat(kept[~self.schema.numeric], [one.shape[1] for one in self.levels])
+        pairs = None if self.pairs is None or len(levels) < 2 else self.pairs[:, own][:, :, own]
+        schema = replace(self.schema, used=used)
+        return Tally(schema, self.labels, self.rows, statistics, levels, pairs)
+
+    def require_no_identifier(self) -> None:
+        """Of the whole table. In a part of it, a column of many levels may look like one."""
+        names = self.schema.features[~self.schema.numeric]
+        for name, counts in zip(names.tolist(), self.levels, strict=True):
+            n_levels, n_rows = counts.any(axis=0).sum(), counts.sum()
+            if n_rows >= _FEWEST_TO_JUDGE and n_levels > _IDENTIFIER_SHARE * n_rows:
+                raise ValueError(
+                    f"The column {name!r} differs in nearly every row, so it is likely an "
+                    "identifier. Nothing can be learned from it, and a saved model would list its "
+                    f"values. Drop it, or make it the index: X.set_index({name!r})."
+                )
+
+    def useful(self) -> BoolArray:
+        """The features that say anything."""
+        return ~(self._findings["empty"] | self._findings["constant"])
+
+    @cached_property
+    def _findings(self) -> dict[str, BoolArray]:
+        names, numeric = self.schema.features, self.schema.numeric
+        found = {finding: np.zeros(len(names), bool) for finding in _FINDINGS}
+        if self.numeric is not None:
+            for finding, columns in screen_numbers(self.numeric.by_feature, names[numeric]).items():
+                found[finding][numeric] = columns
+        for j, counts in zip(np.flatnonzero(~numeric), self.levels, strict=True):
+            if (kind := _screen_levels(counts)) is not None:
+                found[kind][j] = True
+        return found
+
+    @property
+    def missing(self) -> FloatArray:
+        """(K, feature): the number of missing values."""
+        seen, numeric = np.zeros((len(self.rows), len(self.schema.features))), self.schema.numeric
+        if self.numeric is not None:
+            seen[:, numeric] = self.numeric.by_feature.count
+        for j, counts in zip(np.flatnonzero(~numeric), self.levels, strict=True):
+            seen[:, j] = counts.sum(axis=1)
+        return self.rows[:, None] - seen
+
+    def screen(self) -> tuple[BoolArray, BoolArray]:
+        """Warn of all that is odd. Give the features that say anything, and the likely leaks."""
+        _screen_labels(self.labels, self.rows)
+        names, found, useless = self.schema.features, self._findings, ~self.useful()
+        if useless.all():
+            raise ValueError(
+                f"Every column is constant or empty: {quote(names)}. Nothing can be fitted."
+            )
+        for finding, columns in found.items():
+            if columns.any():
+                warn(f"The column {quote(names[columns])} {_FINDINGS[finding]}", DataWarning)
+        for name, levels, skipped in zip(names, self.schema.feature_levels, useless, strict=True):
+            if levels is not None and not skipped:
+                _warn_of_marks(plain(name), levels)
+        return ~useless, found["leak"]
+
+
+def screened(training: Training, *, part: bool = False) -> Training:
+    """For a family that works on the rows themselves: those with a label, in the useful columns.
+
+    A `part` of a table is one of many refits, after the whole has been checked.
+    """
+    given, training = _count(STRUCTURES["diagonal"], training, False), training.labelled()
+    if not part:
+        given.require_no_identifier()
+        require_no_telling_blanks(training)
+    schema = given.select(given.screen()[0]).schema
+    if (single := given.rows == 1).any():
+        warn(
+            f"The class {quote(given.labels[single])} has too few rows (1), so it rests on the "
+            "prior in part.",
+            ModelWarning,
+        )
+    return replace(training, rows=training.rows.used_by(schema))
+
+
+def _count(structure: Structure, training: Training, paired: bool = True) -> Tally:
+    rows, codes, n_labels = training.rows, training.codes, len(training.labels)
+    numeric, statistics, levels = rows.schema.numeric, None, []
+    if numeric.any():
+        values = rows.values if numeric.all() else rows.values[:, numeric]
+        statistics = Statistics.of(structure, n_labels, values, codes, rows.complete)
+    for j, known in enumerate(rows.schema.feature_levels):
+        if known is not None:
+            levels.append(count_levels(rows.values[:, j], codes, n_labels, len(known)))
+    class_rows = np.bincount(codes + 1, minlength=n_labels + 1)[1:].astype(float)
+    pairs = None
+    if paired and len(levels) > 1:
+        sizes = [one.shape[1] for one in levels]
+        pairs = count_pairs(rows.values[:, ~numeric], sizes, codes, n_labels)
+    return Tally(rows.schema, training.labels, class_rows, statistics, tuple(levels), pairs)
+
+
+def count_levels(column: FloatArray, codes: IntArray, n_labels: int, n_levels: int) -> FloatArray:
+    seen = column >= 0
+    cells = codes[seen] * n_levels + column[seen].astype(int)
+    return np.bincount(cells, minlength=n_labels * n_levels).reshape(n_labels, n_levels) * 1.0
+
+
+def _combine(parts: list[Tally], labels: Array, schema: Schema) -> Tally:
+    every = [levels for levels in schema.feature_levels if levels is not None]
+    rows, numeric = np.zeros(len(labels)), []
+    counts = tuple(np.zeros((len(labels), len(levels))) for levels in every)
+    starts = np.cumsum([0, *map(len, every)])
+    pairs = np.zeros((len(labels), starts[-1], starts[-1])) if len(every) > 1 else None
+    for part in parts:
+        places = locate(part.labels, labels, "y", "label", extra=True)
+        rows[places] += part.rows
+        if part.numeric is not None:
+            numeric.append((part.numeric, places))
+        own = [levels for levels in part.schema.feature_levels if levels is not None]
+        at = [_places(some, levels) for some, levels in zip(own, every, strict=True)]
+        for total, count, among in zip(counts, part.levels, at, strict=True):
+            np.add.at(total, np.ix_(places, among), count)
+        if pairs is not None and part.pairs is not None:
+            among = np.concatenate([start + one for start, one in zip(starts, at, strict=False)])
+            np.add.at(pairs, np.ix_(places, among, among), part.pairs)
+    statistics = Statistics.merged(numeric, len(labels)) if numeric else None
+    return Tally(schema, labels, rows, statistics, counts, pairs)
+
+
+def _places(some: Array, levels: Array) -> IntArray:
+    place = places_of(levels)
+    return np.array([find(level, place) for level in some.tolist()], dtype=int)
+
+
+def _screen_labels(labels: Array, rows: FloatArray) -> None:
+    n_rows = int(rows.sum())
+    if n_rows == 0:
+        raise ValueError("X and y have no rows (0 samples), so there is nothing to fit.")
+    if len(labels) == 1:
+        raise ValueError(
+            f"y has only one class, {quote(labels)} (1 class in {counted(n_rows, 'sample')}). "
+            "A classifier needs at least two."
+        )
+    if rows.max() == 1 and rows.all():
+        raise ValueError(
+            f"All {n_rows:,} values of y are distinct, so it looks like an identifier or a "
+            "continuous measurement. It must hold class labels, some of them more than once."
+        )
+
+
+def _screen_levels(counts: FloatArray) -> str | None:
+    if (n_levels := counts.any(axis=0).sum()) < 2:
+        return "constant" if n_levels else "empty"
+    return "leak" if np.count_nonzero(counts, axis=1).max() == 1 and counts.max() > 1 else None
+
+
+def _warn_of_marks(name: object, levels: Array) -> None:
+    if marks := [mark for mark in marks_of_missing(levels.tolist()) if mark != "-"]:
+        warn(
+            f"In column {name!r}, {quote(marks)} is taken as a level. If it marks a missing value, "
+            "make it NaN, as with na_values= in read_csv.",
+            DataWarning,
+        )

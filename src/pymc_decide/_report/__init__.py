@@ -1,0 +1,1 @@
+"""The report, and short tables of any result."""

@@ -1,0 +1,311 @@
+"""What a report is asked to describe, and every analysis that it shows."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pymc_decide._data.labels import find_positive, read_labels
+from pymc_decide._data.names import quote
+from pymc_decide._data.prevalence import Prevalence
+from pymc_decide._data.rows import Rows
+from pymc_decide._decision.costs import Costs, case_actions, own_actions
+from pymc_decide._decision.decide import decide
+from pymc_decide._decision.loss import Loss, costs_for
+from pymc_decide._models.base import Classifier, Model
+from pymc_decide._models.discriminant.known import from_product
+from pymc_decide._models.discriminant.left_out import FEW_FOLDS
+from pymc_decide._models.discriminant.product import Product
+from pymc_decide._models.posterior import Degenerate, Posterior
+from pymc_decide._models.recognition import Recogniser
+from pymc_decide._prediction.prediction import Cases, OwnActions, Prediction, cases_of
+from pymc_decide._results import Intervals, Sampling
+from pymc_decide._runtime import TooLarge
+from pymc_decide._scores.bootstrap import Sample
+from pymc_decide._scores.compare import compare
+from pymc_decide._scores.cost_curves import cost_curve, decision_curve
+from pymc_decide._scores.evaluate import evaluate, read_decisions
+from pymc_decide._scores.roc import roc
+from pymc_decide._scores.scoring import Scoring, Weighting
+from pymc_decide._tools.checks import FEWEST_ROWS, check_rows
+from pymc_decide._tools.implied import implied_roc
+from pymc_decide._tools.integration import TRUTH_DRAWS
+from pymc_decide._tools.validate import validate
+from pymc_decide._types import IntArray
+
+OWN_NAME = "this rule"
+ByLabel = dict[Any, xr.Dataset]  #: by positive label
+MOST_PANELS = 9
+
+
+@dataclass(frozen=True)
+class Request:
+    prediction: Prediction
+    y: Any
+    loss: Loss | None
+    positive: Any
+    weighting: Weighting
+    rivals: Mapping[Any, Any]
+    intervals: Intervals
+    sampling: Sampling
+    validated_instead: bool  #: a model came with its own training rows
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.rivals, Mapping):
+            raise TypeError("rivals must be a mapping: {name: prediction or marker}.")
+        if OWN_NAME in self.rivals:
+            raise ValueError(
+                f"rivals cannot use the name {quote([OWN_NAME])}, which is the model's."
+            )
+
+
+def predict(
+    model: Any, X: Any, y: Any, prevalence: Any, groups: Any, seed: int
+) -> tuple[Prediction, bool]:
+    """The prediction to report on, and whether the model had to be validated for it."""
+    if isinstance(model, Prediction):
+        if X is not None or prevalence is not None:
+            raise ValueError(
+                "A Prediction has its own rows and prevalence. Call report(prediction, y=y, "
+                "loss=loss), with no X and no prevalence=."
+            )
+        return model, False
+    if not isinstance(model, Model):
+        raise TypeError(
+            f"model must be one of this package's fitted models, or a Prediction, not "
+            f"{type(model).__name__}. For another library's model, pass validate(model, X, y)."
+        )
+    prediction = model.classify(X, prevalence=prevalence)
+    cases = cases_of(prediction)
+    target = read_labels(y, len(cases), cases.rows.index)
+    target.require_labels()
+    codes = target.codes_among(cases.labels)
+    rows = cases.rows.in_memory()
+    if not isinstance(model, Classifier) or not model._recogniser.same_table(rows, codes):
+        return Prediction(replace(cases, rows=rows)), False
+    checks = getattr(model._fit, "diagnostics", None)
+    options: dict[str, Any] = {"groups": groups, "prevalence": prevalence, "random_state": seed}
+    if checks is not None and checks.sampler == "NUTS":
+        options["repeats"], options["folds"] = FEW_FOLDS
+    try:
+        held = validate(model, rows, y, **options)
+    except ValueError as error:
+        raise ValueError(
+            f"These are the training rows, so the report must validate the model on them, and "
+            f"cannot. {error}"
+        ) from None
+    return held, True
+
+
+def with_decisions(prediction: Prediction, decisions: Any, loss: Loss | None) -> Prediction:
+    """So that every score is of these actions."""
+    cases = cases_of(prediction)
+    rows = len(cases), cases.rows.index
+    codes = read_decisions(decisions, costs_for(loss, cases.labels, rows), *rows)
+    return Prediction(replace(cases, own=OwnActions(codes[None], given=True)))
+
+
+@dataclass
+class Results:
+    request: Request
+    notes: dict[str, str] = field(default_factory=dict)  #: why a part is missing
+
+    @property
+    def cases(self) -> Cases:
+        return cases_of(self.request.prediction)
+
+    @property
+    def model(self) -> Any:
+        """None where it is not known."""
+        return None if self.cases.origin is None else self.cases.origin.model
+
+    @property
+    def posterior(self) -> Posterior | None:
+        return self.model._posterior if isinstance(self.model, Model) else None
+
+    @cached_property
+    def rows(self) -> Rows | None:
+        """The features of the cases, where they are known."""
+        cases, origin = self.cases, self.cases.origin
+        if origin is None or cases.shares_draws:
+            return None if origin is None else cases.rows.in_memory()
+        rows = origin.rows and origin.rows.take(cases.rows.values[:, 0].astype(int))
+        return rows and (rows.used_by(self.posterior.schema) if self.posterior else rows)
+
+    @cached_property
+    def scoring(self) -> Scoring:
+        return Scoring.of_one(self.request.prediction, self.request.y, self.request.weighting)
+
+    @property
+    def sample(self) -> Sample:
+        return self.scoring.sample
+
+    @cached_property
+    def costs(self) -> Costs:
+        rows = len(self.cases), self.cases.rows.index
+        return costs_for(self.request.loss, self.cases.labels, rows)
+
+    @cached_property
+    def chosen(self) -> IntArray:
+        return case_actions(self.cases, self.costs)
+
+    @property
+    def by_least_risk(self) -> bool:
+        """Whether the actions follow from the probabilities and the costs."""
+        return own_actions(self.cases, self.costs) is None
+
+    @cached_property
+    def place(self) -> int | None:
+        return find_positive(self.request.positive, self.cases.labels)
+
+    @property
+    def known_to_be_new(self) -> bool:
+        """Whether the rows were checked against each of the model's training rows."""
+        recogniser = self.cases.trained_on
+        return (
+            isinstance(recogniser, Recogniser)
+            and recogniser.knows_rows
+            and not self.cases.rows.lazy
+        )
+
+    @cached_property
+    def scores(self) -> xr.Dataset:
+        return self._score(evaluate, self.request.prediction, loss=self.request.loss)
+
+    @cached_property
+    def subgroups(self) -> xr.Dataset | None:
+        request, by = self.request, self.request.weighting.by
+        if by is None:
+            return None
+        result = self._score(evaluate, request.prediction, loss=request.loss, by=by)
+        if self.place is None or self.place not in self.drawable:
+            return result
+        areas = self._score(roc, request.prediction, by=by)
+        return result.assign({name: one for name, one in areas.items() if "auc" in str(name)})
+
+    @cached_property
+    def decisions(self) -> xr.Dataset:
+        intervals = self.request.intervals
+        options: dict[str, Any] = {"ci_prob": intervals.prob, "ci_kind": intervals.kind}
+        return decide(self.request.prediction, self.request.loss, **options).compute()
+
+    @cached_property
+    def comparison(self) -> xr.Dataset | None:
+        """With the plug-in, which comes first."""
+        if not isinstance(self.model, Classifier) or not self.by_least_risk:
+            return None
+        estimate = self.model._PLUG_IN
+        try:
+            shortcut, name = self._plug_in(estimate), "plug-in"
+        except Degenerate as error:
+            self.notes["plug_in"] = error.cause
+            shortcut, name = self._plug_in("posterior_mean"), "posterior-mean plug-in"
+        return self._compare({name: shortcut, "Bayes": self.request.prediction})
+
+    @cached_property
+    def rivalry(self) -> xr.Dataset | None:
+        rivals = self.request.rivals
+        return self._compare({OWN_NAME: self.request.prediction, **rivals}) if rivals else None
+
+    @cached_property
+    def drawable(self) -> list[int]:
+        """The positive label; without one, each label that has a curve."""
+        prior = self.cases.scorer.prior.mean
+        able = np.flatnonzero((self.sample.class_mass > 0) & (prior > 0) & (prior < 1))
+        return [k for k in able.tolist() if self.place in (None, k)]
+
+    @cached_property
+    def benefits(self) -> ByLabel:
+        models, labels = self._models(), self.cases.labels.tolist()
+        return {
+            labels[k]: self._score(decision_curve, models, positive=labels[k])
+            for k in self.drawable[:MOST_PANELS]
+        }
+
+    @cached_property
+    def cost_curve(self) -> xr.Dataset | None:
+        if self.place is None or not self.sample.class_mass[self.place]:
+            return None
+        return self._score(cost_curve, self._models())
+
+    @cached_property
+    def rival_curves(self) -> dict[Any, xr.Dataset]:
+        if self.place is None or not self.drawable:
+            return {}
+        return {name: self._score(roc, one) for name, one in self.request.rivals.items()}
+
+    @cached_property
+    def curves(self) -> dict[str, ByLabel]:
+        """By kind of uncertainty."""
+        on_rows, cases = partial(self._score, roc, self.request.prediction), self.cases
+        draws = min(self.request.sampling.size, TRUTH_DRAWS)
+        kinds = {"sample": self._by_label(on_rows)}
+        try:
+            if cases.scorer.n_parameter_draws > 1 and cases.shares_draws:
+                kinds["both"] = self._by_label(partial(on_rows, uncertainty="both", draws=draws))
+            if isinstance(posterior := self.posterior, Product):
+                # On the rows "the rest" has this mix, so it must have it here too.
+                mixes = Prevalence(self.sample.mix), cases.scorer.prior
+                judge, rule = (from_product(replace(posterior, prevalence=mix)) for mix in mixes)
+                options: dict[str, Any] = self._options | {"rule": rule, "draws": draws}
+                kinds["implied"] = self._by_label(partial(implied_roc, judge, **options))
+        except TooLarge as error:
+            self.notes["draws"] = str(error)
+        return {kind: curves for kind, curves in kinds.items() if curves}
+
+    @cached_property
+    def check(self) -> xr.Dataset | None:
+        posterior, codes = self.posterior, self.scoring.codes
+        if not isinstance(posterior, Product) or self.rows is None or "implied" not in self.curves:
+            return None
+        measured = ~np.isnan(self.rows.values[:, posterior.schema.numeric]).all(axis=1)
+        if np.bincount(codes[measured]).max(initial=0) < FEWEST_ROWS:
+            return None
+        return check_rows(
+            posterior, self.rows, codes, Sampling(TRUTH_DRAWS, self.request.sampling.seed)
+        )
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        intervals, sampling = self.request.intervals, self.request.sampling
+        return {
+            "ci_prob": intervals.prob,
+            "ci_kind": intervals.kind,
+            "draws": sampling.size,
+            "random_state": sampling.seed,
+        }
+
+    def _score(self, function: Callable[..., xr.Dataset], what: Any, **changes: Any) -> xr.Dataset:
+        request, weighting = self.request, self.request.weighting
+        rows = {name: getattr(weighting, name) for name in ("counts", "weights", "groups")}
+        if weighting.groups is None and self.cases.folds is not None:
+            rows["groups"] = self.cases.folds.groups  # a plain marker does not bring them along
+        options = self._options | rows | {"positive": request.positive} | changes
+        return function(what, request.y, **options)
+
+    def _compare(self, predictions: dict[Any, Any]) -> xr.Dataset:
+        positive = self.request.positive if self.drawable else None
+        return self._score(compare, predictions, loss=self.request.loss, positive=positive)
+
+    def _models(self) -> dict[Any, Prediction]:
+        rivals = self.request.rivals.items()
+        others = {name: one for name, one in rivals if isinstance(one, Prediction)}
+        return {OWN_NAME: self.request.prediction} | others
+
+    def _plug_in(self, estimate: str) -> Prediction:
+        cases = self.cases
+        if cases.origin is not None and cases.origin.plug_in is not None:
+            shortcut = cases.origin.plug_in(estimate).take(cases.rows.values[:, 0].astype(int))
+            return Prediction(replace(shortcut, rows=cases.rows))
+        scorer = self.model._fit.plug_in(estimate).scorer(cases.stated)
+        return Prediction(replace(cases, scorer=scorer, trained_on=None))
+
+    def _by_label(self, curve: Callable[..., xr.Dataset]) -> ByLabel:
+        labels = self.cases.labels.tolist()
+        if len(self.drawable) == len(labels) > 2:
+            whole = curve()
+            return {label: whole.isel(label=k) for k, label in enumerate(labels)}
+        return {labels[k]: curve(positive=labels[k]) for k in self.drawable}

@@ -1,0 +1,284 @@
+"""A report's tables. A column "x" with "x lower" and "x upper" beside it has an interval."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pymc_decide._data.names import counted, plain
+from pymc_decide._decision.costs import Costs
+from pymc_decide._models.discriminant.posterior import gaussian_block
+from pymc_decide._models.pool import leading_product
+from pymc_decide._models.recognition import may_name_people
+from pymc_decide._report.results import OWN_NAME, Results
+from pymc_decide._results import plain_number
+from pymc_decide._scores.evaluate import CLASS_RATES, POSITIVE_RATES
+from pymc_decide._scores.rates import incurred_cost
+from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
+
+_CASES_LISTED = 10
+_MOST_COSTS = 12
+_UNUSUAL = 0.05
+AUC_KINDS = {"sample": "test sample", "both": "sample and parameters", "implied": "implied"}
+_THRESHOLDS = [0.05, 0.1, 0.2, 0.3, 0.5, 0.7]
+_LEVELS_LISTED = 3
+_FEWEST_DESCRIBED = 5  #: rows behind a level, or a median, that a page shows
+_RATES = {name: name.replace("_", " ") for name in POSITIVE_RATES}
+_METRICS = {
+    "risk": "cost a case",
+    "baseline_risk": "cost a case of the prior-only rule",
+    "risk_saved": "cost saved a case",
+    "accuracy": "accuracy",
+    **_RATES,
+    "npv": "negative predictive value",
+    "f1": "F1",
+    "decided": "share of cases decided",
+    "decided_error_rate": "error rate among those",
+    "decided_sensitivity": "sensitivity among those",
+    "decided_specificity": "specificity among those",
+    "decided_precision": "positive predictive value among those",
+    "decided_npv": "negative predictive value among those",
+    "log_loss": "log loss",
+    "brier": "Brier score",
+}
+_CALIBRATION = {
+    "observed_over_expected": "observed over expected",
+    "calibration_intercept": "intercept",
+    "calibration_slope": "slope",
+}
+_BY_SUBGROUP = {
+    "risk": "cost a case",
+    "risk_diff": "difference from the first",
+    "baseline_risk": "one action for all",
+    "auc": "AUC",
+    "auc_diff": "its difference",
+    "sensitivity": "sensitivity",
+    "specificity": "specificity",
+    "decided_error_rate": "error rate among the decided",
+    "observed_over_expected": "observed over expected",
+    "calibration_slope": "calibration slope",
+}
+_BY_RIVAL = {
+    "risk": "cost a case",
+    "risk_diff": "difference in cost",
+    "auc": "AUC",
+    "auc_diff": "difference in AUC",
+    "log_loss": "log loss",
+}
+
+
+def with_ends(result: xr.Dataset, name: str, title: str) -> dict[str, Any]:
+    """The columns of a quantity that has an interval."""
+    value, bounds = result[name].values[()], result[f"{name}_ci"].values
+    return {
+        title: value,
+        f"{title} lower": bounds[..., 0][()],
+        f"{title} upper": bounds[..., 1][()],
+    }
+
+
+def least_certain(results: Results) -> pd.DataFrame:
+    own = results.decisions.isel(action=xr.DataArray(results.chosen, dims="obs"))
+    margin = np.ptp(np.sort(results.decisions["risk"].values)[:, :2], axis=1)
+    rows = np.lexsort([margin, own["prob_best"].values.round(9)])[:_CASES_LISTED]
+    own = own.isel(obs=rows)
+    columns = {"action": own["decision"].values} | with_ends(own, "risk", "risk")
+    columns |= {"chance that it is best": own["prob_best"].values.round(2)}
+    return _cases(results, rows, columns)
+
+
+def least_typical(results: Results) -> pd.DataFrame | None:
+    posterior = None if results.posterior is None else leading_product(results.posterior)
+    if results.rows is None or posterior is None or (block := gaussian_block(posterior)) is None:
+        return None
+    typicality = results.decisions["typicality"].values
+    rows = np.argsort(typicality)[: max(_CASES_LISTED, (typicality < _UNUSUAL).sum())]
+    values = results.rows.take(rows).used_by(posterior.schema).values
+    mean, spread = block.outline()
+    distance = abs((block.coordinates.standard(values)[:, None] - mean) / spread).min(axis=1)
+    furthest = block.coordinates.columns[np.nan_to_num(distance).argmax(axis=1)]
+    columns = {
+        "action": results.decisions["decision"].values[rows],
+        "typicality": typicality[rows],
+        "furthest feature": posterior.schema.features[furthest],
+        "its value": values[np.arange(len(rows)), furthest],
+    }
+    return _cases(results, rows, columns)
+
+
+def plug_in_differs(results: Results) -> pd.DataFrame | None:
+    if (pair := results.comparison) is None:
+        return None
+    rows, gap = np.flatnonzero(pair["disagree"].values), np.diff(pair["cost"].values, axis=0)[0]
+    rows = rows[np.argsort(-abs(gap[rows]), kind="stable")]
+    actions, costs = pair["decision"].values[:, rows], pair["cost"].values[:, rows]
+    titles = ("plug-in action", "Bayes action", "plug-in cost", "Bayes cost")
+    return _cases(results, rows, dict(zip(titles, [*actions, *costs], strict=True)))
+
+
+def cost_sensitivity(results: Results) -> pd.DataFrame | None:
+    if not results.by_least_risk:
+        return None
+    sample, rows = results.sample, []
+    costs, probability = results.costs.at(sample.rows), results.scoring.only.probability(sample)
+    chosen = costs.choose_each(probability)
+    for title, cells in _groups_of_costs(costs, results.cases.labels.tolist()):
+        for factor in (0.5, 2.0):
+            other = replace(costs, expected=costs.expected * np.where(cells, factor, 1))
+            anew = other.choose_each(probability)
+            kept, new = (sample.mean(incurred_cost(other, a, sample.codes)) for a in (chosen, anew))
+            rows.append(
+                (title, factor, round((anew != chosen).mean(axis=0) @ sample.counts), kept, new)
+            )
+    titles = ["cost of", "times", "actions that change", "cost, actions kept", "cost, decided anew"]
+    return pd.DataFrame(rows, columns=titles).set_index("cost of") if rows else None
+
+
+def _cases(results: Results, rows: IntArray, columns: dict[str, Any]) -> pd.DataFrame:
+    first = {"true label": results.cases.labels[results.scoring.codes[rows]]}
+    return pd.DataFrame(first | columns, results.cases.obs[rows].rename("case"))
+
+
+def _groups_of_costs(costs: Costs, labels: list[Any]) -> Iterator[tuple[str, BoolArray]]:
+    """An action with one cost is one group. The others go by cell; or, if many, by true label."""
+    table, actions = costs.expected.mean(axis=0), costs.actions.tolist()
+    a, k = np.indices(table.shape, sparse=True)
+    flat = np.ptp(table, axis=1, keepdims=True) == 0
+    for i in np.flatnonzero(flat[:, 0] & (table[:, 0] != 0))[:_MOST_COSTS]:
+        yield str(actions[i]), a == i
+    if len(cells := np.argwhere(~flat & (table != 0))) <= _MOST_COSTS:
+        for i, j in cells:
+            yield f"{actions[i]} when {labels[j]}", (a == i) & (k == j)
+    else:
+        for j in np.argsort(-abs(table).max(axis=0), kind="stable")[:_MOST_COSTS]:
+            yield f"any error on {labels[j]}", ~flat & (k == j)
+
+
+def tables_of(results: Results) -> dict[str, pd.DataFrame]:
+    found = {
+        "classes": _classes(results),
+        "features": _features(results),
+        "loss": _loss(results),
+        "confusion": results.scores["confusion"].to_pandas(),
+        "metrics": _metrics(results),
+        "class_rates": _class_rates(results),
+        "auc": _areas(results),
+        "calibration": _calibration(results),
+        "net_benefit": _net_benefit(results),
+        "subgroups": _subgroups(results),
+        "rivals": _along(results.rivalry, "model", _BY_RIVAL),
+        "least_certain": least_certain(results),
+        "least_typical": least_typical(results),
+        "comparison": _along(
+            results.comparison, "model", {"risk": "cost a case", "log_loss": "log loss"}
+        ),
+        "plug_in_differs": plug_in_differs(results),
+        "cost_sensitivity": cost_sensitivity(results),
+    }
+    return {name: table for name, table in found.items() if table is not None}
+
+
+def _along(result: xr.Dataset | None, dim: str, titles: Mapping[str, str]) -> pd.DataFrame | None:
+    """Those of the quantities that have one value for each entry of `dim`."""
+    if result is None:
+        return None
+    columns: dict[str, Any] = {}
+    for name, title in titles.items():
+        if name in result and result[name].dims == (dim,):
+            columns |= with_ends(result, name, title)
+    return pd.DataFrame(columns, result.indexes[dim]) if columns else None
+
+
+def _classes(results: Results) -> pd.DataFrame:
+    sample = results.sample
+    rows = np.bincount(sample.codes, sample.counts, len(sample.labels)).astype(int)
+    columns = {"rows": rows, "share": rows / rows.sum()}
+    if not np.allclose(sample.mix, columns["share"]):
+        columns["weighted to"] = sample.mix
+    if (fit := getattr(results.model, "_fit", None)) is not None and results.cases.shares_draws:
+        columns["training rows"] = fit.class_rows.astype(int)
+    return pd.DataFrame(columns, pd.Index(sample.labels, name="label"))
+
+
+def _features(results: Results) -> pd.DataFrame | None:
+    if (rows := results.rows) is None:
+        return None
+    schema, gaps = rows.schema, np.isnan(rows.values)
+    each = zip(rows.values.T, gaps.T, schema.feature_levels, strict=True)
+    columns = {
+        "values": [_describe(column[~missing], levels) for column, missing, levels in each],
+        "missing": gaps.sum(axis=0),
+    }
+    return pd.DataFrame(columns, pd.Index(schema.features, name="feature"))
+
+
+def _describe(values: FloatArray, levels: Array | None) -> str:
+    """With nothing that is one row's: neither an extreme, nor a rare level, which may be a name."""
+    if len(values) < _FEWEST_DESCRIBED:
+        return "too few to show" if len(values) else "none"
+    if levels is None:
+        low, middle, high = map(plain_number, np.quantile(values, [0.25, 0.5, 0.75]))
+        return f"median {middle}, quartiles {low} and {high}"
+    counts = np.bincount(values[values >= 0].astype(int), minlength=len(levels))
+    commonest = np.argsort(-counts, kind="stable")[:_LEVELS_LISTED]
+    shown = commonest[counts[commonest] >= _FEWEST_DESCRIBED]
+    if not shown.size or may_name_people(len(levels), len(values)):
+        return counted(len(levels), "level")
+    text = ", ".join(f"{plain(levels[i])}: {counts[i]:,}" for i in shown)
+    others = len(levels) - len(shown)
+    return f"{text}, and {others:,} more" if others > 0 else text
+
+
+def _loss(results: Results) -> pd.DataFrame:
+    actions = pd.Index(results.costs.actions, name="action")
+    labels = pd.Index(results.cases.labels, name="label")
+    return pd.DataFrame(results.costs.expected.mean(axis=0), actions, labels)
+
+
+def _metrics(results: Results) -> pd.DataFrame:
+    names = [name for name in _METRICS if name in results.scores]
+    rows = [with_ends(results.scores, name, "estimate") for name in names]
+    return pd.DataFrame(rows, pd.Index([_METRICS[name] for name in names], name="metric"))
+
+
+def _class_rates(results: Results) -> pd.DataFrame | None:
+    if "f1" in results.scores and len(results.cases.labels) == 2:
+        return None
+    return _along(
+        results.scores, "label", {f"class_{name}": _METRICS[name] for name in CLASS_RATES}
+    )
+
+
+def _areas(results: Results) -> pd.DataFrame | None:
+    rows: dict[Any, dict[str, Any]] = {}
+    for kind, curves in results.curves.items():
+        for label, curve in curves.items():
+            rows.setdefault(label, {}).update(with_ends(curve, "auc", AUC_KINDS[kind]))
+    return pd.DataFrame(rows.values(), pd.Index(rows, name="positive label")) if rows else None
+
+
+def _calibration(results: Results) -> pd.DataFrame | None:
+    scores = results.scores[[f"{name}{end}" for name in _CALIBRATION for end in ("", "_ci")]]
+    if results.place is not None:
+        scores = scores.expand_dims(label=results.cases.labels[[results.place]])
+    return _along(scores, "label", _CALIBRATION)
+
+
+def _net_benefit(results: Results) -> pd.DataFrame | None:
+    parts = []
+    for label, curve in results.benefits.items():
+        own = curve.isel(model=0).sel(threshold=_THRESHOLDS, method="nearest")
+        columns = {"threshold": own["threshold"].values} | with_ends(own, "net_benefit", OWN_NAME)
+        columns |= with_ends(own, "act_for_all", "act for all")
+        parts.append(pd.DataFrame(columns, pd.Index([label] * len(_THRESHOLDS), name="label")))
+    return pd.concat(parts) if parts else None
+
+
+def _subgroups(results: Results) -> pd.DataFrame | None:
+    table = _along(results.subgroups, "subgroup", _BY_SUBGROUP)
+    if table is not None and results.subgroups is not None:
+        table.insert(0, "rows", results.subgroups["n_rows"].values)
+    return table

@@ -1,0 +1,201 @@
+"""Long jobs: in blocks, on the cores that are ours, within a limit, and showing progress."""
+
+import os
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+import psutil
+from joblib import cpu_count
+from threadpoolctl import ThreadpoolController
+
+PATIENCE_SECONDS = 2.0
+_LOG_PATIENCE_SECONDS = 8.0
+_REFRESH_SECONDS = 0.2
+_busy = threading.Lock()
+BLOCK_FLOATS = 2**18
+_MOST_THREADS = 8
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+_ALWAYS_FITS = 2**27
+
+
+@contextmanager
+def progress(description: str | None, total: int) -> Iterator[Callable[[], None]]:
+    """Yield a function to call after each of `total` steps.
+
+    Only the outermost job shows a bar, and only if it has a description.
+    """
+    if description is None or not _busy.acquire(blocking=False):
+        yield lambda: None
+        return
+    with ExitStack() as stack:
+        stack.callback(_busy.release)
+        due, done = time.monotonic() + PATIENCE_SECONDS, 0
+        show: Callable[[int], None] | None = None
+
+        def advance() -> None:
+            nonlocal due, done, show
+            done += 1
+            if done < total and time.monotonic() >= due:
+                show = show or stack.enter_context(_bar(description, total))
+                show(done)
+                due = time.monotonic() + _REFRESH_SECONDS
+
+        yield advance
+
+
+@contextmanager
+def _bar(description: str, total: int) -> Iterator[Callable[[int], None]]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    bar = Progress(
+        console=console,
+        transient=True,
+        auto_refresh=False,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
+    task = bar.add_task(description, total=total)
+    if console.is_jupyter:
+        # rich's own live display needs ipywidgets; an updated output needs nothing.
+        from IPython.display import display
+
+        handle = display(bar, display_id=True)
+
+        def show(done: int) -> None:
+            bar.update(task, completed=done)
+            handle.update(bar)
+
+        try:
+            yield show
+        finally:
+            handle.update({"text/plain": ""}, raw=True)
+    elif console.is_terminal:
+        with bar:
+            yield lambda done: bar.update(task, completed=done, refresh=True)
+    else:
+        with notice(f"{description}: this takes a while.", _LOG_PATIENCE_SECONDS):
+            yield lambda done: None
+
+
+@contextmanager
+def notice(text: str | None, seconds: float = PATIENCE_SECONDS) -> Iterator[None]:
+    """One line on the error stream, if the work lasts so long. It suits a log as well."""
+    timer = threading.Timer(seconds, print, [text], {"file": sys.stderr, "flush": True})
+    timer.daemon = True
+    if text is not None:
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+def slices(total: int, floats_each: int, floats: int = BLOCK_FLOATS) -> list[slice]:
+    """Cut `total` items into blocks of about `floats` numbers. No items make one empty block."""
+    size = max(1, floats // max(1, floats_each))
+    return [slice(start, min(start + size, total)) for start in range(0, max(total, 1), size)]
+
+
+def for_each(
+    work: Callable[[Item], Result],
+    items: Sequence[Item],
+    description: str | None,
+    collect: Callable[[Result], Any] = lambda result: None,
+    *,
+    threads: bool = True,
+) -> None:
+    """Pass each item's result to `collect`, in order, with few results waiting at a time.
+
+    Only the main thread starts others: inside Dask, or inside another job, the cores are taken.
+    """
+    on_main = threading.current_thread() is threading.main_thread()
+    with progress(description, len(items)) as advance:
+
+        def finish(result: Result) -> None:
+            collect(result)
+            advance()
+
+        if threads and on_main and len(items) > 2 and thread_limit() > 1:
+            _in_threads(work, items, finish)
+        else:
+            for item in items:
+                finish(work(item))
+
+
+def gather(
+    work: Callable[[Item], Result], items: Sequence[Item], description: str, *, threads: bool = True
+) -> list[Result]:
+    """Each item's result, in order."""
+    results: list[Result] = []
+    for_each(work, items, description, results.append, threads=threads)
+    return results
+
+
+def _in_threads(
+    work: Callable[[Item], Result], items: Sequence[Item], finish: Callable[[Result], None]
+) -> None:
+    blas, n_threads = _libraries().select(user_api="blas"), thread_limit()
+    waiting: deque[Future[Result]] = deque()
+    with blas.limit(limits=1), ThreadPoolExecutor(n_threads) as pool:
+        try:
+            for item in items:
+                waiting.append(pool.submit(work, item))
+                if len(waiting) > 2 * n_threads:
+                    finish(waiting.popleft().result())
+            while waiting:
+                finish(waiting.popleft().result())
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def thread_limit() -> int:
+    """The least of the limits that threadpoolctl, OpenMP and joblib's workers set."""
+    limits = [library.num_threads for library in _libraries().lib_controllers]
+    stated = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    if stated.isdigit():
+        limits.append(int(stated))
+    return max(min(_cores(), _MOST_THREADS, *limits), 1)
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+@cache
+def _cores() -> int:
+    return cpu_count()
+
+
+class TooLarge(ValueError):
+    """A request that cannot fit in memory."""
+
+
+def require_memory(floats: float, what: str, remedy: str) -> None:
+    """Raise unless `floats` double-precision numbers fit in the memory that is free."""
+    needed = 8 * floats
+    if needed > _ALWAYS_FITS and needed > (free := _free_bytes()):
+        raise TooLarge(
+            f"{what} would need {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB "
+            f"is free. {remedy}"
+        )
+
+
+def _free_bytes() -> int:
+    free = psutil.virtual_memory().available
+    if psutil.LINUX:
+        process = psutil.Process()
+        cap = process.rlimit(psutil.RLIMIT_AS)[0]
+        if cap != psutil.RLIM_INFINITY:
+            return min(free, cap - process.memory_info().vms)
+    return free

@@ -1,1 +1,0 @@
-"""Threads, progress bars and memory checks for long jobs."""

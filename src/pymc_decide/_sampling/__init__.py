@@ -1,1 +1,0 @@
-"""NUTS, diagnostics, and all that differs between the lines of PyMC."""

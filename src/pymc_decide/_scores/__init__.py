@@ -1,0 +1,1 @@
+"""How well predictions and decisions do on labelled rows."""

@@ -1,0 +1,190 @@
+"""Whether probabilities mean what they say: in the large, in their slope, and along their range."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, log_expit, logit
+
+from pymc_decide._results import Intervals, Variables, ratio, with_bounds
+from pymc_decide._scores.bootstrap import Bootstrap
+from pymc_decide._scores.rates import JEFFREYS
+from pymc_decide._types import BoolArray, FloatArray
+
+_EDGES = np.arange(11) / 10
+_GRID = np.arange(1, 100) / 100
+COORDS = {"bin": _EDGES[:-1] + 0.05, "predicted": _GRID}
+_SCALARS = ("calibration_slope", "calibration_intercept", "observed_over_expected")
+_MOST_LABELS = 20  #: beyond these, only the positive label has a slope and a smooth curve
+_CLIP = np.finfo(float).eps
+_CURVE_RANGE = 7.0  #: of log odds
+_CURVE_RIDGE = 0.05  #: rows, toward a straight line through the diagonal
+_MOST_STEPS = 60
+
+
+def calibration(
+    boot: Bootstrap, probability: FloatArray, positive: int | None, intervals: Intervals
+) -> Variables:
+    """From (repeat, obs, label), each label against the rest."""
+    n_labels, bins = probability.shape[2], []
+    estimates, draws = np.full((n_labels, 3), np.nan), np.full((boot.size, n_labels, 3), np.nan)
+    curves = np.full((n_labels, len(_GRID)), np.nan)
+    bands = np.full((n_labels, len(_GRID), 2), np.nan)
+    for label in range(n_labels):
+        sides, own = boot.on(boot.sample.against_rest(label), label), probability[..., label]
+        unsure = (own > 0) & (np.count_nonzero(probability, axis=2) > 1)
+        bins.append(_bins(sides, own, intervals))
+        if len(sides.sample.members) < 2 or not sides.sample.mix.all():
+            continue
+        if label == positive or (positive is None and n_labels <= _MOST_LABELS):
+            estimates[label], draws[:, label] = _scalars(sides, own, unsure)
+        if label == positive or n_labels <= _MOST_LABELS:
+            curves[label], bands[label] = _curve(sides, own, intervals)
+    count, predicted, observed, bounds = (np.stack(part) for part in zip(*bins, strict=True))
+    variables: Variables = {
+        "calibration_count": (("label", "bin"), count),
+        "calibration_predicted": (("label", "bin"), predicted),
+        **with_bounds("calibration_observed", observed, bounds, ("label", "bin")),
+        **with_bounds("calibration_curve", curves, bands, ("label", "predicted")),
+    }
+    truth = probability[:, np.arange(len(boot.sample)), boot.sample.codes]
+    variables["sure_misses"] = (), (truth == 0).mean(axis=0) @ boot.sample.counts
+    which, dims = (slice(None), ("label",)) if positive is None else (positive, ())
+    for i, name in enumerate(_SCALARS):
+        variables |= intervals.variables(name, estimates[which, i], draws[:, which, i], dims)
+    return variables
+
+
+def _bins(boot: Bootstrap, probability: FloatArray, intervals: Intervals) -> tuple[Any, ...]:
+    """A probability on an edge goes to the bin below, as in scikit-learn."""
+    sample, n_bins = boot.sample, len(_EDGES) - 1
+    bins = np.searchsorted(_EDGES[1:-1], probability.round(14))
+
+    def total(values: Any) -> FloatArray:
+        return np.bincount(bins.ravel(), np.broadcast_to(values, bins.shape).ravel(), n_bins) / len(
+            bins
+        )
+
+    count, mass = total(sample.counts), total(sample.shares)
+    cells, kept = sample.condensed(bins.T)
+    on_cells = boot.on(cells)
+    sums, weights = on_cells.totals(np.eye(n_bins)[bins[:, kept]].mean(axis=0))
+    sums = np.maximum(sums, 0) + on_cells.prior(JEFFREYS, (n_bins,))
+    sides = on_cells.mix(weights) * sums / np.maximum(weights, 1e-300)
+    bounds = np.where(
+        count[:, None] > 0, intervals.of(ratio(sides[:, 1], sides.sum(axis=1))), np.nan
+    )
+    means = (ratio(total(sample.shares * values), mass) for values in (probability, sample.codes))
+    return count.astype(int) if len(bins) == 1 else count, *means, bounds
+
+
+def _scalars(
+    boot: Bootstrap, probability: FloatArray, unsure: BoolArray
+) -> tuple[FloatArray, FloatArray]:
+    """The slope, the intercept and observed over expected: (3,), and (draw, 3).
+
+    A probability of 0 or 1 has no log odds, and any stand-in would decide the slope. Such a row
+    gets terms of 0, which leaves it out. That depends on no label, and so biases nothing.
+    """
+    sample, ones = boot.sample, 1.0 * unsure
+    odds = logit(np.clip(probability, _CLIP, 1 - _CLIP)) * unsure
+    slope = _Regression.fit(boot, np.dstack([ones, odds]), 0 * odds).read(np.array([[0.0, 1.0]]))
+    intercept = _Regression.fit(boot, ones[..., None], odds).read(np.ones((1, 1)))
+    both = np.c_[sample.codes, probability.mean(axis=0)]
+    drawn = boot.means(both)
+    totals = ratio(*sample.mean(both)), ratio(drawn[:, 0], drawn[:, 1])
+    return np.r_[slope[0], intercept[0], totals[0]], np.c_[slope[1], intercept[1], totals[1]]
+
+
+def _curve(
+    boot: Bootstrap, probability: FloatArray, intervals: Intervals
+) -> tuple[FloatArray, FloatArray]:
+    """A logistic regression on a natural cubic spline of the log odds, within their range."""
+    odds = np.clip(logit(probability), -_CURVE_RANGE, _CURVE_RANGE).round(2)
+    cells, kept = boot.sample.condensed(odds.T)
+    odds, grid = odds[:, kept], logit(_GRID)
+    weights = np.broadcast_to(cells.shares, odds.shape).ravel()
+    knots = np.unique(
+        np.quantile(odds.ravel(), [0.05, 0.35, 0.65, 0.95], weights=weights, method="inverted_cdf")
+    )
+    fit = _Regression.fit(boot.on(cells), _spline(odds, knots), odds, _CURVE_RIDGE)
+    estimate, draws = (expit(grid + part) for part in fit.read(_spline(grid, knots)))
+    inside = (odds.min() - 0.01 <= grid) & (grid <= odds.max() + 0.01)
+    return np.where(inside, estimate, np.nan), np.where(
+        inside[:, None], intervals.of(draws), np.nan
+    )
+
+
+def _spline(x: FloatArray, knots: FloatArray) -> FloatArray:
+    """(..., term): 1, x, and terms that bend between the knots and run straight beyond."""
+    cubes = np.maximum(x[..., None] - knots, 0) ** 3
+    bends = (cubes[..., :-1] - cubes[..., -1:]) / (knots[-1] - knots[:-1])
+    scale = max(np.ptp(knots), 1e-9)
+    return np.concatenate(
+        [np.stack([np.ones_like(x), x], axis=-1), (bends[..., :-1] - bends[..., -1:]) / scale], -1
+    )
+
+
+@dataclass(frozen=True)
+class _Regression:
+    """A weighted logistic regression, with the bootstrap of its coefficients to first order."""
+
+    coefficients: FloatArray
+    deviations: FloatArray  #: (draw, term)
+    expected: FloatArray  #: their covariance, if the fitted probabilities were the true ones
+
+    @classmethod
+    def fit(
+        cls, boot: Bootstrap, terms: FloatArray, offset: FloatArray, ridge: float = 0
+    ) -> "_Regression":
+        """On terms (repeat, obs, term). Where the classes are separated, all is NaN."""
+        sample, width = boot.sample, terms.shape[2]
+        x, y = terms.reshape(-1, width), np.tile(sample.codes, len(terms))
+        shares = np.tile(sample.shares, len(terms)) / len(terms)
+        each = sample.shares / sample.counts
+        penalty = ridge * (sample.shares @ each) * np.eye(width)
+        if (coefficients := _maximise(x, y, offset.ravel(), shares, penalty)) is None:
+            return cls(np.full(width, np.nan), np.full((boot.size, width), np.nan), np.eye(width))
+        fitted = expit(offset + terms @ coefficients)
+        curvature = (fitted * (1 - fitted))[..., None] * terms
+        inverse = np.linalg.inv((curvature.reshape(-1, width).T * shares) @ x + penalty)
+        leverage = np.minimum(each * (curvature @ inverse * terms).sum(axis=2), 0.5)
+        scores = (terms * ((sample.codes - fitted) / (1 - leverage))[..., None]).mean(axis=0)
+        deviations = (boot.means(scores) - sample.mean(scores)) @ inverse
+        noise = (
+            curvature.reshape(-1, width).T * (shares * np.tile(each, len(terms)))
+        ) @ x + penalty * each.mean()
+        return cls(coefficients, deviations, inverse @ noise @ inverse)
+
+    def read(self, terms: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """(m, term) -> (m,), and (draw, m). Where few rows went against the fit, the bootstrap is
+        too sure, so the draws are at least as wide as the fit itself implies."""
+        estimate, deviations = terms @ self.coefficients, self.deviations @ terms.T
+        least = np.sqrt(np.maximum((terms @ self.expected * terms).sum(axis=1), 0))
+        return estimate, estimate + deviations * np.maximum(
+            ratio(least, deviations.std(axis=0) + 1e-300), 1
+        )
+
+
+def _maximise(
+    x: FloatArray, y: Any, offset: FloatArray, shares: FloatArray, penalty: FloatArray
+) -> FloatArray | None:
+    """By Newton's method with halved steps. None if there is no single maximum."""
+
+    def objective(at: FloatArray) -> float:
+        return float(shares @ log_expit((2 * y - 1) * (offset + x @ at)) - at @ penalty @ at / 2)
+
+    point = np.zeros(x.shape[1])
+    for _ in range(_MOST_STEPS):
+        fitted = expit(offset + x @ point)
+        curvature = (x.T * (shares * fitted * (1 - fitted))) @ x + penalty
+        if np.linalg.cond(curvature) > 1e13:
+            return None
+        step = np.linalg.solve(curvature, x.T @ (shares * (y - fitted)) - penalty @ point)
+        if abs(step).max() < 1e-9 * (1 + abs(point).max()):
+            return point + step
+        value = objective(point)
+        while objective(point + step) < value - 1e-14:
+            step /= 2
+        point = point + step
+    return None

@@ -1,0 +1,193 @@
+"""Paired comparisons of predictions for the same rows."""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pymc_decide._decision.costs import Costs, case_actions
+from pymc_decide._decision.loss import Loss, costs_for
+from pymc_decide._results import DRAWS, Intervals, Sampling, Variables
+from pymc_decide._scores.areas import Order, paired_areas
+from pymc_decide._scores.bootstrap import Bootstrap, LacksClass, discord, widened
+from pymc_decide._scores.rates import log_loss, risks, row_log_losses
+from pymc_decide._scores.scoring import Scores, Scoring, Weighting, inflation
+from pymc_decide._types import Array, FloatArray, Seed
+
+#: Gives the estimates and the draws of some models' score, from one bootstrap; and by how much
+#: an unseen row could part each from the first, which broadcasts to (label, model).
+Metric = Callable[[Bootstrap, list[Scores]], tuple[FloatArray, FloatArray, Any]]
+
+
+def compare(
+    predictions: Mapping[Any, Any],
+    y: Any,
+    loss: Loss | None = None,
+    *,
+    positive: Any = None,
+    prevalence: Any = None,
+    counts: Any = None,
+    weights: Any = None,
+    groups: Any = None,
+    by: Any = None,
+    ci_prob: float = 0.95,
+    ci_kind: str = "eti",
+    draws: int = DRAWS,
+    random_state: Seed = 0,
+) -> xr.Dataset:
+    """Compare models and markers on the same rows and the same bootstrap weights.
+
+    Parameters
+    ----------
+    predictions
+        ``{name: prediction}``. Differences are taken from the first. Any classifier can take part
+        through :func:`validate` or :meth:`Prediction.from_probability`. In place of a prediction,
+        one score for each row is a plain marker, which has an AUC, and NaN for all else.
+    y, loss, positive, prevalence, counts, weights, groups, by
+        As in :func:`evaluate`.
+    ci_prob, ci_kind, draws, random_state
+        As in :func:`evaluate`.
+
+    Returns
+    -------
+    xarray.Dataset
+        By ``model``: ``risk``, ``log_loss`` and, with a positive label, ``auc``, each with ``_ci``,
+        ``_diff`` and ``_diff_ci``; ``prob_best``, the probability of the least risk; ``flips``, the
+        number of actions that differ from the first model's, and ``flip_cost``, what those cost in
+        all, not reweighted. By case: ``decision(model, obs)``, ``cost(model, obs)``,
+        ``probability(model, obs, label)``, ``truth(obs)`` and ``disagree(obs)``. With `by`,
+        differences from the first subgroup end in ``_subgroup_diff``.
+    """
+    intervals, sampling = Intervals(ci_prob, ci_kind), Sampling.read(draws, random_state)
+    weighting = Weighting(prevalence, counts, weights, groups, by)
+    scoring = Scoring.of_several(predictions, y, weighting, markers=True)
+    models = list(scoring.models.values())
+    modelled = np.array([one.cases is not None for one in models])
+    place = scoring.positive(positive, required=not modelled.all())
+    if place is not None and positive is None and not all(one.ranks(place) for one in models):
+        place = None
+    costs = costs_for(loss, scoring.labels, (len(scoring.codes), scoring.index))
+
+    def risk(boot: Bootstrap, some: list[Scores]) -> tuple[Any, ...]:
+        own = costs.at(boot.sample.rows)
+        actions = [one.actions(own, boot.sample) for one in some]
+        return *risks(boot, own, actions), np.ptp(own.expected, axis=1).mean(axis=0)[:, None]
+
+    def mean_log_loss(boot: Bootstrap, some: list[Scores]) -> tuple[Any, ...]:
+        logs = [one.log_probability[:, boot.sample.rows] for one in some]
+        losses = row_log_losses(boot.sample.codes, logs)
+        return *log_loss(boot, logs), abs(losses - losses[:, :1]).max(axis=0)
+
+    def auc(boot: Bootstrap, some: list[Scores]) -> tuple[Any, ...]:
+        assert place is not None
+        sides = boot.on(boot.sample.against_rest(place))
+        orders = [Order.of_scores(one, place, boot.sample) for one in some]
+        try:
+            boot.sample.require_both_sides(place)
+            areas = np.array([order.area(sides.sample) for order in orders])
+        except LacksClass:
+            if by is None or len(boot.sample.members) == len(scoring.sample.members):
+                raise
+            return np.full(len(some), np.nan), np.full((boot.size, len(some)), np.nan), 0
+        return areas, paired_areas(sides, orders), 0
+
+    def score(boot: Bootstrap) -> xr.Dataset:
+        variables, joint = _paired("risk", risk, boot, models, modelled, intervals)
+        contested = modelled & (modelled.all() or modelled.sum() > 1)
+        variables["prob_best"] = ("model", np.where(contested, _share_of_least(joint), np.nan))
+        variables |= _paired("log_loss", mean_log_loss, boot, models, modelled, intervals)[0]
+        if place is not None:
+            variables |= _paired("auc", auc, boot, models, np.ones_like(modelled), intervals)[0]
+        covers = f"{scoring.covers}; differences are paired"
+        return intervals.dataset(variables, {"model": scoring.names}, covers)
+
+    result = scoring.run(score, sampling, intervals, "subgroup_diff")
+    obs = pd.RangeIndex(len(scoring.codes), name="obs") if scoring.index is None else scoring.index
+    result = result.assign_coords(obs=obs, label=scoring.labels).assign(_by_case(scoring, costs))
+    return result if place is None else result.assign_attrs(positive=str(scoring.labels[place]))
+
+
+def _paired(
+    name: str,
+    metric: Metric,
+    boot: Bootstrap,
+    models: list[Scores],
+    able: Array,
+    intervals: Intervals,
+) -> tuple[Variables, FloatArray]:
+    """A score and its differences from the first model's, and such differences on shared draws.
+
+    On folds, each model and each difference has a bootstrap as wide as its own instability.
+    """
+    copies = [_first_alike(one, models) for one in models]
+    distinct = sorted({copies[m] for m in np.flatnonzero(able)})
+    place = [distinct.index(copies[m]) if able[m] else len(distinct) for m in range(len(models))]
+
+    @cache
+    def run(width: float) -> list[FloatArray]:
+        """The estimates, their draws, and the draws of the differences from the first able one."""
+        parts: list[FloatArray] = [np.empty(0), np.empty((boot.size, 0)), np.empty((boot.size, 0))]
+        if distinct:
+            inflated = boot.inflated(width)
+            estimate, draws, reach = metric(inflated, [models[m] for m in distinct])
+            gaps = draws - draws[:, :1] + (discord(inflated, len(distinct)) * reach).sum(axis=1)
+            parts = [estimate, draws, widened(boot, estimate - estimate[0], gaps)]
+        return [np.insert(one, len(distinct), np.nan, axis=-1)[..., place] for one in parts]
+
+    alone = [inflation(name, boot.sample, one) for one in models]
+    together = [inflation(name, boot.sample, one, models[0]) for one in models]
+    together[0] = max(together[1:], default=alone[0])
+    estimate = run(alone[0])[0]
+    draws = np.column_stack([run(width)[1][:, m] for m, width in enumerate(alone)])
+    gaps = np.column_stack([run(w)[2][:, m] - run(w)[2][:, 0] for m, w in enumerate(together)])
+    variables = intervals.variables(name, estimate, draws, ("model",))
+    variables |= intervals.variables(f"{name}_diff", estimate - estimate[0], gaps, ("model",))
+    return variables, run(together[0])[2]
+
+
+def _first_alike(one: Scores, models: list[Scores]) -> int:
+    def alike(other: Scores) -> bool:
+        if one.cases is None or other.cases is None or (one.folds is None) != (other.folds is None):
+            return one is other
+        if one.cases.own is not other.cases.own:
+            return False
+        mine, theirs = one.log_probability, other.log_probability
+        return mine.shape == theirs.shape and np.allclose(mine, theirs, 1e-12, 1e-14)
+
+    return next(m for m, other in enumerate(models) if alike(other))
+
+
+def _share_of_least(draws: FloatArray) -> FloatArray:
+    draws = np.nan_to_num(draws, nan=np.inf)
+    least = draws == draws.min(axis=1, keepdims=True)
+    return (least / least.sum(axis=1, keepdims=True)).mean(axis=0)
+
+
+def _by_case(scoring: Scoring, costs: Costs) -> Variables:
+    """After validation, a case's probabilities are the mean over the repeats."""
+    codes, every = scoring.codes, [one.cases for one in scoring.models.values()]
+    modelled, times = np.array([cases is not None for cases in every]), np.zeros(len(codes))
+    times[scoring.sample.rows] = scoring.sample.counts
+    blank = np.full((len(codes), len(scoring.labels)), np.nan)
+    probability = np.array(
+        [blank if cases is None else np.exp(cases.log_probability) for cases in every]
+    )
+    none = np.zeros(len(codes), int)
+    actions = np.array([none if cases is None else case_actions(cases, costs) for cases in every])
+    incurred = np.array([costs.incurred(one, codes) for one in actions])
+    decision, flips = costs.actions[actions], ((actions != actions[0]) @ times).astype(int)
+    if not modelled.all():
+        incurred[~modelled], decision = np.nan, decision.astype(object)
+        decision[~modelled], flips = np.nan, np.where(modelled & modelled[0], flips, np.nan)
+    return {
+        "flips": ("model", flips),
+        "flip_cost": ("model", (incurred - incurred[0]) @ times),
+        "decision": (("model", "obs"), decision),
+        "cost": (("model", "obs"), incurred),
+        "probability": (("model", "obs", "label"), probability),
+        "truth": ("obs", scoring.labels[codes]),
+        "disagree": ("obs", (actions[modelled] != actions[modelled][:1]).any(axis=0)),
+    }

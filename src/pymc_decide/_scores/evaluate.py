@@ -1,0 +1,231 @@
+"""The confusion matrix and every metric of one prediction."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pymc_decide._data.labels import read_column
+from pymc_decide._data.names import find, places_of, quote
+from pymc_decide._decision.costs import Costs
+from pymc_decide._decision.loss import Loss, costs_for
+from pymc_decide._prediction.prediction import Prediction
+from pymc_decide._results import DRAWS, Intervals, Sampling, Variables, with_bounds
+from pymc_decide._scores.bootstrap import Bootstrap, Sample
+from pymc_decide._scores.calibration import COORDS, calibration
+from pymc_decide._scores.rates import (
+    LIKELIHOOD_RATIOS,
+    action_rates,
+    among_decided,
+    brier,
+    label_rates,
+    log_loss,
+    mean_losses,
+    referral_costs,
+    referral_curve,
+    risks,
+)
+from pymc_decide._scores.scoring import Scoring, Weighting, inflation
+from pymc_decide._types import FloatArray, IntArray, Seed
+
+POSITIVE_RATES = (
+    "sensitivity",
+    "specificity",
+    "false_positive_rate",
+    "false_negative_rate",
+    "precision",
+    "npv",
+    "f1",
+    *LIKELIHOOD_RATIOS,
+)
+
+
+CLASS_RATES = ("sensitivity", "specificity", "precision", "f1")
+
+
+def evaluate(
+    prediction: Prediction,
+    y: Any,
+    loss: Loss | None = None,
+    *,
+    positive: Any = None,
+    prevalence: Any = None,
+    decisions: Any = None,
+    counts: Any = None,
+    weights: Any = None,
+    groups: Any = None,
+    by: Any = None,
+    ci_prob: float = 0.95,
+    ci_kind: str = "eti",
+    draws: int = DRAWS,
+    random_state: Seed = 0,
+) -> xr.Dataset:
+    """Score the actions of least risk, on test rows or on the folds of :func:`validate`.
+
+    Parameters
+    ----------
+    prediction, y, loss
+        The prediction, the true labels, and the costs (zero-one by default). With no loss, another
+        library's validated model is scored by the labels that its ``predict`` gave.
+    positive
+        The label that sensitivity and the like refer to, against all the rest.
+    prevalence
+        The class mix to reweight to: a mapping by label, or a ``priors.Dirichlet``. By default the
+        one that the prediction was made for, or else the rows' own. It changes no probability.
+    decisions
+        An action for each row, to be scored in place of those of least risk: current practice,
+        say, or what :func:`decide` gave under a capacity.
+    counts
+        How often each row occurred.
+    weights
+        Sampling weights. Their scale means nothing.
+    groups
+        The unit that is independent, such as the patient. By default the groups of ``validate``.
+    by
+        Subgroups. Every score then runs along ``subgroup``, and each scalar has a ``_diff`` from
+        the first subgroup, which is paired where the two share `groups`. A stated prevalence
+        is that of all subgroups together.
+    ci_prob, ci_kind, draws, random_state
+        The intervals' width and kind, and the number and the seed of the draws behind them.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``confusion(label, action)`` in counts, and ``action_rate``, its rows as shares; ``risk``;
+        ``baseline_risk``, of the best action for one who ignores x and knows the class shares that
+        the model was given; ``risk_saved``, their difference;
+        ``log_loss`` and ``brier``. On folds, counts are the mean over the repeats.
+
+        Calibration: ``calibration_slope``, ``calibration_intercept`` (with the slope held at 1) and
+        ``observed_over_expected``, along ``label`` if none is positive; the smooth
+        ``calibration_curve(label, predicted)``; and in ten bins, ``calibration_observed`` against
+        ``calibration_predicted``. Slope and intercept leave out probabilities of exactly 0 or 1,
+        and ``sure_misses`` counts the rows whose true label had the probability 0.
+
+        Where each label has an action of its own: ``error_rate``, ``accuracy``, and along
+        ``label`` ``class_sensitivity``, ``class_specificity``, ``class_precision`` and
+        ``class_f1``. With a positive label also ``sensitivity``, ``specificity``,
+        ``false_positive_rate``, ``false_negative_rate``, ``precision``, ``npv``, ``f1``,
+        ``positive_likelihood_ratio`` and ``negative_likelihood_ratio``.
+
+        Where a further action refers a case, at one cost for all labels: ``decided``, the share
+        not referred; among those ``decided_error_rate`` and, with a positive label,
+        ``decided_sensitivity``, ``decided_specificity``, ``decided_precision`` and
+        ``decided_npv``; and ``referral_risk`` and ``referred`` along ``referral_cost``.
+
+        Each estimate has a ``_ci``. A rate with nothing in its denominator is NaN.
+    """
+    intervals, sampling = Intervals(ci_prob, ci_kind), Sampling.read(draws, random_state)
+    scoring = Scoring.of_one(prediction, y, Weighting(prevalence, counts, weights, groups, by))
+    scores, labels, place = scoring.only, scoring.labels, scoring.positive(positive, required=False)
+    all_costs = costs_for(loss, labels, (len(scoring.codes), scoring.index))
+    given = (
+        None
+        if decisions is None
+        else read_decisions(decisions, all_costs, len(scoring.codes), scoring.index)
+    )
+    own, referring = all_costs.roles(labels) or (None, np.empty(0, int))
+    coords: dict[str, Any] = {"label": labels, "action": all_costs.actions, **COORDS}
+    if len(referring) == 1:
+        coords["referral_cost"] = referral_costs(all_costs, int(referring[0]))
+
+    def score(boot: Bootstrap) -> xr.Dataset:
+        sample, costs = boot.sample, all_costs.at(boot.sample.rows)
+        probability = scores.probability(sample)
+        actions = scores.actions(costs, sample) if given is None else given[None, sample.rows]
+        on_losses = boot.inflated(inflation("log_loss", sample, scores))
+        on_actions = boot.inflated(inflation("risk", sample, scores))
+        baseline = prior_only_actions(costs, known_mix(scoring, sample), len(sample))
+        variables = _confusion(sample, actions, costs)
+        variables |= _risks(on_actions, costs, [actions, baseline[None]], intervals)
+        losses = {
+            "log_loss": log_loss(on_losses, [scores.log_probability[:, sample.rows]]),
+            "brier": brier(on_losses, probability),
+        }
+        for name, (estimate, drawn) in losses.items():
+            variables |= intervals.variables(name, estimate[0], drawn[:, 0])
+        cells, kept = sample.condensed(actions.T)
+        on_cells, taken = on_actions.on(cells), actions[:, kept]
+        variables |= action_rates(on_cells, taken, len(costs.actions), intervals)
+        if own is not None and len(referring):
+            variables |= among_decided(on_cells, taken, own, place, intervals)
+        elif own is not None:
+            variables |= _rates(on_cells, taken, own, place, intervals)
+        if len(referring) == 1:
+            prices = int(referring[0]), coords["referral_cost"]
+            variables |= referral_curve(on_actions, costs, probability, *prices, intervals)
+        variables |= calibration(on_losses, probability, place, intervals)
+        return intervals.dataset(variables, coords, scoring.covers)
+
+    result = scoring.run(score, sampling, intervals)
+    return result if place is None else result.assign_attrs(positive=str(labels[place]))
+
+
+def known_mix(scoring: Scoring, sample: Sample) -> FloatArray:
+    """The class shares by which a rule without features decides: those that the model was given,
+    where they are known. The rows' own would part it from a model that has learned nothing."""
+    cases = scoring.only.cases
+    return cases.scorer.prior.mean if cases is not None and cases.knows_prior else sample.mix
+
+
+def prior_only_actions(costs: Costs, mix: FloatArray, n_rows: int) -> IntArray:
+    """(obs,): the action of least risk for one who knows the class mix and not x."""
+    return np.broadcast_to(costs.choose(np.tile(mix, (len(costs.expected), 1))), n_rows)
+
+
+def read_decisions(decisions: Any, costs: Costs, n_rows: int, index: Any) -> IntArray:
+    if isinstance(decisions, xr.Dataset) and "decision" in decisions:
+        decisions = decisions["decision"]
+    column, known = (
+        read_column(decisions, "decisions", n_rows, index).astype(object),
+        places_of(costs.actions),
+    )
+    place = {action: find(action, known) for action in column.unique()}
+    if unknown := [action for action, at in place.items() if at is None]:
+        raise ValueError(
+            f"decisions has the action {quote(unknown)}, which the loss lacks. Its actions are "
+            f"{quote(costs.actions)}."
+        )
+    return column.map(place).to_numpy(dtype=int)
+
+
+def _confusion(sample: Sample, actions: IntArray, costs: Costs) -> Variables:
+    table: FloatArray = np.zeros((len(sample.labels), len(costs.actions)))
+    for repeat in actions:
+        np.add.at(table, (sample.codes, repeat), sample.counts)
+    return {
+        "confusion": (
+            ("label", "action"),
+            table.astype(int) if len(actions) == 1 else table / len(actions),
+        )
+    }
+
+
+def _risks(boot: Bootstrap, costs: Costs, rules: list[IntArray], intervals: Intervals) -> Variables:
+    (risk, baseline), draws = risks(boot, costs, rules, fixed=1)
+    return (
+        intervals.variables("risk", risk, draws[:, 0])
+        | intervals.variables("baseline_risk", baseline, draws[:, 1])
+        | intervals.variables("risk_saved", baseline - risk, draws[:, 1] - draws[:, 0])
+    )
+
+
+def _rates(
+    boot: Bootstrap, actions: IntArray, own: IntArray, positive: int | None, intervals: Intervals
+) -> Variables:
+    wrong = (actions != own[boot.sample.codes]).mean(axis=0)
+    error, draws = (part[..., 0] for part in mean_losses(boot, wrong[:, None], 1.0))
+    variables = intervals.variables("error_rate", error, draws)
+    variables |= intervals.variables("accuracy", 1 - error, 1 - draws)
+    estimates = np.empty((len(CLASS_RATES), len(own)))
+    bounds = np.empty((len(CLASS_RATES), len(own), 2))
+    for label, action in enumerate(own):
+        rates = label_rates(boot, label, (actions == action).mean(axis=0)[:, None])
+        pairs = {name: [getattr(one, name)[..., 0] for one in rates] for name in POSITIVE_RATES}
+        for i, name in enumerate(CLASS_RATES):
+            estimates[i, label], bounds[i, label] = pairs[name][0], intervals.of(pairs[name][1])
+        for name, (estimate, drawn) in pairs.items() if label == positive else ():
+            variables |= intervals.variables(name, estimate, drawn)
+    for name, estimate, ends in zip(CLASS_RATES, estimates, bounds, strict=True):
+        variables |= with_bounds(f"class_{name}", estimate, ends, ("label",))
+    return variables

@@ -1,0 +1,419 @@
+"""Read what is to be scored against which labels, and score it in every subgroup."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import logit
+
+from pymc_decide._data.labels import (
+    find_positive,
+    read_amounts,
+    read_groups,
+    read_labels,
+    read_marker,
+    require_same_order,
+)
+from pymc_decide._data.names import counted, name_array, plain, quote
+from pymc_decide._data.prevalence import Prevalence, stated_prevalence
+from pymc_decide._decision.costs import Costs, own_actions
+from pymc_decide._prediction.draws import log_odds
+from pymc_decide._prediction.held_out import Folds
+from pymc_decide._prediction.prediction import Cases, Prediction, cases_of
+from pymc_decide._results import Intervals, Sampling
+from pymc_decide._scores.bootstrap import Bootstrap, LacksClass, Sample
+from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
+from pymc_decide._warnings import DataWarning, ModelWarning, warn
+
+_ROUNDING = 1e-13
+_MARKER_ROUNDING = 4 * float(
+    np.finfo(float).eps
+)  #: a marker has no scale, and may be a tiny p-value
+_SURE = 6.0  #: log odds beyond which a change alters no score much
+#: What full instability adds to the variance of each kind of score, as a multiple of that on test
+#: rows. Each held-out row trains the others' fits, and the model's own true score varies too.
+#: The second is for paired differences. tests/benchmarks/validation.py measures the result.
+EXCESS = {"auc": (1.25, 1.7), "risk": (1.0, 0.6), "log_loss": (2.0, 1.8)}
+TEST_SAMPLE = "the population behind the test rows; the classifier is fixed"
+VALIDATED = "the population behind the rows, for the model fitted on all rows"
+_FAR = np.log(2)  #: between two prevalences, in log odds
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Arrays lead with the repeat. A prediction for test rows, or a marker, has one."""
+
+    source: Cases | FloatArray
+    index: pd.Index | None
+
+    @classmethod
+    def read(cls, given: Any, name: str, markers: bool) -> "Scores":
+        if isinstance(given, Prediction) or not markers:
+            cases = cases_of(given, name)
+            return cls(cases, cases.rows.index)
+        return cls(*read_marker(given, name))
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    @property
+    def cases(self) -> Cases | None:
+        return self.source if isinstance(self.source, Cases) else None
+
+    @property
+    def folds(self) -> Folds | None:
+        return None if self.cases is None else self.cases.folds
+
+    @property
+    def scale(self) -> str:
+        return "score" if self.cases is None else "log odds"
+
+    @cached_property
+    def log_probability(self) -> FloatArray:
+        """(repeat, obs, label), for scores that concern one row at a time."""
+        assert self.cases is not None
+        if self.folds is None or self.cases.left_out:
+            return self.cases.log_probability[None]
+        return self.folds.log_probability
+
+    def probability(self, sample: Sample) -> FloatArray:
+        """(repeat, obs, label)."""
+        if self.cases is not None and self.cases.given is not None:
+            return self.cases.given[None, sample.rows]
+        return np.exp(self.log_probability[:, sample.rows])
+
+    def actions(self, costs: Costs, sample: Sample) -> IntArray:
+        """(repeat, obs). `costs` are those of the sample's rows."""
+        assert self.cases is not None
+        own = own_actions(self.cases, costs)
+        return costs.choose_each(self.probability(sample)) if own is None else own[:, sample.rows]
+
+    def ranks(self, label: int) -> bool:
+        return self.cases is None or 0 < self.cases.scorer.prior.mean[label] < 1
+
+    def of(self, label: int, sample: Sample) -> FloatArray:
+        """(repeat, obs): high where it favours `label`. Across fits they may only meet a cut."""
+        cases = self.source
+        if not isinstance(cases, Cases):
+            return _without_rounding(cases[None, sample.rows], _MARKER_ROUNDING, 0)
+        if cases.left_out and cases.folds is None:
+            raise ValueError(
+                "These rows were each scored by another fit, so they cannot be ranked together. "
+                "A class has too few rows for folds: merge or drop it, or use the default prior."
+            )
+        if not self.ranks(label):
+            raise ValueError(
+                f"The prevalence settles the label {quote(cases.labels[[label]])} for every "
+                "row, so there is nothing to rank. Classify with a prevalence between 0 and 1."
+            )
+        if cases.folds is not None:
+            return _without_rounding(cases.folds.log_odds(label)[:, sample.rows])
+        odds = log_odds(cases.log_probability[sample.rows], label)
+        if cases.given is None:
+            return _without_rounding(odds[None])
+        own = cases.given[sample.rows, label]
+        return np.where(own < 1, logit(own), np.maximum(odds, 37))[None]
+
+    def profile(self, sample: Sample) -> FloatArray:
+        """(repeat, obs, m): the log odds of each label, in the range where they matter."""
+        if self.cases is None:
+            return np.zeros((1, len(sample), 1))
+        logs = self.log_probability if self.folds is None else self.folds.log_probability
+        with np.errstate(divide="ignore"):
+            odds = logs[:, sample.rows] - np.log(-np.expm1(np.minimum(logs[:, sample.rows], 0)))
+        return _SURE * np.tanh(odds / _SURE)
+
+
+def at_least(scores: FloatArray, cut: float) -> BoolArray:
+    """A score that differs from the cut by rounding, also to single precision, reaches it."""
+    with np.errstate(over="ignore"):
+        return (scores >= cut - _MARKER_ROUNDING * abs(cut)) | (scores == np.float32(cut))
+
+
+def _without_rounding(scores: FloatArray, share: float = _ROUNDING, floor: float = 1) -> FloatArray:
+    """Scores that differ by so small a `share` of their size, plus a `floor`, become equal."""
+    order = np.argsort(scores, axis=None)
+    ordered, result = scores.ravel()[order], np.empty(scores.size)
+    with np.errstate(invalid="ignore"):
+        tied = np.diff(ordered) < share * (floor + np.minimum(abs(ordered[1:]), 1e3))
+    starts = np.where(np.r_[False, tied], 0, np.arange(scores.size))
+    result[order] = ordered[np.maximum.accumulate(starts)]
+    return result.reshape(scores.shape)
+
+
+def instability(sample: Sample, one: Scores, other: Scores | None = None) -> float:
+    """How much of the spread of the scores within a class, or of the difference between two
+    models' scores, is owed to the chance of the training rows: from 0 to 1.
+
+    A row's score moves between repeats because each fit lacks another fold, so that movement is
+    one fold's part of what a whole new training set would do.
+    """
+    models = [one] if other is None else [one, other]
+    held = [model.folds for model in models if model.folds is not None]
+    if not held:
+        return 0.0
+    if min(len(folds.fit) for folds in held) < 2:
+        return 1.0
+    profiles = [model.profile(sample) for model in models]
+    repeats = min(len(folds.fit) for folds in held)
+    scores = profiles[0][:repeats] - (0 if other is None else profiles[1][:repeats])
+    moving = scores.var(axis=0, ddof=1).mean()
+    centres = {k: scores[:, own].mean(axis=(0, 1)) for k, own in sample.members.items()}
+    within = sum(((scores[:, own] - centres[k]) ** 2).sum() for k, own in sample.members.items())
+    n_folds = max(folds.n_folds for folds in held)
+    return float(min(n_folds * moving * scores.size / within, 1.0)) if within > 0 else 1.0
+
+
+def inflation(kind: str, sample: Sample, one: Scores, other: Scores | None = None) -> float:
+    return 1 + EXCESS[kind][other is not None] * instability(sample, one, other)
+
+
+@dataclass(frozen=True)
+class Weighting:
+    """The arguments, as given, that say how rows stand for the population."""
+
+    prevalence: Any = None
+    counts: Any = None
+    weights: Any = None
+    groups: Any = None
+    by: Any = None
+
+
+@dataclass(frozen=True)
+class Scoring:
+    models: dict[Any, Scores]
+    sample: Sample  #: without the rows that weigh nothing
+    codes: IntArray  #: of every row
+    index: pd.Index | None
+    subgroups: tuple[IntArray, Array] | None
+
+    @classmethod
+    def of_one(
+        cls, prediction: Any, y: Any, weighting: Weighting, *, marker: bool = False
+    ) -> "Scoring":
+        name = "The score vector" if marker else "prediction"
+        return cls._read({"model": Scores.read(prediction, name, marker)}, y, weighting)
+
+    @classmethod
+    def of_several(
+        cls, predictions: Any, y: Any, weighting: Weighting, *, markers: bool = False
+    ) -> "Scoring":
+        """One prediction alone is called "model"."""
+        if isinstance(predictions, Prediction):
+            predictions = {"model": predictions}
+        if not isinstance(predictions, Mapping | pd.DataFrame):
+            raise TypeError("Pass the predictions as a mapping: {name: prediction}.")
+        models = {name: Scores.read(one, repr(name), markers) for name, one in predictions.items()}
+        if not models:
+            raise ValueError("There are no predictions to score.")
+        return cls._read(models, y, weighting)
+
+    @classmethod
+    def _read(cls, models: dict[Any, Scores], y: Any, weighting: Weighting) -> "Scoring":
+        every = {name: one.cases for name, one in models.items() if one.cases is not None}
+        n_rows, index = len(next(iter(models.values()))), _common_index(models)
+        target = read_labels(y, n_rows, index, "The prediction" if every else "The score vector")
+        target.require_labels()
+        if not every:
+            target.require_one_spelling()
+        labels = _common_labels(every) if every else target.classes
+        codes = target.codes_among(labels)
+        if len(target.classes) < 2:
+            found = f"only one class, {quote(target.classes)}" if n_rows else "no rows"
+            raise ValueError(f"y has {found}. Scoring needs rows of at least two classes.")
+        _check_origins(every, codes)
+        sample = _weighted(Sample.of(labels, codes), weighting, every, target.index)
+        sample = replace(sample, stated=_prevalence(weighting.prevalence, every, labels))
+        by = None if weighting.by is None else read_groups(weighting.by, "by", n_rows, target.index)
+        return cls(models, sample, codes, index, by)
+
+    @property
+    def only(self) -> Scores:
+        return next(iter(self.models.values()))
+
+    @property
+    def names(self) -> Array:
+        return name_array(self.models)
+
+    @property
+    def labels(self) -> Array:
+        return self.sample.labels
+
+    @property
+    def covers(self) -> str:
+        return VALIDATED if any(one.folds for one in self.models.values()) else TEST_SAMPLE
+
+    def attrs(self) -> dict[str, Any]:
+        folds = [one.folds.describe() for one in self.models.values() if one.folds is not None]
+        return self.sample.attrs() | (
+            {"validation": "; ".join(dict.fromkeys(folds))} if folds else {}
+        )
+
+    def positive(self, positive: Any, *, required: bool) -> int | None:
+        return find_positive(positive, self.labels, required=required)
+
+    def run(
+        self,
+        score: Callable[[Bootstrap], xr.Dataset],
+        sampling: Sampling,
+        intervals: Intervals,
+        difference: str = "diff",
+    ) -> xr.Dataset:
+        """On all rows; or along ``subgroup``, with each scalar's `difference` from the first."""
+        sample = self.sample
+        n_groups = 0 if sample.groups is None else int(sample.groups.max()) + 1
+        if self.subgroups is None:
+            return score(Bootstrap(sample, sampling, n_groups, 0, len(sample))).assign_attrs(
+                self.attrs()
+            )
+        codes, names = self.subgroups[0][sample.rows], self.subgroups[1]
+        results, lacking = {}, []
+        for g, name in enumerate(names):
+            own = np.flatnonzero(codes == g)
+            if set(sample.codes[own].tolist()) != set(sample.members):
+                lacking.append(name)
+            try:
+                if own.size:
+                    results[g] = score(
+                        Bootstrap(sample.subgroup(own), sampling, n_groups, g, len(sample))
+                    )
+            except LacksClass:
+                lacking.append(name)  # it becomes NaN
+        if not results:
+            raise ValueError(
+                f"Every subgroup of by= lacks a class that this score needs: {quote(names)}."
+            )
+        if lacking:
+            warn(
+                f"The subgroup {quote(dict.fromkeys(lacking))} lacks a class, in all its rows or "
+                "in every fold, so the scores that need it are NaN.",
+                DataWarning,
+            )
+        parts = [result.assign_coords(subgroup=g) for g, result in results.items()]
+        joined = xr.concat(
+            parts, "subgroup", data_vars="all", join="exact", combine_attrs="override"
+        )
+        joined = joined.reindex(subgroup=range(len(names))).assign_coords(subgroup=names)
+        joined["n_rows"] = "subgroup", np.bincount(codes, sample.counts, len(names)).astype(int)
+        return _with_differences(joined, intervals, difference).assign_attrs(self.attrs())
+
+
+def _with_differences(result: xr.Dataset, intervals: Intervals, suffix: str) -> xr.Dataset:
+    for name in [str(v).removesuffix("_draws") for v in result if str(v).endswith("_draws")]:
+        estimate, draws = result[name], result[f"{name}_draws"].transpose("draw", ...).values
+        with np.errstate(invalid="ignore"):  # infinite likelihood ratios
+            gaps = estimate.values - estimate.values[0], draws - draws[:, :1]
+        result.update(
+            intervals.variables(f"{name}_{suffix}", *gaps, tuple(map(str, estimate.dims)))
+        )
+        result[f"{name}_{suffix}_ci"].attrs = result[f"{name}_ci"].attrs
+    return result
+
+
+def _common_index(models: Mapping[Any, Scores]) -> pd.Index | None:
+    (first_name, first), *others = models.items()
+    index = first.index
+    for name, one in others:
+        pair = f"The predictions {first_name!r} and {name!r}"
+        if len(one) != len(first):
+            raise ValueError(f"{pair} have {counted(len(first), 'row')} and {len(one):,}.")
+        require_same_order(index, one.index, f"the prediction {name!r}")
+        if index is not None and one.index is not None and not index.equals(one.index):
+            raise ValueError(f"{pair} differ in their index, so they are not for the same rows.")
+        index = one.index if index is None else index
+    return index
+
+
+def _common_labels(every: Mapping[Any, Cases]) -> Array:
+    (first_name, first), *others = every.items()
+    for name, cases in others:
+        if cases.labels.tolist() != first.labels.tolist():
+            raise ValueError(
+                f"The predictions {first_name!r} and {name!r} have different labels: "
+                f"[{quote(first.labels)}] and [{quote(cases.labels)}]."
+            )
+    return first.labels
+
+
+def _check_origins(every: Mapping[Any, Cases], codes: IntArray) -> None:
+    for cases in every.values():
+        cases.warn_of_weights()
+        if cases.folds is not None and not np.array_equal(cases.folds.codes, codes):
+            raise ValueError(
+                "y differs from the labels on which this prediction was validated. Pass the same "
+                "y, in the same order."
+            )
+    if seen := [name for name, cases in every.items() if cases.are_training_rows(codes)]:
+        whose = f" of {quote(seen)}" if len(every) > 1 else ""
+        raise ValueError(
+            f"These are, or include, the training rows{whose}, so every score would be optimistic. "
+            "Score new rows, or use validate(model, X, y)."
+        )
+
+
+def _weighted(sample: Sample, given: Weighting, every: Mapping[Any, Cases], index: Any) -> Sample:
+    n_rows = len(sample)
+    if given.counts is not None:
+        sample = replace(
+            sample, counts=read_amounts(given.counts, "counts", n_rows, index, whole=True)
+        )
+    if given.weights is not None:
+        sample = replace(
+            sample, weights=read_amounts(given.weights, "weights", n_rows, index, whole=False)
+        )
+    folds = [cases.folds for cases in every.values() if cases.folds is not None]
+    groups = next((one.groups for one in folds if one.groups is not None), None)
+    if given.groups is not None:
+        groups = read_groups(given.groups, "groups", n_rows, index)[0]
+    if groups is not None and any(one.split(groups) for one in folds):
+        raise ValueError(
+            "The folds of a validated prediction split these groups, so each fit saw other rows "
+            "of the groups that it scored, which is optimistic. Pass groups= to validate."
+        )
+    sample = replace(sample, groups=groups)
+    if not sample.mass.all():
+        sample = sample.take(np.flatnonzero(sample.mass))
+    if len(sample.members) < 2:
+        raise ValueError("The rows that have any weight are all of one class. Scoring needs two.")
+    weights, groups = sample.weights, sample.groups
+    if weights is not None:
+        weights = weights / np.average(weights, weights=sample.counts) if np.ptp(weights) else None
+    if groups is not None:
+        groups = np.unique(groups, return_inverse=True)[1]
+        if groups.max() == 0:
+            raise ValueError("groups has only one group, which gives no measure of uncertainty.")
+        groups = None if groups.max() + 1 == sample.counts.sum() else groups
+    return replace(sample, weights=weights, groups=groups)
+
+
+def _prevalence(given: Any, every: Mapping[Any, Cases], labels: Array) -> Prevalence | None:
+    """The one that was asked for, or else the one that the predictions were made for."""
+    if (stated := stated_prevalence(given, labels)) is not None:
+        for cases in every.values():
+            own = cases.scorer.prior
+            with np.errstate(invalid="ignore"):
+                far = cases.knows_prior and (abs(logit(own.mean) - logit(stated.mean)) > _FAR).any()
+            if far:
+                warn(
+                    f"A prediction made for the prevalence {Prevalence(own.mean).describe(labels)} "
+                    f"is scored at {stated.describe(labels)}. Here prevalence= only reweights the "
+                    "rows: to change the probabilities too, pass it to classify or validate.",
+                    ModelWarning,
+                )
+                break
+        return stated
+    if not every:
+        return None
+    (first_name, first), *others = every.items()
+    for name, cases in others:
+        one, other = first.stated, cases.stated
+        if not (one is other if one is None or other is None else one.same_as(other)):
+            raise ValueError(
+                f"The predictions {plain(first_name)!r} and {plain(name)!r} were made for "
+                "different prevalences. Classify or validate both with the same one."
+            )
+    return first.stated

@@ -1,0 +1,141 @@
+"""Each feature's share of the evidence about a case."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy
+import xarray as xr
+from scipy.special import logit
+
+from pymc_decide._data.labels import require_positive
+from pymc_decide._data.prevalence import log, stated_prevalence
+from pymc_decide._data.rows import read_rows_for
+from pymc_decide._models.discriminant.absences import leaving_out, telling_features
+from pymc_decide._models.discriminant.known import generative_posterior
+from pymc_decide._results import Sampling
+from pymc_decide._runtime import for_each, require_memory
+from pymc_decide._tools.rule import Rule
+from pymc_decide._types import BoolArray, FloatArray, IntArray, Seed
+
+MOST_EXACT = 12
+#: The rows' log likelihood ratios (obs,) from the features that are marked alone.
+Ratio = Callable[[BoolArray], FloatArray]
+
+
+def explain(
+    model: Any,
+    X: Any,
+    *,
+    positive: Any = None,
+    prevalence: Any = None,
+    draws: int = 100,
+    random_state: Seed = 0,
+) -> xr.Dataset:
+    """Split each row's log likelihood ratio into the Shapley shares of its features.
+
+    A feature's share is what it adds to the ratio, on average over the orders in which the
+    features could become known. Those not known yet are marginalised. So correlated features
+    divide their common evidence, and a share is no causal effect.
+
+    Parameters
+    ----------
+    model
+        A fitted :class:`BayesianDiscriminant`, or a :class:`GaussianClasses`.
+    X
+        The rows. A missing value has a share of 0, unless its absence depends on the label.
+    positive
+        The label that the evidence is for, against all the rest.
+    prevalence
+        As in ``classify``. It gives the prior odds, and the mix of the rest.
+    draws, random_state
+        Beyond 12 features the orders are sampled: their number, and the seed.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``evidence(obs, feature)``, which adds up to ``log_likelihood_ratio(obs)``; with
+        ``prior_log_odds`` that gives the row's log odds. ``evidence_error`` is the standard error
+        from sampling the orders, or 0. ``feature_value`` has the rows as they were given.
+
+    Examples
+    --------
+    >>> from pymc_decide import GaussianClasses, explain
+    >>> model = GaussianClasses(mean={0: [0, 0], 1: [2, 1]}, cov=1, prevalence={0: 0.5, 1: 0.5})
+    >>> explain(model, [[2.0, 0.0]])["evidence"].values.round(6).tolist()
+    [[2.0, -0.5]]
+    """
+    posterior, sampling = generative_posterior(model), Sampling.read(draws, random_state)
+    rows, labels = read_rows_for(X, posterior.schema).in_memory(), posterior.labels
+    place, width = require_positive(positive, labels), len(posterior.schema.features)
+    require_memory(12 * rows.values.size, f"Explaining {len(rows):,} rows", "Pass fewer at a time.")
+    rule = Rule.of(posterior, posterior, stated_prevalence(prevalence, labels))
+    prior = rule.scorer.prior.mean
+    rest = np.delete(prior if prior[place] < 1 else posterior.prevalence.mean, place)
+    ratio = partial(_ratio, rule, rows.values, place, log(rest / rest.sum()))
+    if width <= MOST_EXACT:
+        evidence, error = _over_subsets(ratio, rows.values.shape), np.zeros(rows.values.shape)
+    else:
+        evidence, error = _over_orders(ratio, rows.values.shape, sampling)
+    absent, dims = np.isnan(rows.values) & ~telling_features(posterior), ("obs", "feature")
+    variables = {
+        "evidence": (dims, np.where(absent, 0.0, evidence)),
+        "evidence_error": (dims, np.where(absent, 0.0, error)),
+        "log_likelihood_ratio": ("obs", ratio(np.ones(width, bool))),
+        "prior_log_odds": logit(prior[place]),
+        "feature_value": (dims, rows.decoded()),
+    }
+    method = "exact" if width <= MOST_EXACT else f"{2 * _n_pairs(sampling):,} sampled orders"
+    attrs = {"positive": str(labels[place]), "method": method}
+    return xr.Dataset(variables, {"obs": rows.obs, "feature": posterior.schema.features}, attrs)
+
+
+def _ratio(
+    rule: Rule, rows: FloatArray, label: int, rest: FloatArray, known: BoolArray
+) -> FloatArray:
+    if not known.any() or not len(rows):
+        return np.zeros(len(rows))
+    rule = replace(rule, posterior=leaving_out(rule.posterior, ~known))
+    logs = rule.log_likelihood(np.where(known, rows, np.nan))
+    return logs[:, label] - np.logaddexp.reduce(np.delete(logs, label, axis=1) + rest, axis=1)
+
+
+def _over_subsets(ratio: Ratio, shape: tuple[int, int]) -> FloatArray:
+    width, total = shape[1], np.zeros(shape)
+    # The chance that a given s of the others come before a feature. There is none for s = width.
+    chance = np.append(1 / (width * scipy.special.comb(width - 1, np.arange(width))), 0)
+
+    def term(subset: int) -> FloatArray:
+        known = (subset >> np.arange(width)) % 2 == 1
+        return np.outer(
+            ratio(known), np.where(known, chance[known.sum() - 1], -chance[known.sum()])
+        )
+
+    for_each(term, range(1, 2**width), "Explaining", total.__iadd__, threads=total.size > 2**13)
+    return total
+
+
+def _over_orders(
+    ratio: Ratio, shape: tuple[int, int], sampling: Sampling
+) -> tuple[FloatArray, FloatArray]:
+    """Each order goes with its reverse, which makes the part owed to pairs of features exact."""
+    width, sums, size = shape[1], np.zeros((2, *shape)), _n_pairs(sampling)
+
+    def along(order: IntArray) -> FloatArray:
+        turn = np.argsort(order)
+        return np.diff([ratio(turn < count) for count in range(width + 1)], axis=0)[turn].T
+
+    def pair(draw: int) -> FloatArray:
+        order = sampling.rng(draw).permutation(width)
+        shares = (along(order) + along(order[::-1])) / 2
+        return np.array([shares, shares**2])
+
+    for_each(pair, range(size), "Explaining", sums.__iadd__, threads=sums.size > 2**14)
+    mean, square = sums / size
+    return mean, np.sqrt(np.maximum(square - mean**2, 0) / (size - 1))
+
+
+def _n_pairs(sampling: Sampling) -> int:
+    return max(sampling.size // 2, 2)

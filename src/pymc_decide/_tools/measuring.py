@@ -1,0 +1,147 @@
+"""Which feature is worth measuring next."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy.special import softmax
+
+from pymc_decide._data.names import as_mapping, locate, number
+from pymc_decide._data.prevalence import log, stated_prevalence
+from pymc_decide._data.rows import Schema, read_rows_for
+from pymc_decide._decision.costs import Costs
+from pymc_decide._decision.loss import Loss, costs_for
+from pymc_decide._models.discriminant.absences import leaving_out
+from pymc_decide._models.discriminant.known import generative_posterior
+from pymc_decide._models.discriminant.posterior import conditional_spread, gaussian_block
+from pymc_decide._prediction.draws import RowJob, group_positions, patterns
+from pymc_decide._tools.rule import Rule
+from pymc_decide._types import BoolArray, FloatArray, IntArray
+
+_MOST_DRAWS = 400
+_NODES, _FEWEST_NODES = 240, 31  #: for all classes together, and for each
+_NEGLIGIBLE = 1e-9  #: of the largest cost
+
+
+def value_of_measuring(
+    model: Any, X: Any, loss: Loss | None = None, *, costs: Any = None, prevalence: Any = None
+) -> xr.Dataset:
+    """What it would save to measure each feature that a row lacks.
+
+    Measure the best one, fill it in, and ask again: that is a test strategy for the case. It looks
+    one measurement ahead, so it can stop too soon where two features help only together.
+
+    Parameters
+    ----------
+    model
+        A fitted :class:`BayesianDiscriminant`, or a :class:`GaussianClasses`.
+    X
+        The rows, with NaN for what is not measured yet. Here that says nothing about the label.
+    loss
+        Zero-one by default.
+    costs
+        Of measuring, in the units of the loss: one number, or a mapping with each feature that
+        some row lacks. Infinity means that a feature cannot be had.
+    prevalence
+        As in ``classify``.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``value(obs, feature)``: the expected fall in risk, before the cost, and 0 for a feature
+        that the row has. ``cost(feature)``. ``measure(obs)``: the feature of most value after its
+        cost, or None if none pays. ``risk(obs)``: that of the best action now.
+
+    Examples
+    --------
+    >>> from pymc_decide import GaussianClasses, value_of_measuring
+    >>> model = GaussianClasses(mean={"a": 0, "b": 2}, cov=1, prevalence={"a": 0.5, "b": 0.5})
+    >>> round(value_of_measuring(model, [[float("nan")]])["value"].item(), 3)
+    0.341
+    """
+    posterior = generative_posterior(model)
+    posterior = leaving_out(posterior, np.ones(len(posterior.schema.features), bool))
+    rows, labels = read_rows_for(X, posterior.schema).in_memory(), posterior.labels
+    table = costs_for(loss, labels, (len(rows), rows.index))
+    rule = Rule.of(posterior, posterior, stated_prevalence(prevalence, labels), _MOST_DRAWS)
+    features = posterior.schema.features
+    prices = _read_prices(costs, posterior.schema, np.isnan(rows.values).any(axis=0))
+    floats = _NODES * max(
+        len(features), len(labels), len(table.actions), rule.scorer.floats_per_row // 8
+    )
+    job = RowJob(_Values(rule, table), ((len(features),), ()), floats, "Valuing measurements")
+    value, risk = job.on(rows)
+    net = value - np.where(np.isnan(prices), 0, prices)
+    pays = net.max(axis=1) > _NEGLIGIBLE * table.regret.max(initial=0)
+    variables = {
+        "value": (("obs", "feature"), value),
+        "cost": ("feature", prices),
+        "risk": ("obs", risk),
+    }
+    result = xr.Dataset(variables, {"obs": rows.obs, "feature": features})
+    # Filled in afterwards, since pandas would turn the None among text into NaN.
+    result["measure"] = "obs", np.full(len(rows), None)
+    result["measure"].values[pays] = features.astype(object)[net.argmax(axis=1)[pays]]
+    return result
+
+
+def _read_prices(costs: Any, schema: Schema, wanted: BoolArray) -> FloatArray:
+    """NaN for a feature that has no cost and is not `wanted`, since every row has it."""
+    features, mapping = schema.features.tolist(), as_mapping(costs)
+    if mapping is None and np.ndim(costs):
+        raise TypeError("costs must be one number, or a mapping from feature to cost.")
+    if mapping is None:
+        mapping = dict.fromkeys(features, 0 if costs is None else costs)
+    locate(mapping, schema.names, "The model", "column", extra=True)
+    locate(schema.features[wanted], mapping, "costs", "feature", extra=True)
+    prices = np.full(len(features), np.nan)
+    for j, feature in enumerate(features):
+        if feature in mapping:
+            name, price = f"The cost of measuring {feature!r}", mapping[feature]
+            prices[j] = np.inf if price == np.inf else number(price, name)
+            if prices[j] < 0:
+                raise ValueError(f"{name} is negative: {price}.")
+    return prices
+
+
+@dataclass(frozen=True)
+class _Values:
+    """Over the outcomes t of a measurement, the mean of R(a | x, t) - min R(. | x, t), where a is
+    the best action now. No term is negative, so no error of integration can make the value so."""
+
+    rule: Rule
+    costs: Costs
+
+    def __call__(self, rows: FloatArray, at: IntArray) -> tuple[FloatArray, FloatArray]:
+        now, costs = np.exp(self.rule.log_probability(rows)), self.costs.at(at)
+        chosen, value, missing = costs.choose(now), np.zeros(rows.shape), np.isnan(rows)
+        for group in group_positions(patterns(missing)):
+            for feature in np.flatnonzero(missing[group[0]]).tolist():
+                joint = self._chances(rows[group], feature) * now[group, None]
+                risks = joint @ costs.at(group).regret.mT  # (obs, outcome, action)
+                present = risks[np.arange(len(group)), :, chosen[group]]
+                value[group, feature] = (present - risks.min(axis=2)).sum(axis=1)
+        return value, costs.risk(now).min(axis=1)
+
+    def _chances(self, rows: FloatArray, feature: int) -> FloatArray:
+        """(obs, outcome, label): of each outcome given the row and the label."""
+        outcomes, widths = self._outcomes(rows, feature)
+        filled = np.repeat(rows, outcomes.shape[1], axis=0)
+        filled[:, feature] = outcomes.ravel()
+        logs = self.rule.log_likelihood(filled).reshape(*outcomes.shape, -1)
+        return softmax(logs + log(widths)[..., None], axis=1)
+
+    def _outcomes(self, rows: FloatArray, feature: int) -> tuple[FloatArray, FloatArray]:
+        """(obs, outcome) each: every level; or nodes around where each class expects the feature,
+        with their widths on the scale of the densities."""
+        posterior = self.rule.posterior
+        if (levels := posterior.schema.feature_levels[feature]) is not None:
+            return np.tile(np.arange(len(levels), dtype=float), (len(rows), 1)), np.ones(1)
+        block = gaussian_block(posterior)
+        assert block is not None
+        j = int(np.searchsorted(block.coordinates.columns, feature))
+        mean, spread = conditional_spread(block, rows, j)
+        steps = 1.5 * np.sinh(np.linspace(-2.8, 2.8, max(_NODES // mean.shape[1], _FEWEST_NODES)))
+        nodes = np.sort((mean[..., None] + spread[..., None] * steps).reshape(len(rows), -1))
+        return block.coordinates.only(j).user(nodes[..., None])[..., 0], np.gradient(nodes, axis=1)

@@ -1,0 +1,217 @@
+"""Where in feature space each action is taken."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pymc_decide._data.names import (
+    counted,
+    finite_array,
+    locate,
+    quote,
+    require_distinct,
+    whole_number,
+)
+from pymc_decide._data.prevalence import stated_prevalence
+from pymc_decide._data.rows import Rows
+from pymc_decide._decision.decide import decide
+from pymc_decide._decision.loss import Loss, costs_for
+from pymc_decide._models.base import cases_for
+from pymc_decide._models.discriminant.absences import leaving_out
+from pymc_decide._models.discriminant.estimator import BayesianDiscriminant
+from pymc_decide._models.discriminant.known import generative_posterior
+from pymc_decide._models.discriminant.posterior import GaussianBlock, gaussian_block
+from pymc_decide._models.discriminant.product import Product
+from pymc_decide._models.posterior import Degenerate
+from pymc_decide._prediction.prediction import Cases, Prediction
+from pymc_decide._runtime import require_memory
+from pymc_decide._tools.rule import Rule
+from pymc_decide._types import FloatArray, IntArray
+from pymc_decide._warnings import DataWarning, holding_warnings, warn
+
+
+def cut_points(
+    model: Any, loss: Loss | None = None, *, limits: Any = None, prevalence: Any = None
+) -> xr.Dataset:
+    """The values of a single feature at which the action changes.
+
+    Cuts far out in the tails are listed too: that is where unequal variances, or the heavy tails
+    of a predictive density, turn the decision again. After NUTS the search ends 12 standard
+    deviations from the classes, and otherwise at 1e8.
+
+    Parameters
+    ----------
+    model, loss, prevalence
+        As in :func:`implied_risk`.
+    limits
+        ``(low, high)``: the feature's possible range, whose ends may be infinite. By default a
+        feature that was never negative in training starts at 0. Cuts beyond the range are in
+        the attribute ``impossible_cuts``.
+
+    Returns
+    -------
+    xarray.Dataset
+        Along ``point``: ``cut``, ascending, with ``action_below`` and ``action_above``. On a grid
+        around the classes, for plots: ``density(x, label)``, which is the class probability times
+        the predictive density, and ``decision(x)``.
+
+    Examples
+    --------
+    >>> from pymc_decide import GaussianClasses, cut_points
+    >>> model = GaussianClasses(mean={"a": 0, "b": 2}, cov=1, prevalence={"a": 0.5, "b": 0.5})
+    >>> cut_points(model)["cut"].values.round(6).tolist()
+    [1.0]
+    """
+    posterior = generative_posterior(model)
+    features = posterior.schema.features
+    if len(features) != 1:
+        raise ValueError(
+            f"cut_points needs a model of one feature, and this one has {len(features):,}: "
+            f"{quote(features)}. For two, use decision_regions."
+        )
+    block, costs = _numeric(posterior, np.arange(1)), costs_for(loss, posterior.labels)
+    rule = Rule.of(posterior, posterior, stated_prevalence(prevalence, posterior.labels))
+    cuts, actions = rule.cuts(costs)
+    mean, spread = block.outline()
+    fine = block.coordinates.user((mean + spread * np.linspace(-4, 4, 81)).reshape(-1, 1))[:, 0]
+    least, most = (
+        (posterior.schema.lowest[0], np.inf) if limits is None else _pair(limits, "limits")
+    )
+    start, stop = np.searchsorted(cuts, least, "right"), np.searchsorted(cuts, most)
+    impossible = np.r_[cuts[:start], cuts[stop:]].tolist()
+    cuts, actions, fine = cuts[start:stop], actions[start : stop + 1], fine.clip(least, most)
+    low, high = fine.min(), fine.max()
+    grid = np.unique(np.r_[np.linspace(low, high, 401), fine, cuts[(low < cuts) & (cuts < high)]])
+    rows = grid[:, None]
+    logs = posterior.log_predictive(rows) + block.coordinates.log_jacobian(rows)[:, None]
+    variables = {
+        "cut": ("point", cuts),
+        "action_below": ("point", costs.actions[actions[:-1]]),
+        "action_above": ("point", costs.actions[actions[1:]]),
+        "density": (("x", "label"), np.exp(logs) * rule.scorer.prior.mean),
+        "decision": ("x", costs.actions[actions[np.searchsorted(cuts, grid)]]),
+        "cost": (("action", "label"), costs.expected[0]),
+    }
+    coords = {"x": grid, "label": posterior.labels, "action": costs.actions}
+    return xr.Dataset(variables, coords, {"x": _title(posterior, 0), "impossible_cuts": impossible})
+
+
+def decision_regions(
+    model: Any,
+    loss: Loss | None = None,
+    *,
+    features: Any = None,
+    limits: Any = None,
+    prevalence: Any = None,
+    resolution: int = 120,
+) -> xr.Dataset:
+    """The decisions on a grid of two features, and how sure each is.
+
+    Parameters
+    ----------
+    model, loss, prevalence
+        As in :func:`implied_risk`.
+    features
+        The two numeric features, if the model has more. The others are taken as not measured.
+    limits
+        ``{feature: (low, high)}``; by default three standard deviations around the classes, and
+        not below 0 for a feature that was never negative in training.
+    resolution
+        The number of points along each axis.
+
+    Returns
+    -------
+    xarray.Dataset
+        What :func:`decide` gives, along ``y`` and ``x``. The boundary is uncertain wherever no
+        action's ``prob_best`` is near 1. For a fitted model whose sample plug-in exists, also
+        ``plug_in_decision`` and ``plug_in_risk``; the attribute ``plug_in`` says why not.
+    """
+    posterior = generative_posterior(model)
+    names, resolution = posterior.schema.features, whole_number(resolution, "resolution", least=2)
+    n_actions = len(costs_for(loss, posterior.labels).actions)
+    floats = resolution**2 * (2 * len(names) + 6 * n_actions + 8)
+    require_memory(floats, f"resolution={resolution:,}", "Pass a lower resolution=.")
+    if features is None:
+        features = names[posterior.schema.numeric]
+    chosen = [features] if np.isscalar(features) else list(features)
+    if len(chosen) != 2:
+        raise ValueError(
+            f"Regions are drawn in two numeric features, not {counted(len(chosen), 'feature')}. "
+            f"Pass features= two of {quote(names[posterior.schema.numeric])}, or use cut_points "
+            "for one."
+        )
+    require_distinct(chosen, "features", "column")
+    place = locate(chosen, names, "The model", "column", extra=True)
+    ranges = _ranges(posterior, place, chosen, {} if limits is None else limits)
+    x, y = np.linspace(ranges[:, 0], ranges[:, 1], resolution, axis=1)
+    rows = Rows(np.full((x.size * y.size, len(names)), np.nan), posterior.schema)
+    rows.values[:, place] = np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
+    others = np.isnan(rows.values[0])
+    flat = _on_grid(cases_for(leaving_out(posterior, others), rows, prevalence), loss, 0.95)
+    if isinstance(model, BayesianDiscriminant):
+        try:
+            known = leaving_out(generative_posterior(model.plug_in()), others)
+        except Degenerate as error:
+            flat.attrs["plug_in"] = str(error)
+        else:
+            own = _on_grid(cases_for(known, rows, prevalence), loss, None)
+            flat = flat.assign(plug_in_decision=own["decision"], plug_in_risk=own["risk"])
+    variables = {
+        name: (
+            ("y", "x", *one.dims[1:]),
+            one.values.reshape(y.size, x.size, *one.shape[1:]),
+            one.attrs,
+        )
+        for name, one in flat.items()
+    }
+    attrs = flat.attrs | {"x": _title(posterior, place[0]), "y": _title(posterior, place[1])}
+    return xr.Dataset(variables, dict(flat.drop_dims("obs").coords) | {"x": x, "y": y}, attrs)
+
+
+def _on_grid(cases: Cases, loss: Loss | None, ci_prob: float | None) -> xr.Dataset:
+    """The corners of a grid are atypical, which is no fault in anyone's data."""
+    with holding_warnings() as held:
+        result = decide(Prediction(cases), loss, ci_prob=ci_prob)
+    for warning in held:
+        if not isinstance(warning, DataWarning):
+            warn(str(warning), type(warning))
+    return result
+
+
+def _numeric(posterior: Product, place: IntArray) -> GaussianBlock:
+    block, levels = gaussian_block(posterior), place[~posterior.schema.numeric[place]]
+    if block is None or levels.size:
+        raise ValueError(
+            f"The column {quote(posterior.schema.features[levels])} is categorical, so it has no "
+            "axis to cut. Use decide on a row for each of its levels."
+        )
+    return block
+
+
+def _ranges(posterior: Product, place: IntArray, chosen: list[Any], limits: Any) -> FloatArray:
+    if not isinstance(limits, Mapping):
+        raise TypeError(f"limits must be a mapping from feature to (low, high), not {limits!r}.")
+    block = _numeric(posterior, place)
+    mean, spread = block.outline()
+    ends = np.array([(mean - 3 * spread).min(axis=0), (mean + 3 * spread).max(axis=0)])
+    ranges = block.coordinates.user(ends).T[np.searchsorted(block.coordinates.columns, place)]
+    ranges[:, 0] = np.maximum(ranges[:, 0], posterior.schema.lowest[place])
+    for axis, name in zip(
+        locate(limits, chosen, "The plane", "column", extra=True), limits, strict=True
+    ):
+        ranges[axis] = _pair(finite_array(limits[name], "limits"), f"The limits of {name!r}")
+    return ranges
+
+
+def _pair(given: Any, name: str) -> FloatArray:
+    pair = np.asarray(given)
+    if pair.shape != (2,) or pair.dtype.kind not in "iuf" or not pair[0] < pair[1]:
+        raise ValueError(f"{name} must be (low, high), not {given!r}.")
+    return pair.astype(float)
+
+
+def _title(posterior: Product, feature: int) -> str:
+    name = posterior.schema.features[feature]
+    return str(name) if posterior.schema.named else f"feature {name}"
