@@ -1,4 +1,4 @@
-"""Every example in the README, the manual and the docstrings."""
+"""Every example in the README, the manual and the docstrings, and those of each release."""
 
 import doctest
 import pkgutil
@@ -12,6 +12,7 @@ from matplotlib import pyplot
 import pymc_decide
 
 ROOT = Path(__file__).parents[1]
+README = ROOT / "README.md"
 
 
 def examples(page):
@@ -19,8 +20,8 @@ def examples(page):
 
 
 PAGES = [
-    pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name != "README.md"))
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    pytest.param(page, id=str(page.relative_to(ROOT)), marks=[pytest.mark.slow] * (page != README))
+    for page in [README, *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("tests/released/*/*"))]
     if examples(page)
 ]
 

@@ -8,11 +8,11 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
-import psutil
 from joblib import cpu_count
+from sklearn import get_config, set_config
 from threadpoolctl import ThreadpoolController
 
 PATIENCE_SECONDS = 2.0
@@ -23,7 +23,7 @@ BLOCK_FLOATS = 2**18
 _MOST_THREADS = 8
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-_ALWAYS_FITS = 2**27
+_MOST_MIB = 4096  #: for one request, which leaves room on a laptop
 
 
 @contextmanager
@@ -146,7 +146,8 @@ def _in_threads(
 ) -> None:
     blas, n_threads = _libraries().select(user_api="blas"), thread_limit()
     waiting: deque[Future[Result]] = deque()
-    with blas.limit(limits=1), ThreadPoolExecutor(n_threads) as pool:
+    inherit = partial(set_config, **get_config())
+    with blas.limit(limits=1), ThreadPoolExecutor(n_threads, initializer=inherit) as pool:
         try:
             for item in items:
                 waiting.append(pool.submit(work, item))
@@ -178,24 +179,18 @@ def _cores() -> int:
 
 
 class TooLarge(ValueError):
-    """A request that cannot fit in memory."""
+    """A request beyond the limit on memory."""
 
 
 def require_memory(floats: float, what: str, remedy: str) -> None:
-    """Raise unless `floats` double-precision numbers fit in the memory that is free."""
-    needed = 8 * floats
-    if needed > _ALWAYS_FITS and needed > (free := _free_bytes()):
+    """Raise unless `floats` double-precision numbers are within the limit.
+
+    The limit is fixed, so that what is refused does not depend on the machine.
+    """
+    needed, limit = 8 * floats / 2**20, max(_MOST_MIB, get_config()["working_memory"])
+    if needed > limit:
         raise TooLarge(
-            f"{what} would need {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB "
-            f"is free. {remedy}"
+            f"{what} would need {needed / 1024:,.1f} GB of memory, and the limit is "
+            f"{limit / 1024:,.1f} GB. {remedy} If the machine has room, raise the limit with "
+            "sklearn.set_config(working_memory=), in MB."
         )
-
-
-def _free_bytes() -> int:
-    free = psutil.virtual_memory().available
-    if psutil.LINUX:
-        process = psutil.Process()
-        cap = process.rlimit(psutil.RLIMIT_AS)[0]
-        if cap != psutil.RLIM_INFINITY:
-            return min(free, cap - process.memory_info().vms)
-    return free

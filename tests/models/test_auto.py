@@ -4,6 +4,7 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
+import sklearn
 from numpy.testing import assert_allclose
 from sklearn.metrics import log_loss
 
@@ -112,8 +113,8 @@ def test_a_difference_that_the_choice_assumes_away_is_not_reported_as_0():
         pdc.covariance_difference(model)
 
 
-def test_a_stack_keeps_its_members_or_fails_when_memory_is_short(monkeypatch):
-    monkeypatch.setattr("pymc_decide._runtime._free_bytes", lambda: 3e8)
+def test_a_stack_keeps_its_members_or_fails_beyond_the_limit(monkeypatch):
+    monkeypatch.setattr("pymc_decide._runtime._MOST_MIB", 300)
     X, y = classes(100, 30)
-    with pytest.raises(ValueError, match="GB of memory"):
+    with sklearn.config_context(working_memory=1), pytest.raises(ValueError, match="GB of memory"):
         pdc.Stack().fit(with_gaps(X, 0.001), y)

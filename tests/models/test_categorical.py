@@ -110,7 +110,7 @@ def test_one_test_gives_bayes_rule():
     assert model.predict_proba(pd.DataFrame({"test": ["+"]}))[0, 0] == pytest.approx(
         8 / 11, abs=0.01
     )
-    draws = model.idata_.posterior["level_prob"].sel(label="ill", level="test: '+'")
+    draws = model.idata_.posterior["level_prob"].sel({"class": "ill", "level": "test: '+'"})
     expected = stats.beta(800, 200)
     assert_allclose([draws.mean(), draws.std()], [expected.mean(), expected.std()], rtol=0.05)
     risk = pdc.implied_risk(model, draws=100)["risk"]

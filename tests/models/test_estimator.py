@@ -152,7 +152,7 @@ def test_arviz_loo_agrees_with_the_exact_one():
     assert (loo.elpd if hasattr(loo, "elpd") else loo.elpd_loo) == pytest.approx(exact, abs=0.3)
     assert set(az.compare(idatas).index) == set(models)
     joint = models["full"].with_log_likelihood(X, y, joint=True)
-    one = joint.posterior.isel(chain=1, draw=2, label=0)
+    one = joint.posterior.isel({"chain": 1, "draw": 2, "class": 0})
     expected = multivariate_normal(one["mu"].values, one["cov"].values).logpdf(X[:30]) + np.log(
         one["class_prob"].item()
     )

@@ -125,7 +125,7 @@ def test_the_default_prior_moves_between_lda_and_qda():
 def test_prior_draws_have_the_stated_moments():
     prior = priors.Conjugate(mean=[1, 2, 3], mean_strength=4, cov=[4, 9, 16], cov_strength=20)
     draws = BayesianDiscriminant(prior=prior).sample_prior_predictive(*classes(), draws=20_000)
-    over = ["chain", "draw", "label"]
+    over = ["chain", "draw", "class"]
     assert_allclose(draws["cov"].mean(over), np.diag([4, 9, 16]), atol=0.12)
     assert_allclose(draws["x"].mean(over), [1, 2, 3], atol=0.08)
     assert_allclose(draws["x"].var(over), np.array([4, 9, 16]) * 1.25, rtol=0.03)
@@ -139,5 +139,5 @@ def test_arviz_takes_the_draws_in_the_users_units(covariance):
     idata = BayesianDiscriminant(covariance, draws=200, random_state=0).fit(X, y).idata_
     summary = az.summary(idata, var_names=["mu"], round_to=5)
     assert summary.loc["mu[b, x1]", "mean"] == pytest.approx(X["x1"][y == "b"].mean(), abs=0.6)
-    assert ("label" in idata.posterior["cov"].dims) == (covariance != "shared")
+    assert ("class" in idata.posterior["cov"].dims) == (covariance != "shared")
     assert az.plot_forest(idata, var_names=["class_prob"]) is not None

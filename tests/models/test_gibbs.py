@@ -71,9 +71,11 @@ print({"pymc", "pytensor"} & set(sys.modules))"""
 
 
 def test_a_program_written_for_nuts_keeps_working():
-    model = fit(with_gaps(X), y, sample_kwargs={"tune": 300, "target_accept": 0.95, "cores": 1})
-    assert model.idata_.sample_stats["diverging"].shape == (4, 1000)
-    assert not model.idata_.sample_stats["diverging"].any()
+    model = fit(with_gaps(X), y, sample_kwargs={"tune": 300})
+    assert not hasattr(model.idata_, "sample_stats")
+    for table, setting in ((with_gaps(X), {"target_accept": 0.95}), (X, {"tune": 300})):
+        with pytest.raises(ValueError, match=f'{next(iter(setting))}.*sampler="nuts"'):
+            fit(table, y, sample_kwargs=setting)
 
 
 def test_a_short_chain_gives_a_warning():

@@ -108,8 +108,9 @@ def test_saving_over_a_private_file_keeps_it_private(file, fitted):
 
 
 def test_what_cannot_be_saved_is_named(tmp_path):
+    model = BayesianDiscriminant().fit(X, y)
     with pytest.raises(TypeError, match=r"print.*cannot be saved"):
-        BayesianDiscriminant(sample_kwargs={"callback": print}).fit(X, y).save(tmp_path / "m.nc")
+        model.set_params(sample_kwargs={"callback": print}).save(tmp_path / "m.nc")
 
 
 def change_a_number(path):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from dateutil import parser
 
 from pymc_decide._data.names import (
     identity,
@@ -23,21 +24,12 @@ from pymc_decide._types import Array, FloatArray
 from pymc_decide._warnings import DataWarning, warn
 
 _NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
-_COMMA_NUMBER = r"[-+]?[\d.,' ]*\d,\d+(\.\d+)?([eE][-+]?\d+)?|[-+]?,\d+"
 _CENSORED = rf"[<>≤≥]=?\s*{_NUMBER}"
 _BAND = r"\D*\d[\d.,]*\w{0,2}\s*(-|\u2013|to)\W*\d[\d.,]*\D*|[(\[][^,]+, ?[^,]+[)\]]"
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DATE = "|".join(
-    [
-        r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([ T].*)?",
-        r"(19|20)\d\d[-/](0\d|1[0-2])",
-        r"\d{1,2}:\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?",
-        rf"(\d{{1,2}}[-. ]*)?{_MONTH}[- ]*(\d{{1,2}},? )?\d{{2,4}}( .*)?",
-    ]
-)
 _MISSING_MARKS = {"-", "--", ".", "?", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>"}
 _MISSING_WORDS = {"", "none", "missing", "unknown", "nd", "n.d."}
 _FEW_LEVELS = 8
+_CALENDAR = parser.parserinfo()
 NO_COLUMNS = (
     "If it comes from read_csv, the file may have another separator (pass sep=';' or sep='\\t') "
     "or a title above its header (pass skiprows=)."
@@ -61,55 +53,60 @@ def marks_of_missing(values: Iterable[Any]) -> tuple[str, ...]:
     return tuple(word for word in marks if word.strip() != "Na")
 
 
-def misread_text(name: Any, counts: pd.Series) -> tuple[Any, str] | None:
-    """For text that is no set of levels: the value that best shows it, and the likely cause.
+def misread_text(counts: pd.Series) -> str | None:
+    """For text that is no set of levels: a cell that shows it, and what to do.
 
-    `counts` says how often each value occurs, in order of first appearance.
+    A column is none if it has numbers beside its words, or if most of its cells are measurements
+    in words. `counts` says how often each value occurs, in order of first appearance.
     """
     numbers = [v for v in counts.index if not isinstance(v, str) or reads_as_number(v)]
     words = counts.drop(numbers)
     if words.empty:
         text = next(value for value in numbers if isinstance(value, str))
-        return text, "These are numbers stored as text: convert them with pandas.to_numeric."
-
-    def mostly(pattern: str) -> str | None:
-        found = [word for word in words.index if _is(pattern, word)]
-        return found[0] if 2 * words[found].sum() >= words.sum() else None
-
-    for mark in ";\t|,":
-        fields = str(name).count(mark) or (0 if isinstance(name, str) or mark == "," else 2)
-        if fields and (value := mostly(f"([^{mark}]*[{mark}]){{{fields}}}.*")):
-            return value, f"The file seems to have another separator: pass sep={mark!r}."
-    if value := mostly(_COMMA_NUMBER):
-        return value, (
-            "This looks like a decimal comma or a thousands separator: read the file with "
-            "decimal=',' or thousands=','."
-        )
-    if value := mostly(_DATE):
-        return value, "Dates and times are no features: drop them, or turn them into numbers."
-    amounts = _amounts(words.index)
-    if len(words) > _FEW_LEVELS and 2 * words[amounts].sum() >= words.sum():
-        return amounts[0], (
-            "These look like numbers with a unit or a sign, or like dates: keep the numbers alone."
+        return f"{text!r:.100}. These are numbers stored as text: use pandas.to_numeric."
+    if 2 * words[found := _measurements(words.index)].sum() >= words.sum():
+        return (
+            f"{found[0]!r:.100}. These look like numbers with a unit, or dates: keep the numbers "
+            "alone. If the file has another separator, a decimal comma or a mark for thousands, "
+            "pass sep=, decimal= or thousands= to read_csv."
         )
     if numbers and not _are_grades(numbers, words, counts.sum()):
-        return words.index[0], _why_not_a_number(words, counts)
+        return (
+            f"{words.index[0]!r:.100}. Correct the value, or make it NaN if it is unknown, as with "
+            "na_values= in read_csv. If a title or a line of units is among the rows, pass "
+            "skiprows=."
+        )
     return None
 
 
-def _amounts(texts: Iterable[str]) -> list[str]:
-    """Text that has several numbers, or starts with one and goes on as other cells do.
+def _measurements(texts: pd.Index) -> list[str]:
+    """Text that has several numbers, is a date, or is a number with the unit of other cells.
 
     A level may have a number too: in a name, as "site 12" or "1. farmer", or as a band, "20-29".
+    A few values with a unit, such as doses, are levels as well.
     """
     rests = {text: re.sub(r"[\d\W]+", "", text) for text in texts}
-    repeated, found = Counter(rests.values()), []
+    repeated, many, found = Counter(rests.values()), len(texts) > _FEW_LEVELS, []
     for text, rest in rests.items():
-        numbers = re.findall(r"\d+", " ".join(re.findall(r"(?<!\S)[^\w\s]*\d\S*", text)))
+        numbers = re.findall(r"\d+", " ".join(re.findall(r"(?<![^\s;|,])[^\w\s]*\d\S*", text)))
         with_a_unit = re.match(r"\W*\d", text) and repeated[rest] > 1
-        if (len(numbers) > 1 or with_a_unit) and not _is(_BAND, text):
+        several = len(numbers) > 1 and (many or not rest)
+        if _is_a_date(text) or ((several or (with_a_unit and many)) and not _is(_BAND, text)):
             found.append(text)
     return found
+
+
+def _is_a_date(text: str) -> bool:
+    """One that has a year, or a month's name beside a number."""
+    words = re.findall(r"[^\W\d]+", text)
+    if not re.search(r"\d", text) or not (
+        any(map(_CALENDAR.month, words)) or re.search(r"\d{4}[-/.]\d\d", text)
+    ):
+        return False
+    try:
+        return bool(parser.parse(text, ignoretz=True))
+    except (ValueError, OverflowError):
+        return False
 
 
 def _are_grades(numbers: list[Any], words: pd.Series, total: int) -> bool:
@@ -119,18 +116,6 @@ def _are_grades(numbers: list[Any], words: pd.Series, total: int) -> bool:
     if any(_marks_a_gap(word) or _is(_CENSORED, word) for word in words.index):
         return False
     return words.sum() > max(3, 0.1 * total) or all(_is(r"\d+\+", word) for word in words.index)
-
-
-def _why_not_a_number(words: pd.Series, counts: pd.Series) -> str:
-    value = words.index[0]
-    if _marks_a_gap(value):
-        return f"If it marks a missing value, read the file with na_values=[{value!r}]."
-    if words.sum() <= 2 and value in counts.index[:3] and not re.search(r"[\d#]", value):
-        return (
-            "A header or a line of units seems to be among the rows: if the file has a title "
-            "above its header, read it with skiprows=."
-        )
-    return "Correct the value, or make it NaN if it is unknown."
 
 
 def _marks_a_gap(text: str) -> bool:
@@ -168,10 +153,10 @@ def is_categorical(column: pd.Series, name: Any) -> bool:
         return True
     if not any(isinstance(value, str) for value in counts.index):
         return typed and pd.api.types.infer_dtype(counts.index) not in _TIMES
-    if (fault := misread_text(name, counts)) is not None:
+    if (fault := misread_text(counts)) is not None:
         raise ValueError(
-            f"Column {name!r:.100} holds text, such as {fault[0]!r:.100}. {fault[1]} If these are "
-            "levels, name the column in categorical=."
+            f"Column {name!r:.100} holds text, such as {fault} If these are levels, name the "
+            "column in categorical=."
         )
     return True
 
@@ -189,11 +174,11 @@ def read_numbers(column: pd.Series, name: Any) -> FloatArray:
             "must be measurements or levels: drop the column, or turn it into numbers."
         )
     if text := next((value for value in present if isinstance(value, str) and value.strip()), ""):
-        value, cause = misread_text(name, _value_counts(present)) or (
-            text,
-            "It is read as numbers here: if it holds levels, fit with its name in categorical=.",
+        fault = misread_text(_value_counts(present)) or (
+            f"{text!r:.100}. It is read as numbers here: if it holds levels, fit with its name in "
+            "categorical=."
         )
-        raise ValueError(f"Column {name!r:.100} holds text, such as {value!r:.100}. {cause}")
+        raise ValueError(f"Column {name!r:.100} holds text, such as {fault}")
     cells = column.astype(object).mask(column.isna() | column.map(_is_blank).astype(bool), np.nan)
     try:
         return cells.to_numpy(dtype=object).astype(float)

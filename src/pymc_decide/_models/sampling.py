@@ -16,8 +16,10 @@ from pymc_decide._data.names import counted, fix_seed, quote, whole_number
 from pymc_decide._types import FloatArray, IntArray
 from pymc_decide._warnings import SamplingWarning, warn
 
+CLASS = "class"  #: the labels' dimension in draws and graphs: ArviZ 1 cannot summarise "label"
 _OWN_ARGUMENTS = {"draws", "chains", "random_seed", "progressbar", "model", "return_inferencedata"}
-_TUNING_ARGUMENTS = {"tune", "target_accept", "cores", "maxdepth"}
+#: Those of pm.sample's arguments that nutpie takes too, with the same meaning.
+_TUNING_ARGUMENTS = {"tune", "target_accept", "cores"}
 _CERTAIN = 1e-10
 _MOST_RHAT = 1.01
 _LEAST_ESS = 400
@@ -62,6 +64,14 @@ class Run:
         """For one of many refits. NUTS keeps its length, which its own checks need."""
         return replace(self, brief=size, progressbar=False)
 
+    def require_only(self, honoured: set[str], sampler: str) -> None:
+        """For a sampler that is not NUTS. In a refit, the fit to all rows has checked this."""
+        if not self.brief and (others := set(self.sample_kwargs) - honoured):
+            raise ValueError(
+                f"sample_kwargs has {quote(sorted(others))}, which {sampler} cannot honour. Drop "
+                'that, or pass sampler="nuts".'
+            )
+
     @property
     def size(self) -> int:
         return self.draws * self.chains
@@ -88,27 +98,12 @@ def _has_data_trees() -> bool:
     return not arviz().__version__.startswith("0.")
 
 
-@cache
-def let_summaries_take_labels() -> None:
-    """ArviZ 1's ``summary`` raises on a dimension called "label", a name that it uses itself.
-
-    This wraps the one step that fails. Data without such a dimension pass through untouched.
-    """
-    if not _has_data_trees():
-        return
-    module = vars(import_module("arviz_stats.summary"))
-    if (tabulate := module.get("dataset_to_dataframe")) is not None:
-
-        def renamed(dataset: xr.Dataset, *args: Any, **kwargs: Any) -> Any:
-            names = {"label": "label_"} if "label" in dataset.dims else {}
-            return tabulate(dataset.rename(names), *args, **kwargs)
-
-        module["dataset_to_dataframe"] = renamed
-
-
 def inference_data(groups: dict[str, xr.Dataset]) -> Any:
     """What this version's ``pm.sample`` returns."""
-    let_summaries_take_labels()
+    groups = {
+        name: group.rename(label=CLASS) if "label" in group.dims else group
+        for name, group in groups.items()
+    }
     return xr.DataTree.from_dict(groups) if _has_data_trees() else arviz().InferenceData(**groups)
 
 
@@ -171,9 +166,10 @@ class Diagnostics:
     sampler: str = "NUTS"
 
     @classmethod
-    def of(cls, values: FloatArray, divergences: int, sampler: str) -> "Diagnostics":
-        """From (chain, draw, parameter)."""
-        az = arviz()
+    def of(cls, values: FloatArray, stats: xr.Dataset | None) -> "Diagnostics":
+        """From (chain, draw, parameter), and the statistics of NUTS. Gibbs sampling has none."""
+        az, sampler = arviz(), "Gibbs" if stats is None else "NUTS"
+        divergences = 0 if stats is None else int(np.sum(stats.get("diverging", 0)))
         every = xr.Dataset({"value": (("chain", "draw", "parameter"), _suspects(values))})
         with np.errstate(all="ignore"):
             r_hat = az.rhat(every)["value"].values.max() if len(values) > 1 else np.nan

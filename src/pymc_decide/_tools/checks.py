@@ -308,6 +308,8 @@ def prior_sensitivity(
             and prior.cov is not None
         ):
             settings["covariance"] = model.covariance  # under "auto" it may differ by label
+        if isinstance(fit.settings.prior, LKJ) and not isinstance(prior, LKJ):
+            settings |= {"sampler": "auto", "sample_kwargs": None}
         fresh = clone(model).set_params(**settings)
         if fit.class_rows.all():
             return fresh.fit(X_train, y_train)

@@ -60,8 +60,8 @@ class BayesianDiscriminant(Classifier):
     progressbar
         Whether a sampler shows one.
     sample_kwargs
-        ``tune`` sets the warm-up; ``target_accept``, ``cores`` and ``maxdepth`` concern NUTS
-        alone. With any other, NUTS samples where a chain is needed, and all go to ``pm.sample``.
+        For ``pm.sample``, where NUTS runs. The Gibbs sampler takes ``tune`` alone, and the exact
+        one nothing.
 
     Attributes
     ----------
@@ -115,8 +115,8 @@ class BayesianDiscriminant(Classifier):
         settings, training = self._settings(), self._read_training(X, y)
         design = Design.of(settings, training)
         self._keep(design.solve(), training)
-        exact = design.problem is None or design.problem.sampler == "exact"
-        self._batches = Batches.after(design) if exact and not self.gaussianize else None
+        extendable = design.sampler == "exact" and not self.gaussianize
+        self._batches = Batches.after(design) if extendable else None
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:

@@ -57,7 +57,7 @@ from pymc_decide._models.discriminant.product import Block, Draws, Product
 from pymc_decide._models.missing_values import Gaps, Statistics
 from pymc_decide._models.moments import STRUCTURES
 from pymc_decide._models.normal_scores import FEWEST_ROWS, Maps
-from pymc_decide._models.sampling import Diagnostics, inference_data, let_summaries_take_labels
+from pymc_decide._models.sampling import Diagnostics, inference_data
 from pymc_decide._models.saving import PREVALENCE, Record
 from pymc_decide._models.tally import Tally, count_levels
 from pymc_decide._types import Array, FloatArray, IntArray
@@ -122,6 +122,10 @@ class Design:
             problem = Problem.of(settings, tally, concentration, maps, rows)
         return cls(settings, given, tally, concentration, problem, absences)
 
+    @property
+    def sampler(self) -> str:
+        return "exact" if self.problem is None else self.problem.sampler
+
     def levels(self, size: int, seed: int) -> CategoricalBlock | None:
         if not (counts := self.tally.levels):
             return None
@@ -130,6 +134,10 @@ class Design:
 
     def solve(self) -> "Discriminant":
         tally, run = self.tally, self.settings.run
+        if self.sampler == "exact":
+            run.require_only(set(), "the exact sampler")
+        elif self.sampler == "gibbs":
+            run.require_only({"tune"}, "the Gibbs sampler")
         gaussian, shares = (None, None) if self.problem is None else GaussianFit.of(self.problem)
         prevalence = Prevalence.from_counts(self.concentration + tally.rows)
         if shares is not None:
@@ -157,7 +165,6 @@ class Design:
             ).for_user()
         if (levels := self.levels(1, 0)) is not None:
             add_levels(model, levels, self.tally.schema)
-        let_summaries_take_labels()
         return model
 
     def prior_predictive(self, size: int, seed: int) -> xr.Dataset:

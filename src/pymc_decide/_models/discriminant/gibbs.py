@@ -30,7 +30,7 @@ _MASKING_ROWS = 12  #: of each class: about the root of the number of tables, wh
 class Chains:
     draws: Gaussians  #: chain after chain
     shares: FloatArray | None  #: (draw, label), where the class probabilities were sampled too
-    stats: xr.Dataset
+    stats: xr.Dataset | None  #: of NUTS
     diagnostics: Diagnostics
 
     @classmethod
@@ -38,22 +38,20 @@ class Chains:
         cls,
         draws: Gaussians,
         shares: FloatArray | None,
-        stats: xr.Dataset,
+        stats: xr.Dataset | None,
         lengths: IntArray,
         seed: int,
-        sampler: str,
     ) -> "Chains":
-        """Judge the runs, which have these `lengths` in every chain, and then interleave them."""
-        n_chains, n_draws = stats.sizes["chain"], stats.sizes["draw"]
+        """Diagnose the runs, which have these `lengths` in every chain, and interleave them."""
+        n_chains, n_draws = len(draws) // lengths.sum(), lengths.sum()
         parts = [draws.mean, draws.cov[..., *np.tril_indices(draws.cov.shape[-1])]]
         parts += [part for part in (shares, draws.dof) if part is not None]
         values = np.concatenate([part.reshape(n_chains, n_draws, -1) for part in parts], axis=2)
-        divergences = int(stats.get("diverging", np.zeros(1)).sum())
-        diagnostics = Diagnostics.of(standardised_by_run(values, lengths), divergences, sampler)
+        diagnostics = Diagnostics.of(standardised_by_run(values, lengths), stats)
         within = interleaving(lengths, np.random.default_rng([seed, 4]))
         order = (n_draws * np.arange(n_chains)[:, None] + within).ravel()
         shares = None if shares is None else shares[order]
-        return cls(draws.take(order), shares, stats.isel(draw=within), diagnostics)
+        return cls(draws.take(order), shares, stats and stats.isel(draw=within), diagnostics)
 
 
 def sample(problem: Problem) -> tuple[Chains, Conjugates | None]:
@@ -157,8 +155,7 @@ def _sample(problem: Problem, thin: int) -> tuple[Chains, Conjugates | None]:
     for_each(advance_all, steps, "Gibbs sampling" if run.progressbar else None, threads=False)
     draws = Gaussians.join([chain.joined(priors) for chain in chains], priors.n_covariances)
     draws = priors.drifted(draws, lengths, np.random.default_rng([run.seed, 7]))
-    stats = xr.Dataset({"diverging": (("chain", "draw"), np.zeros((run.chains, run.draws), bool))})
-    result = Chains.of(draws, None, stats, lengths, run.seed, "Gibbs")
+    result = Chains.of(draws, None, None, lengths, run.seed)
     if problem.gaps is not None and not problem.settings.student:
         for chain in chains:
             chain.tables = [(m, _masked(table, chain.rng)) for m, table in chain.tables]

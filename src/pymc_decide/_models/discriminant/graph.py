@@ -40,7 +40,7 @@ from pymc_decide._models.missing_values import Gaps
 from pymc_decide._models.moments import Moments, pool
 from pymc_decide._models.nuts import Target
 from pymc_decide._models.posterior import level_names, link_names
-from pymc_decide._models.sampling import allot
+from pymc_decide._models.sampling import CLASS, allot
 from pymc_decide._prediction.draws import same_rows
 from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
 from pymc_decide.priors import LKJ
@@ -163,10 +163,10 @@ def add_levels(model: pm.Model, block: CategoricalBlock, schema: Schema) -> None
             marginals[j] = (marginals[parent][:, :, None] * pt.stack(each, axis=1)).sum(axis=1)
             linked += each
         parts = [marginals[j] for j in sorted(marginals)]
-        pm.Deterministic("level_prob", pt.concatenate(parts, axis=1), dims=("label", "level"))
+        pm.Deterministic("level_prob", pt.concatenate(parts, axis=1), dims=(CLASS, "level"))
         if linked:
             model.add_coord("link", link_names(schema, parents))
-            pm.Deterministic("linked_prob", pt.concatenate(linked, axis=1), dims=("label", "link"))
+            pm.Deterministic("linked_prob", pt.concatenate(linked, axis=1), dims=(CLASS, "link"))
 
 
 def _shares(name: str, posterior: LevelPosterior) -> pt.TensorVariable:
@@ -230,10 +230,10 @@ class Graph:
         mean, cov = own.recover(own.factor, own.shift, pt.linalg.inv)
         width, pooled = len(units.scale), len(own.basis) == 1
         cov = cov[:, 0] if own.basis.shape[1] == 1 else cov[..., 0] * np.eye(width)
-        cov, dims = cov * np.outer(units.scale, units.scale), parameter_dims(pooled)
+        cov, dims = cov * np.outer(units.scale, units.scale), parameter_dims(pooled, CLASS)
         labels, features = self.problem.labels.tolist(), self.problem.schema.features.tolist()
         with self.model as model:
-            model.add_coords({"label": labels, "feature": features, "feature_bis": features})
+            model.add_coords({CLASS: labels, "feature": features, "feature_bis": features})
             mean = mean.reshape((len(own.anchor), width)) * units.scale + units.center
             pm.Deterministic("mu", mean, dims=dims["mu"])
             pm.Deterministic("cov", cov[0] if pooled else cov, dims=dims["cov"])
@@ -255,9 +255,9 @@ class Graph:
 
 def labels_only(labels: Array, concentration: FloatArray, rows: FloatArray) -> pm.Model:
     """The class probabilities alone, for a table with no numeric column."""
-    with pm.Model(model=None, coords={"label": labels.tolist()}) as model:
+    with pm.Model(model=None, coords={CLASS: labels.tolist()}) as model:
         shares = class_probabilities(break_stick(concentration, rows), len(labels), pt)
-        pm.Deterministic("class_prob", shares, dims="label")
+        pm.Deterministic("class_prob", shares, dims=CLASS)
     return model
 
 
@@ -302,5 +302,5 @@ def sample(problem: Problem) -> Chains:
     if prior is not None:
         joined = prior.drifted(joined, lengths, np.random.default_rng([run.seed, 7]))
     return Chains.of(
-        joined, np.concatenate(shares)[order], xr.concat(stats, "draw"), lengths, run.seed, "NUTS"
+        joined, np.concatenate(shares)[order], xr.concat(stats, "draw"), lengths, run.seed
     )

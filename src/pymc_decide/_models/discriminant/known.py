@@ -26,7 +26,7 @@ from pymc_decide._models.discriminant.product import Block, Product
 from pymc_decide._models.normal_scores import GAUSSIANIZED, Maps
 from pymc_decide._models.posterior import read_levels_named
 from pymc_decide._models.recognition import Recogniser
-from pymc_decide._models.sampling import group_of
+from pymc_decide._models.sampling import CLASS, group_of
 from pymc_decide._types import Array, FloatArray, IntArray
 
 
@@ -34,14 +34,16 @@ def read_posterior(idata: Any) -> Product:
     group = group_of(idata, "posterior")
     if not isinstance(group, xr.Dataset):
         raise TypeError(f"idata must have a posterior group, and {type(idata).__name__} has none.")
+    if "label" in group.dims:
+        group = group.rename(label=CLASS)
     if "missing_feature" in group.dims:
         raise ValueError(NEEDS_A_COLUMN.format(quote(group["missing_feature"].values)))
     numeric = "level_prob" not in group or "mu" in group
     needed = ["mu", "cov", "class_prob"] if numeric else ["class_prob"]
     locate(needed, group.data_vars, "The posterior", "variable", extra=True)
-    shares = _stacked(group, "class_prob", ("label",))
-    labels, order = sort_labels(group["label"].values, "The posterior")
-    group = group.isel(label=order)
+    shares = _stacked(group, "class_prob", (CLASS,))
+    labels, order = sort_labels(group[CLASS].values, "The posterior")
+    group = group.isel({CLASS: order})
     _require_probabilities(shares, "class_prob")
     columns: dict[Any, Any] = dict.fromkeys(group["feature"].values.tolist() if numeric else [])
     places: dict[Any, list[int]] = {}
@@ -62,7 +64,7 @@ def read_posterior(idata: Any) -> Product:
 
 
 def _levels(group: xr.Dataset, schema: Schema, places: list[list[int]]) -> LevelDraws:
-    values = _stacked(group, "level_prob", ("label", "level"))
+    values = _stacked(group, "level_prob", (CLASS, "level"))
     parts, parents = [values[..., own] for own in places], {}
     if "linked_prob" in group:
         names, linked = schema.features[~schema.numeric].tolist(), defaultdict(list)
@@ -70,7 +72,7 @@ def _levels(group: xr.Dataset, schema: Schema, places: list[list[int]]) -> Level
             parent, child = (names.index(name) for name, _ in read_levels_named(text))
             parents[child] = parent
             linked[child].append(place)
-        values = _stacked(group, "linked_prob", ("label", "link"))
+        values = _stacked(group, "linked_prob", (CLASS, "link"))
         for child, own in linked.items():
             parts[child] = values[..., own].reshape(*values.shape[:2], -1, len(places[child]))
     for part in parts:
@@ -79,7 +81,7 @@ def _levels(group: xr.Dataset, schema: Schema, places: list[list[int]]) -> Level
 
 
 def _gaussians(group: xr.Dataset, columns: IntArray, idata: Any) -> GaussianDraws:
-    dims, maps = parameter_dims(pooled="label" not in group["cov"].dims), None
+    dims, maps = parameter_dims(CLASS not in group["cov"].dims, CLASS), None
     mean, cov = (_stacked(group, name, dims[name]) for name in ("mu", "cov"))
     names = name_array(group["feature"].values)
     across = locate(names, group["feature_bis"].values, "feature_bis", "feature")

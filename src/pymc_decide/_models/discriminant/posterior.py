@@ -369,11 +369,11 @@ def gaussian_block(posterior: Product) -> GaussianBlock | None:
     return next((one for one in posterior.blocks if isinstance(one, GaussianBlock)), None)
 
 
-def parameter_dims(pooled: bool) -> dict[str, tuple[str, ...]]:
+def parameter_dims(pooled: bool, label: str = "label") -> dict[str, tuple[str, ...]]:
     return {
-        "mu": ("label", "feature"),
-        "cov": ("feature", "feature_bis") if pooled else ("label", "feature", "feature_bis"),
-        "class_prob": ("label",),
+        "mu": (label, "feature"),
+        "cov": ("feature", "feature_bis") if pooled else (label, "feature", "feature_bis"),
+        "class_prob": (label,),
         "degrees_of_freedom": (),
     }
 

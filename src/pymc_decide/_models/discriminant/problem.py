@@ -94,9 +94,7 @@ class Settings:
             return self.sampler
         if isinstance(self.prior, LKJ):
             return "nuts"
-        if not (gaps or self.student):
-            return "exact"
-        return "nuts" if self.run.needs_pymc else "gibbs"
+        return "gibbs" if gaps or self.student else "exact"
 
     def _refuse_conflicts(self) -> None:
         lkj = isinstance(self.prior, LKJ)
@@ -107,11 +105,6 @@ class Settings:
         if self.student and self.sampler == "exact":
             raise ValueError(
                 "There is no exact sampler for likelihood='student'. Use sampler='gibbs' or 'nuts'."
-            )
-        if self.sampler == "gibbs" and self.run.needs_pymc:
-            raise ValueError(
-                f"sample_kwargs={self.run.sample_kwargs!r} are for pm.sample, which "
-                "sampler='gibbs' does not use. It takes 'tune'. Drop them, or use sampler='nuts'."
             )
 
 

@@ -22,7 +22,6 @@ from pymc_decide._models.sampling import (
     Run,
     by_chain,
     inference_data,
-    let_summaries_take_labels,
     likelihood_dataset,
 )
 from pymc_decide._models.saving import Record
@@ -44,10 +43,7 @@ class Settings:
     @classmethod
     def read(cls, params: Mapping[str, Any]) -> "Settings":
         sampler = one_of(params["sampler"], ("auto", "nuts"), "sampler")
-        settings = cls(flag(params["gaussianize"], "gaussianize"), sampler, Run.read(params))
-        if settings.run.sample_kwargs and sampler != "nuts":
-            raise ValueError("sample_kwargs concern NUTS. Drop them, or pass sampler='nuts'.")
-        return settings
+        return cls(flag(params["gaussianize"], "gaussianize"), sampler, Run.read(params))
 
     def arguments(self) -> dict[str, Any]:
         return {"gaussianize": self.gaussianize, "sampler": self.sampler} | self.run.arguments()
@@ -89,9 +85,10 @@ class Logistic:
 
             points, scales, stats = sample(regression, run)
             every = np.c_[points, scales].reshape(run.chains, run.draws, -1)
-            checks = Diagnostics.of(every, int(stats["diverging"].sum()), "NUTS")
+            checks = Diagnostics.of(every, stats)
             found = sampler.Sampled(points, np.log(scales), np.nan, checks)
         else:
+            run.require_only(set(), "Laplace's approximation")
             rng = np.random.default_rng([run.seed, 0])
             found = sampler.sample(Laplace.of(regression), run.case_draws, rng, not run.brief)
         if found.diagnostics is not None and (not run.brief or stats is not None):
@@ -257,7 +254,6 @@ class BayesianLogistic(Classifier):
 
         training = self._read_training(X, y).in_memory("BayesianLogistic")
         terms, regression = prepare(Settings.read(vars(self)), training)
-        let_summaries_take_labels()
         return for_user(regression, terms, training.labels)
 
     def with_log_likelihood(self, X: Any, y: Any) -> Any:

@@ -8,7 +8,7 @@ import xarray as xr
 from pymc_decide._models import nuts
 from pymc_decide._models.logistic.posterior import Terms
 from pymc_decide._models.logistic.sampler import INTERCEPT_SD, SIGNAL_SPREAD, Laplace, Regression
-from pymc_decide._models.sampling import Run
+from pymc_decide._models.sampling import CLASS, Run
 from pymc_decide._types import Array, FloatArray
 
 
@@ -24,12 +24,12 @@ def for_user(regression: Regression, terms: Terms, labels: Array) -> pm.Model:
     model, logits = _graph(regression)
     with model:
         names = labels.tolist()
-        model.add_coords({"label": names, "other_label": names[1:], "feature": terms.names})
+        model.add_coords({CLASS: names, "other_label": names[1:], "feature": terms.names})
         model.add_coord("obs", range(len(regression.codes)))
         odds = regression.to_odds @ model["standard_coef"] @ terms.to_user.T
         pm.Deterministic("intercept", odds[:, 0], dims="other_label")
         pm.Deterministic("coef", odds[:, 1:], dims=("other_label", "feature"))
-        pm.Deterministic("p", pt.special.softmax(logits, axis=1), dims=("obs", "label"))
+        pm.Deterministic("p", pt.special.softmax(logits, axis=1), dims=("obs", CLASS))
     return model
 
 
