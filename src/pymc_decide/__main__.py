@@ -53,10 +53,9 @@ def run(out: Path) -> None:
 
 
 def _scores(table: pd.DataFrame) -> str:
-    titles = {"cost a case": "cost for each case", "AUC": "AUC"}
     columns = {
-        title: [with_interval(*row) for row in table[[n, f"{n} lower", f"{n} upper"]].to_numpy()]
-        for n, title in titles.items()
+        n: [with_interval(*row) for row in table[[n, f"{n} lower", f"{n} upper"]].to_numpy()]
+        for n in ("cost for each case", "AUC")
     }
     return pd.DataFrame(columns, table.index.rename(None)).to_string()
 

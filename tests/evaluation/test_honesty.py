@@ -160,9 +160,9 @@ def test_a_report_scores_the_decisions_that_it_is_given(fitted, triage):
         rivals={"model": fitted.classify(X)},
     )
     cost = np.mean(np.where(practice == "act", y == "a", 5 * (y == "b")))
-    assert page.tables["metrics"].loc["cost a case", "estimate"] == pytest.approx(cost)
-    assert page.tables["rivals"]["cost a case"].iloc[0] == pytest.approx(cost)
-    assert page.tables["rivals"]["cost a case"].iloc[1] < cost
+    assert page.tables["metrics"].loc["cost for each case", "estimate"] == pytest.approx(cost)
+    assert page.tables["rivals"]["cost for each case"].iloc[0] == pytest.approx(cost)
+    assert page.tables["rivals"]["cost for each case"].iloc[1] < cost
     assert "actions that were given" in page.finding
 
 

@@ -125,7 +125,7 @@ def test_the_default_prior_moves_between_lda_and_qda():
 def test_prior_draws_have_the_stated_moments():
     prior = priors.Conjugate(mean=[1, 2, 3], mean_strength=4, cov=[4, 9, 16], cov_strength=20)
     draws = BayesianDiscriminant(prior=prior).sample_prior_predictive(*classes(), draws=20_000)
-    over = ["chain", "draw", "class"]
+    over = ["chain", "draw", "label"]
     assert_allclose(draws["cov"].mean(over), np.diag([4, 9, 16]), atol=0.12)
     assert_allclose(draws["x"].mean(over), [1, 2, 3], atol=0.08)
     assert_allclose(draws["x"].var(over), np.array([4, 9, 16]) * 1.25, rtol=0.03)

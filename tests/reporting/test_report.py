@@ -136,7 +136,7 @@ def test_a_model_with_its_training_rows_is_validated_and_loses_no_table(fitted, 
     X, y = classes()
     result = report(fitted, X.assign(note="ignored"), y, triage, positive="b", draws=100)
     expected = evaluate(validate(fitted, X, y), y, triage, draws=2)["risk"]
-    assert result.tables["metrics"].loc["cost a case", "estimate"] == pytest.approx(expected)
+    assert result.tables["metrics"].loc["cost for each case", "estimate"] == pytest.approx(expected)
     assert "training rows, so it was validated" in result.finding
     on_test_rows = report(fitted, *classes(seed=1), triage, positive="b", draws=100)
     assert set(result.tables) == set(on_test_rows.tables)

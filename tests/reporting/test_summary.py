@@ -3,11 +3,46 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pymc_decide as pdc
-from pymc_decide import summary
-from tests.release.program import results
-from tests.simulation import classes
+from pymc_decide import priors, summary
+from tests.simulation import STRUCTURES, classes, with_gaps
 
 X, y = classes(seed=1)
+
+LOSS = pdc.Loss({"keep": {"a": 0, "b": 5}, "act": {"a": 1, "b": 0}, "refer": 0.4})
+STATED = priors.Conjugate(mean=[5, 5, 5], mean_strength=0.5, cov=[1, 100, 1e4], cov_strength=3)
+
+
+def results():
+    """One of every kind."""
+    (X, y), (new, truth), found = classes(), classes(seed=1), {}
+    for structure in STRUCTURES:
+        model = pdc.BayesianDiscriminant(structure, prior=STATED, draws=100, random_state=0)
+        prediction = model.fit(X, y).classify(with_gaps(new), prevalence={"a": 0.7, "b": 0.3})
+        found[f"decide {structure}"] = pdc.decide(prediction, LOSS)
+        found[f"left out {structure}"] = pdc.decide(model.leave_one_out(X, y), LOSS)
+    both = {"plug-in": model.plug_in().classify(new), "Bayes": model.classify(new)}
+    options = {"positive": "b", "draws": 50}
+    one = pdc.BayesianDiscriminant(prior=priors.Reference()).fit(X[["x1"]], y)
+    two_way = pdc.Loss.binary(false_positive=1, false_negative=3, positive="b", negative="a")
+    return found | {
+        "evaluate": pdc.evaluate(prediction, truth, **options),
+        "compare": pdc.compare(both, truth, LOSS, **options),
+        "roc": pdc.roc(prediction, truth, fpr_range=(0, 0.2), **options),
+        "operating_points": pdc.operating_points(prediction, truth, max_fpr=0.1, **options),
+        "cost_curve": pdc.cost_curve(both, truth, **options),
+        "decision_curve": pdc.decision_curve(both, truth, **options),
+        "threshold": pdc.threshold(two_way, positive="b", prevalence={"a": 0.7, "b": 0.3}),
+        "cut_points": pdc.cut_points(one, LOSS),
+        "decision_regions": pdc.decision_regions(model, LOSS, features=["x0", "x1"], resolution=4),
+        "implied_risk": pdc.implied_risk(model, draws=50),
+        "implied_roc": pdc.implied_roc(model, **options),
+        "predictive_check": pdc.predictive_check(model, new, truth, draws=50),
+        "prior_sensitivity": pdc.prior_sensitivity(model, X, y, new, LOSS),
+        "compare_covariances": pdc.compare_covariances(X, y, draws=50),
+        "covariance_difference": pdc.covariance_difference(model),
+        "learning_curve": pdc.learning_curve(model, X, y, sizes=[20], repeats=2),
+        "prior_predictive": model.sample_prior_predictive(X, y, draws=5),
+    }
 
 
 @pytest.mark.filterwarnings("ignore::pymc_decide.DecideWarning")

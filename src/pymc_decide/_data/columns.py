@@ -83,14 +83,14 @@ def _measurements(texts: pd.Index) -> list[str]:
     """Text that has several numbers, is a date, or is a number with the unit of other cells.
 
     A level may have a number too: in a name, as "site 12" or "1. farmer", or as a band, "20-29".
-    A few values with a unit, such as doses, are levels as well.
+    A few values with a unit, such as doses, or grades such as "5/6", are levels as well.
     """
     rests = {text: re.sub(r"[\d\W]+", "", text) for text in texts}
     repeated, many, found = Counter(rests.values()), len(texts) > _FEW_LEVELS, []
     for text, rest in rests.items():
         numbers = re.findall(r"\d+", " ".join(re.findall(r"(?<![^\s;|,])[^\w\s]*\d\S*", text)))
         with_a_unit = re.match(r"\W*\d", text) and repeated[rest] > 1
-        several = len(numbers) > 1 and (many or not rest)
+        several = len(numbers) > 1 and (many or not (rest or _is(r"\d/\d", text)))
         if _is_a_date(text) or ((several or (with_a_unit and many)) and not _is(_BAND, text)):
             found.append(text)
     return found

@@ -121,9 +121,9 @@ class Rows:
     complete: bool = False  #: known to hold no NaN
 
     @classmethod
-    def numbered(cls, size: int, index: pd.Index | None) -> "Rows":
-        """Rows whose one feature is their own position, for a scorer that has stored answers."""
-        return cls(np.arange(size, dtype=float)[:, None], Schema.of(np.arange(1)), index, True)
+    def positions(cls, size: int, index: pd.Index | None) -> "Rows":
+        """For a scorer that holds its rows or its answers itself, and takes their places (obs,)."""
+        return cls(np.arange(size), Schema.of(np.arange(0)), index, True)
 
     def __len__(self) -> int:
         return self.values.shape[0]

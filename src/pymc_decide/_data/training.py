@@ -58,7 +58,14 @@ class Training:
     def take(self, positions: IntArray) -> "Training":
         """Some of the rows, with all the labels and levels."""
         rows = Rows(self.rows.values[positions], self.rows.schema, None, self.rows.complete)
-        return Training(rows, Target(self.labels, self.codes[positions], None))
+        return Training(rows, replace(self.target, codes=self.codes[positions], index=None))
+
+    def copy(self) -> "Training":
+        return replace(self, rows=self.rows.copy())
+
+    @property
+    def class_rows(self) -> FloatArray:
+        return 1.0 * np.bincount(self.codes + 1, minlength=len(self.labels) + 1)[1:]
 
     def labelled(self) -> "Training":
         known = self.codes != MISSING

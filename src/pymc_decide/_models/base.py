@@ -1,25 +1,23 @@
 """What all of the package's classifiers share."""
 
-from collections.abc import Callable
-from copy import copy
 from dataclasses import replace
-from functools import partial
 from os import PathLike
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
 from pymc_decide._data.labels import Target, read_labels
 from pymc_decide._data.names import find, flag, places_of, quote
-from pymc_decide._data.prevalence import stated_prevalence
 from pymc_decide._data.rows import Rows, Schema, read_rows, read_rows_for
 from pymc_decide._data.training import LazyTraining, Training, check_table, read_training
 from pymc_decide._decision.costs import most_probable
 from pymc_decide._models.posterior import Fit, Posterior
-from pymc_decide._models.recognition import Fingerprints, Recogniser, named_individuals
-from pymc_decide._models.saving import Record, read_file, write_file
+from pymc_decide._models.recognition import Fingerprints, Recogniser
+from pymc_decide._models.refit import LEFT_OUT_DRAWS, Refits, folds_for_ranking, leave_each_out
+from pymc_decide._models.sampling import is_refit
+from pymc_decide._models.saving import Record, kind_saved_as, read_file, saved_name, write_file
 from pymc_decide._prediction.prediction import Cases, Origin, Prediction
 from pymc_decide._types import Array, FloatArray
 
@@ -35,6 +33,10 @@ class Model:
     def _recogniser(self) -> Recogniser | None:
         return None
 
+    @property
+    def _origin(self) -> Origin:
+        return Origin(posterior=self._posterior)
+
     def classify(self, X: Any, *, prevalence: Any = None) -> Prediction:
         """The class probabilities of these rows, with the posterior behind them.
 
@@ -42,7 +44,7 @@ class Model:
         ``priors.Dirichlet`` where it is itself uncertain.
         """
         cases = self._cases(X, prevalence)
-        return Prediction(replace(cases, rows=cases.rows.copy(), origin=Origin(copy(self))))
+        return Prediction(replace(cases, rows=cases.rows.copy(), origin=self._origin))
 
     def _cases(self, X: Any, prevalence: Any) -> Cases:
         rows = read_rows_for(X, self._posterior.schema, type(self).__name__)
@@ -68,20 +70,41 @@ class PlugIn(Model):
 
 
 class Classifier(Model, ClassifierMixin, BaseEstimator):
-    """A subclass gives `_solve`, and `_read_fit` for the record that its fit makes."""
+    """A subclass gives `_solve`. To be saved it also gives `_read_fit`, and is `saved_as`."""
 
-    _SAVED_AS: str
-    _PLUG_IN = "posterior_mean"  #: the default of `plug_in`
-    categorical: Any
-    random_state: Any
+    categorical: Any = None
+    random_state: Any = None
     classes_: Array
     _solved: Any
     _fingerprints: Fingerprints | None = None
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Find the posterior. No training row is kept, and a failed fit changes nothing."""
-        training = self._read_training(X, y)
+        """Find the posterior. A failed fit changes nothing."""
+        training = self._read_training(X, y).in_memory(type(self).__name__)
         return self._keep(self._solve(training), training)
+
+    def leave_one_out(self, X: Any, y: Any, *, prevalence: Any = None) -> Prediction:
+        """Predict each training row, passed again, by a whole new fit to all the others.
+
+        Areas and curves come from the folds of :func:`validate`, which alone is much faster.
+        """
+        training, posterior = self._training_again(X, y).labelled(), self._posterior
+        fresh = seeded(self, posterior.seed)
+        if fresh.random_state is not None:  # a generator would have moved on
+            fresh.set_params(random_state=posterior.seed)
+        refits = Refits(fresh._solve, training.copy(), LEFT_OUT_DRAWS)
+        stated = posterior.read_prevalence(prevalence)
+        cases = leave_each_out(refits, posterior, stated)
+        return Prediction(replace(cases, folds=folds_for_ranking(refits, posterior, stated)))
+
+    def plug_in(self, estimate: str = "posterior_mean") -> Model:
+        """The shortcut that takes the parameters as known, as a model with ``classify``.
+
+        ``"posterior_mean"`` keeps the prior's shrinkage. ``"mle"``, where the model has it, is the
+        classical estimate, which does not exist where a regression separates the classes. A stack
+        pools its members' plug-ins, with the same weights.
+        """
+        return PlugIn(self._fit.plug_in(estimate), self._recogniser)
 
     def predict_log_proba(self, X: Any) -> FloatArray:
         """``(obs, label)``, with the parameters integrated out."""
@@ -111,12 +134,13 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
         A model from which a training row could be read, such as a discriminant with a class of
         one or two rows, is refused unless `disclose` is true.
         """
+        record = self._record()
         if not flag(disclose, "disclose") and (leak := self._disclosure()):
             raise ValueError(
                 f"A training row could be read from this file: {leak}. If the rows are no secret, "
                 "pass disclose=True."
             )
-        write_file(path, self._record())
+        write_file(path, record)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "classes_" in vars(self)
@@ -130,8 +154,7 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
         """scikit-learn's notebook display would read every attribute, and so make all draws."""
         return {}
 
-    def _solve(self, training: Training | LazyTraining, brief: int = 0) -> Fit:
-        """One of many refits is `brief`: it makes that many draws a case, and checks nothing."""
+    def _solve(self, training: Training) -> Fit:
         raise NotImplementedError
 
     @classmethod
@@ -147,28 +170,35 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
     def _posterior(self) -> Posterior:
         return self._fit.posterior
 
+    @property
+    def _origin(self) -> Origin:
+        return Origin(self._fit.describe, self._posterior, self._fit)
+
     def _categorical_columns(self) -> Any:
         return self.categorical
 
     def _takes_wild_cells(self) -> bool:
         """Whether one value far from all others leaves its fit much as it is."""
-        raise NotImplementedError
+        return False
+
+    def _read_rows(self, X: Any) -> Rows:
+        return read_rows(X, self._categorical_columns())
 
     def _read_training(self, X: Any, y: Any) -> Training | LazyTraining:
-        training = read_training(read_rows(X, self._categorical_columns()), y)
-        if isinstance(training, Training):  # Dask rows are checked as they are summed
+        training = read_training(self._read_rows(X), y)
+        if isinstance(training, Training) and not is_refit():  # Dask rows are checked when summed
             check_table(training, robust=self._takes_wild_cells())
         return training
 
     def _read_in_memory(self, X: Any, y: Any) -> Training:
         """For refits: read once, with a label for every row."""
-        rows = read_rows(X, self._categorical_columns())
+        rows = self._read_rows(X)
         if rows.lazy:
             rows = rows.schema.encode(rows.values.compute(), rows.index, own_levels=True)
         training = Training.of(rows, y)
         training.target.require_labels()
         check_table(training, robust=self._takes_wild_cells())
-        return training
+        return training.copy()
 
     def _training_again(self, X: Any, y: Any) -> Training:
         """The rows that it was fitted to, with the fit's own labels and levels."""
@@ -185,22 +215,19 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
 
     def _disclosure(self) -> str | None:
         """What a saved file would tell of single rows, if anything."""
-        return named_individuals(self._posterior.schema, int(self._fit.class_rows.sum()))
+        return self._fit.disclosure()
 
     @property
     def _recogniser(self) -> Recogniser:
         return Recogniser(self._fingerprints, self._fit)
 
-    def _refitter(self, draws: int) -> Callable[[Training], Fit]:
-        return partial(self._solve, brief=draws)
-
     def _keep(self, fit: Fit, training: Training | LazyTraining | None = None) -> Self:
         self._solved, self._fingerprints = fit, None
-        if isinstance(training, Training):
+        if isinstance(training, Training) and not is_refit():
             self._fingerprints = Fingerprints.of(training, fit.posterior.schema)
-        return self._describe(fit.posterior.labels, fit.posterior.schema)
+        return self._set_names(fit.posterior.labels, fit.posterior.schema)
 
-    def _describe(self, labels: Array, schema: Schema) -> Self:
+    def _set_names(self, labels: Array, schema: Schema) -> Self:
         self.classes_, self.n_features_in_ = labels.copy(), len(schema.names)
         if all(isinstance(name, str) for name in schema.names):
             self.feature_names_in_ = schema.names.astype(object)
@@ -215,7 +242,7 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
 
     def _saved_params(self) -> dict[str, Any]:
         params = self.get_params(deep=False)
-        if not isinstance(params["random_state"], int | np.integer | None):
+        if not isinstance(self.random_state, int | np.integer | None):
             params["random_state"] = None
         return params
 
@@ -226,9 +253,9 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
     def _record(self) -> Record:
         """The parameters are today's, which may have been set since the fit."""
         record, params = self._fit.record(), self._saved_params()
-        if params["random_state"] is None and self.random_state is not None:
-            params["random_state"] = record.values["fitted_with"]["random_state"]
-        record.values.update(model=self._SAVED_AS, params=params)
+        if self.random_state is not None and params["random_state"] is None:
+            params["random_state"] = self._posterior.seed
+        record.values.update(model=saved_name(type(self)), params=params)
         if self._fingerprints is not None:
             record.values["digest"] = self._fingerprints.digest
         return record
@@ -241,10 +268,6 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
         return model
 
 
-def kind_saved_as(name: str) -> type[Classifier]:
-    return next(kind for kind in Classifier.__subclasses__() if name == kind._SAVED_AS)
-
-
 def from_record(record: Record) -> Classifier:
     return kind_saved_as(record.values["model"])._from_record(record)
 
@@ -252,17 +275,19 @@ def from_record(record: Record) -> Classifier:
 def cases_for(
     posterior: Posterior, rows: Rows, prevalence: Any, trained_on: Recogniser | None = None
 ) -> Cases:
-    stated = stated_prevalence(prevalence, posterior.labels)
-    return Cases(posterior.scorer(stated), rows, stated, posterior.labels, trained_on=trained_on)
+    stated, known = posterior.read_prevalence(prevalence), posterior.unknown_prevalence is None
+    scorer = posterior.scorer(stated)
+    return Cases(scorer, rows, stated, posterior.labels, known, trained_on=trained_on)
 
 
-def require_classifier(model: Any) -> Classifier:
-    if not isinstance(model, Classifier):
-        raise TypeError(
-            "model must be a BayesianDiscriminant, a BayesianLogistic or a Stack, not "
-            f"{type(model).__name__}."
-        )
-    return model
+def seeded(model: Any, seed: int) -> Any:
+    """A clone, with this seed wherever it has none. Ours pass a seed on to their own parts."""
+    fresh = clone(model, safe=False)
+    if not hasattr(fresh, "get_params"):
+        return fresh
+    params = fresh.get_params(deep=not isinstance(fresh, Classifier))
+    unseeded = [k for k, v in params.items() if k.split("__")[-1] == "random_state" and v is None]
+    return fresh.set_params(**dict.fromkeys(unseeded, seed))
 
 
 def load(path: str | PathLike[str]) -> Any:

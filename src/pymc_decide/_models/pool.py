@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.special import logsumexp, softmax
@@ -9,7 +10,6 @@ from scipy.special import logsumexp, softmax
 from pymc_decide import _kernels
 from pymc_decide._data.prevalence import Prevalence, log
 from pymc_decide._data.rows import Schema
-from pymc_decide._models.discriminant.product import Product
 from pymc_decide._models.posterior import Posterior
 from pymc_decide._models.sampling import allot, interleaving
 from pymc_decide._prediction.draws import Scorer, log_posterior
@@ -35,7 +35,7 @@ def stacking_weights(logs: FloatArray) -> FloatArray:
 
 
 @dataclass(frozen=True)
-class Pool:
+class Pool(Posterior):
     labels: Array
     schema: Schema
     prevalence: Prevalence
@@ -46,13 +46,13 @@ class Pool:
     def scorer(self, prevalence: Prevalence | None = None) -> Scorer:
         return PoolScorer(self, prevalence or self.prevalence)
 
+    @property
+    def unknown_prevalence(self) -> str | None:
+        return next(filter(None, (member.unknown_prevalence for member in self.members)), None)
 
-def leading_product(posterior: Posterior) -> Product | None:
-    """A generative posterior itself, or a pool's generative member of most weight."""
-    if not isinstance(posterior, Pool):
-        return posterior if isinstance(posterior, Product) else None
-    members = (leading_product(posterior.members[m]) for m in np.argsort(-posterior.weights))
-    return next((member for member in members if member is not None), None)
+    def generative_part(self) -> Any:
+        parts = (self.members[m].generative_part() for m in np.argsort(-self.weights))
+        return next((part for part in parts if part is not None), None)
 
 
 @dataclass
@@ -124,10 +124,8 @@ class PoolScorer(Scorer):
     def typicality(self, rows: FloatArray) -> FloatArray:
         """The weighted mean over the generative members, if there are any. The others know only
         the features of all classes together, between which an unknown class can hide."""
-        members = self.pool.members
-        able = [m for m, one in enumerate(members) if leading_product(one)] or [
-            *range(len(members))
-        ]
+        able = [m for m, scorer in enumerate(self._scorers) if scorer.knows_typicality]
+        able = [m for m in able if self.pool.members[m].generative_part()] or able
         found = [self._scorers[m].typicality(self._rows_for(m, rows)) for m in able]
         return np.average(found, 0, self.pool.weights[able])
 

@@ -2,14 +2,22 @@
 
 import ast
 import keyword
-from typing import Any, Protocol
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
 
-from pymc_decide._data.names import plain
-from pymc_decide._data.prevalence import Prevalence
+import numpy as np
+
+from pymc_decide._data.names import counted, plain, quote
+from pymc_decide._data.prevalence import Prevalence, stated_prevalence
 from pymc_decide._data.rows import Schema
+from pymc_decide._models.recognition import named_individuals
+from pymc_decide._models.sampling import Diagnostics
 from pymc_decide._models.saving import Record
 from pymc_decide._prediction.draws import Scorer
-from pymc_decide._types import Array, FloatArray
+from pymc_decide._types import Array, FloatArray, IntArray
+
+_LABELS_LISTED = 12
 
 
 class Degenerate(ValueError):
@@ -20,36 +28,102 @@ class Degenerate(ValueError):
         self.cause = cause
 
 
-class Posterior(Protocol):
-    """Any fitted family: it classifies."""
+class Posterior(ABC):
+    """Any fitted model. It must classify; of the rest, it gives what it can.
+
+    Rows are (obs, feature) in the user's units, with codes for levels.
+    """
+
+    labels: Array
+    schema: Schema
+    prevalence: Prevalence  #: the class probabilities that its own probabilities hold
+    seed: int
+
+    @abstractmethod
+    def scorer(self, prevalence: Prevalence | None = None) -> Scorer:
+        """What classifies rows: for its own prevalence, or for this one."""
 
     @property
-    def labels(self) -> Array: ...
+    def unknown_prevalence(self) -> str | None:
+        """Why `prevalence` is only nominal, so that the probabilities cannot move to another."""
+        return None
+
+    def own_actions(self, rows: FloatArray) -> IntArray | None:
+        """The labels that it names, if those are not always the most probable ones."""
+        return None
+
+    def generative_part(self) -> Any:
+        """A `Product` that simulates rows: itself, or a stack's member of most weight; or None."""
+        return None
+
+    def require_known_prevalence(self) -> None:
+        if why := self.unknown_prevalence:
+            raise ValueError(f"The probabilities cannot be moved to another prevalence. {why}")
+
+    def read_prevalence(self, value: Any) -> Prevalence | None:
+        """The argument prevalence=."""
+        if value is not None:
+            self.require_known_prevalence()
+        return stated_prevalence(value, self.labels)
+
+
+@dataclass(frozen=True)
+class Description:
+    """A model in its own words, for a report."""
+
+    kind: str  #: as in "The probability of each label comes from ..."
+    method: str  #: sentences for the methods paragraph
+    sampler: str = "How its draws were made, if it has any, is not known to this report."
+    chains: tuple[Diagnostics, ...] = ()
+
+
+class Fit:
+    """What a model learned from its training rows."""
+
+    posterior: Posterior
+    class_rows: FloatArray  #: (label,)
 
     @property
-    def schema(self) -> Schema: ...
+    def estimates(self) -> tuple[str, ...]:
+        """Those that `plug_in` takes. A report shows the first."""
+        return ()
 
-    @property
-    def prevalence(self) -> Prevalence: ...
+    def plug_in(self, estimate: str) -> Posterior:
+        raise TypeError("This model has no parameters to estimate, so it has no plug-in.")
 
-    @property
-    def seed(self) -> int: ...
+    def describe(self) -> Description:
+        kind = f"a model of the kind {type(self).__name__}"
+        return Description(kind, f"Class probabilities came from {kind}. {self.fitted_to()}")
 
-    def scorer(self, prevalence: Prevalence | None = None) -> Scorer: ...
+    def record(self) -> Record:
+        raise TypeError("This model has no saved form.")
+
+    def disclosure(self) -> str | None:
+        """What its record would tell of single rows, if anything."""
+        return named_individuals(self.posterior.schema, int(self.class_rows.sum()))
+
+    def was_fitted_to(self, rows: FloatArray, codes: IntArray) -> bool:
+        """Whether what it learned shows these to be its training rows, where no digest does."""
+        return False
+
+    def fitted_to(self) -> str:
+        labels, total = self.posterior.labels, counted(int(self.class_rows.sum()), "row")
+        pairs = zip(labels[:_LABELS_LISTED], self.class_rows, strict=False)
+        sizes = ", ".join(f"{label}: {rows:,.0f}" for label, rows in pairs)
+        others = ", and others" if len(labels) > _LABELS_LISTED else ""
+        return f"The model was fitted to {total} ({sizes}{others})."
 
 
-class Fit(Protocol):
-    """What a family's fit offers to its estimator."""
+def class_shares(rows: FloatArray) -> Prevalence:
+    """Of a model that has no class probabilities of its own. A refit may lack a class."""
+    shares = np.maximum(rows, 0.5)
+    return Prevalence(shares / shares.sum())
 
-    @property
-    def posterior(self) -> Posterior: ...
 
-    @property
-    def class_rows(self) -> FloatArray: ...
-
-    def plug_in(self, estimate: str) -> Posterior: ...
-
-    def record(self) -> Record: ...
+def describe_absences(names: Array) -> str:
+    if not len(names):
+        return ""
+    return f" Whether {quote(names)} was missing depended on the label, and counted as evidence."
 
 
 def level_names(schema: Schema) -> list[str]:

@@ -16,7 +16,6 @@ from pymc_decide._data.labels import MISSING
 from pymc_decide._data.names import counted
 from pymc_decide._data.rows import Rows, Schema
 from pymc_decide._data.training import Training
-from pymc_decide._models.discriminant.fit import Discriminant
 from pymc_decide._models.saving import digest_of
 from pymc_decide._results import spread_out
 from pymc_decide._types import Array, FloatArray, IntArray
@@ -107,7 +106,7 @@ class Recogniser:
             return False
         if self.fingerprints and self.fingerprints.same_table(_hashes(rows.values, codes)):
             return True
-        return isinstance(fit, Discriminant) and fit.was_fitted_to(rows.values, codes)
+        return fit.was_fitted_to(rows.values, codes)
 
 
 def _hashes(values: FloatArray, codes: IntArray) -> Array:

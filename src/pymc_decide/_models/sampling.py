@@ -1,8 +1,10 @@
 """How long a sampler runs, whether to trust its chains, and their draws as ArviZ takes them."""
 
 import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from itertools import pairwise
@@ -17,6 +19,7 @@ from pymc_decide._types import FloatArray, IntArray
 from pymc_decide._warnings import SamplingWarning, warn
 
 CLASS = "class"  #: the labels' dimension in draws and graphs: ArviZ 1 cannot summarise "label"
+_refit_draws = ContextVar("refit_draws", default=0)
 _OWN_ARGUMENTS = {"draws", "chains", "random_seed", "progressbar", "model", "return_inferencedata"}
 #: Those of pm.sample's arguments that nutpie takes too, with the same meaning.
 _TUNING_ARGUMENTS = {"tune", "target_accept", "cores"}
@@ -26,6 +29,24 @@ _LEAST_ESS = 400
 _SUSPECTS = 12
 
 
+@contextmanager
+def refitting(draws: int) -> Iterator[None]:
+    """Within this, a fit is one of many, also inside a stack or a pipeline.
+
+    Only its predictions are used, so it keeps at most `draws` draws, and it leaves the checks of
+    the table to the fit on all rows.
+    """
+    token = _refit_draws.set(draws)
+    try:
+        yield
+    finally:
+        _refit_draws.reset(token)
+
+
+def is_refit() -> bool:
+    return bool(_refit_draws.get())
+
+
 @dataclass(frozen=True)
 class Run:
     draws: int
@@ -33,7 +54,6 @@ class Run:
     seed: int
     progressbar: bool
     sample_kwargs: dict[str, Any]
-    brief: int = 0  #: for a refit, of which only predictions are used: the most draws a case
 
     @classmethod
     def read(cls, params: Mapping[str, Any]) -> "Run":
@@ -51,7 +71,7 @@ class Run:
             whole_number(params["draws"], "draws", least=2),
             whole_number(params["chains"], "chains"),
             fix_seed(params["random_state"]),
-            bool(params["progressbar"]),
+            bool(params["progressbar"]) and not is_refit(),
             dict(extra),
         )
 
@@ -60,13 +80,9 @@ class Run:
         names = ("draws", "chains", "progressbar", "sample_kwargs")
         return {name: getattr(self, name) for name in names} | {"random_state": self.seed}
 
-    def briefly(self, size: int) -> "Run":
-        """For one of many refits. NUTS keeps its length, which its own checks need."""
-        return replace(self, brief=size, progressbar=False)
-
     def require_only(self, honoured: set[str], sampler: str) -> None:
         """For a sampler that is not NUTS. In a refit, the fit to all rows has checked this."""
-        if not self.brief and (others := set(self.sample_kwargs) - honoured):
+        if not is_refit() and (others := set(self.sample_kwargs) - honoured):
             raise ValueError(
                 f"sample_kwargs has {quote(sorted(others))}, which {sampler} cannot honour. Drop "
                 'that, or pass sampler="nuts".'
@@ -78,7 +94,8 @@ class Run:
 
     @property
     def case_draws(self) -> int:
-        return min(self.brief, self.size) if self.brief else self.size
+        """Those that are kept. In a refit NUTS still makes all, which its own checks need."""
+        return min(_refit_draws.get() or self.size, self.size)
 
     @property
     def needs_pymc(self) -> bool:
@@ -128,6 +145,14 @@ def default_transform(variable: Any) -> Any:
     from pymc.distributions.transforms import _default_transform
 
     return _default_transform(variable.owner.op, variable)
+
+
+def with_statistics(posterior: xr.Dataset, stats: xr.Dataset | None) -> dict[str, xr.Dataset]:
+    """The groups for `inference_data`."""
+    if stats is None:
+        return {"posterior": posterior}
+    coords = {dim: posterior[dim].values for dim in ("chain", "draw")}
+    return {"posterior": posterior, "sample_stats": stats.copy(deep=True).assign_coords(coords)}
 
 
 def by_chain(samples: xr.Dataset, chains: int) -> xr.Dataset:
@@ -200,6 +225,24 @@ class Diagnostics:
             f"wrong. To mend this, {', or '.join(remedies)}.",
             SamplingWarning,
         )
+
+
+def describe_convergence(chains: tuple[Diagnostics, ...]) -> str:
+    if not chains:
+        return ""
+    r_hat, ess = np.max([one.r_hat for one in chains]), min(one.ess for one in chains)
+    worst = "undefined" if np.isnan(r_hat) else f"at most {r_hat:.3f}"
+    return f"; R-hat was {worst} and the effective sample size at least {ess:,.0f}"
+
+
+def describe_chains(run: Run, checks: Diagnostics) -> str:
+    nuts = checks.sampler == "NUTS"
+    return (
+        f"The posterior was sampled with {'NUTS from a PyMC model' if nuts else 'a Gibbs sampler'}"
+        f", in {counted(run.chains, 'chain')} of {run.draws:,} draws (seed {run.seed})"
+        + (f", with {counted(checks.divergences, 'divergence')}" if nuts else "")
+        + f"{describe_convergence((checks,))}."
+    )
 
 
 def standardised_by_run(values: FloatArray, lengths: IntArray) -> FloatArray:

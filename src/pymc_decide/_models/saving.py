@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,6 @@ import xarray as xr
 from pymc_decide._data.names import plain
 from pymc_decide._data.prevalence import Prevalence
 from pymc_decide._data.rows import Schema
-from pymc_decide._models.discriminant.prior import Completed
 from pymc_decide._models.normal_scores import Maps
 from pymc_decide._types import Array
 from pymc_decide.priors import LKJ, Conjugate, Reference
@@ -31,6 +30,33 @@ PREVALENCE: Layout = Prevalence, ("mean", "counts", "samples")
 MAPS: Layout = Maps, ("knots", "scores")
 FORMAT = "pymc-decide"
 FORMAT_VERSION = 3
+#: The registry: each class that a file may name. The names are part of the format.
+_KINDS: dict[str, Any] = {"Conjugate": Conjugate, "Reference": Reference, "LKJ": LKJ}
+Kind = TypeVar("Kind", bound=type)
+
+
+def saved_as(name: str) -> Callable[[Kind], Kind]:
+    """Enter a model or a prior in the registry."""
+
+    def register(kind: Kind) -> Kind:
+        _KINDS[name] = kind
+        return kind
+
+    return register
+
+
+def saved_name(kind: type) -> str:
+    """Its own, or that of the nearest class from which it derives."""
+    names = {known: name for name, known in _KINDS.items()}
+    if not (found := [names[base] for base in kind.__mro__ if base in names]):
+        raise TypeError(f"A {kind.__name__} cannot be saved, since it has no saved form.")
+    return found[0]
+
+
+def kind_saved_as(name: str) -> Any:
+    if name not in _KINDS:
+        raise ValueError(f"This file holds a {name!r}, which this pymc-decide does not know.")
+    return _KINDS[name]
 
 
 @dataclass(frozen=True)
@@ -101,13 +127,16 @@ def decode(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     ((tag, parts),) = value.items()
-    return _BUILDERS[tag](*map(decode, parts))
+    if tag in _BUILDERS:
+        return _BUILDERS[tag](*map(decode, parts))
+    kind = kind_saved_as(tag)
+    return getattr(kind, "of", kind)(**decode(parts[0]))
 
 
 def _take_apart(value: Any) -> tuple[Any, ...]:
+    if isinstance(value, Conjugate | Reference | LKJ):
+        return saved_name(type(value)), vars(value)
     match value:
-        case Conjugate() | Reference() | LKJ():
-            return type(value).__name__, vars(value)
         case Mapping():
             return "dict", list(value), list(value.values())
         case list() | range() | pd.Index():
@@ -151,10 +180,6 @@ def _distribution(*parts: Any) -> Any:
 
 
 _BUILDERS: dict[str, Callable[..., Any]] = {
-    "Conjugate": lambda fields: Conjugate(**fields),
-    "Completed": lambda fields: Completed.of(**fields),
-    "Reference": lambda fields: Reference(),
-    "LKJ": lambda fields: LKJ(**fields),
     "dict": lambda keys, values: dict(zip(keys, values, strict=True)),
     "list": lambda *items: list(items),
     "set": lambda *items: set(items),

@@ -7,21 +7,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
 
-from pymc_decide._data.names import fix_seed, quote, require_distinct
+from pymc_decide._data.names import counted, fix_seed, quote, require_distinct
 from pymc_decide._data.prevalence import Prevalence
-from pymc_decide._data.training import LazyTraining, Training
-from pymc_decide._models.base import Classifier, PlugIn, from_record, kind_saved_as
+from pymc_decide._data.training import Training
+from pymc_decide._models.base import Classifier, from_record, seeded
 from pymc_decide._models.discriminant.estimator import BayesianDiscriminant
-from pymc_decide._models.discriminant.left_out import refitted_cases
 from pymc_decide._models.logistic.estimator import BayesianLogistic
-from pymc_decide._models.pool import Pool, stacking_weights
-from pymc_decide._models.posterior import Fit
-from pymc_decide._models.refit import OwnRefit, deal, run_refits
-from pymc_decide._models.saving import Record
+from pymc_decide._models.pool import PRIOR_ROWS, Pool, stacking_weights
+from pymc_decide._models.posterior import Description, Fit
+from pymc_decide._models.refit import Refits, run_refits, stratified_folds
+from pymc_decide._models.sampling import describe_convergence, is_refit
+from pymc_decide._models.saving import Record, kind_saved_as, saved_as, saved_name
 from pymc_decide._models.tally import screened
-from pymc_decide._prediction.prediction import Prediction
 from pymc_decide._runtime import TooLarge
 from pymc_decide._types import Array, FloatArray, IntArray, Seed
 from pymc_decide._warnings import (
@@ -34,11 +32,12 @@ from pymc_decide._warnings import (
 
 FOLDS = 5
 _FOLD_DRAWS = 200
+_ESTIMATES = ("posterior_mean", "mle", "unbiased")
 _LEAST_LOG = np.log(np.finfo(float).eps)
 
 
 @dataclass(frozen=True)
-class Stacked:
+class Stacked(Fit):
     members: dict[Any, Classifier]
     scores: FloatArray  #: each one's held-out log loss
     class_rows: FloatArray
@@ -46,27 +45,49 @@ class Stacked:
 
     @classmethod
     def of(
-        cls, plan: "Plan", training: Training, seed: int, n_jobs: int | None, brief: int
+        cls, models: dict[Any, Any], stated: bool, training: Training, seed: int, n_jobs: int | None
     ) -> "Stacked":
+        """The user chose `stated` models, and so can act on what each one warns of."""
         with each_warning_once():
-            training = screened(training, part=bool(brief))
-            folds = _folds(training.codes, seed)
-            work = partial(_try_member, training, folds, brief)
-            tried = run_refits(work, list(plan.models.values()), "Fitting the members", n_jobs)
-            outcomes = dict(zip(plan.models, tried, strict=True))
-            fitted = _survivors(outcomes, plan.stated)
-        logs = np.array([one.logs for one in fitted.values()])
-        members = {
-            name: clone(plan.models[name])._keep(one.fit, None if brief else training)
-            for name, one in fitted.items()
-        }
-        rows = 1.0 * np.bincount(training.codes, minlength=len(training.labels))
-        pool = _pool(members, training.rows.schema, rows, stacking_weights(logs), seed)
+            training = screened(training)
+            work = partial(_try_member, training, _folds(training.codes, seed))
+            tried = run_refits(work, list(models.values()), "Fitting the members", n_jobs)
+            fitted = _survivors(dict(zip(models, tried, strict=True)), stated)
+        logs, rows = np.array([one.logs for one in fitted.values()]), training.class_rows
+        members = {name: models[name]._keep(one.fit, training) for name, one in fitted.items()}
+        pool = _pool(members, training.rows.schema, stacking_weights(logs), seed)
         return cls(members, -logs.mean(axis=1), rows, pool)
+
+    @property
+    def estimates(self) -> tuple[str, ...]:
+        own = [member._fit.estimates for member in self.members.values()]
+        return tuple(name for name in _ESTIMATES if all(name in one for one in own))
 
     def plug_in(self, estimate: str) -> Pool:
         members = tuple(one._fit.plug_in(estimate) for one in self.members.values())
         return replace(self.posterior, members=members)
+
+    def disclosure(self) -> str | None:
+        return next(filter(None, (one._disclosure() for one in self.members.values())), None)
+
+    def describe(self) -> Description:
+        pairs = zip(self.members, self.posterior.weights, strict=True)
+        weights = "; ".join(f"{name}: {weight:.2f}" for name, weight in pairs)
+        chains = tuple(c for one in self.members.values() for c in one._fit.describe().chains)
+        method = (
+            "Class probabilities came from a stack of Bayesian models, whose weights maximised the "
+            f"log score of {FOLDS}-fold held-out probabilities, with {PRIOR_ROWS} rows of prior on "
+            f"each ({weights}). Missing values were marginalised by discriminant members, and "
+            "modelled from the other features by logistic ones. Where their absence depended on "
+            f"the label, it counted as evidence. {self.fitted_to()}"
+        )
+        needed = f"{len(chains)} of the members" if chains else "No member"
+        sampler = (
+            f"{needed} needed a Markov chain (seed {self.posterior.seed})"
+            f"{describe_convergence(chains)}."
+        )
+        kind = f"a weighted pool of {counted(len(self.members), 'Bayesian model')}"
+        return Description(kind, method, sampler, chains)
 
     def record(self) -> Record:
         record, pool = Record(), self.posterior
@@ -85,14 +106,8 @@ class Stacked:
             for m, name in enumerate(values["members"])
         }
         seed, rows = values["fitted_with"]["random_state"], arrays["rows"]
-        pool = _pool(members, record.get_schema(), rows, arrays["weights"], seed)
+        pool = _pool(members, record.get_schema(), arrays["weights"], seed)
         return cls(members, arrays["scores"], rows, pool)
-
-
-@dataclass(frozen=True)
-class Plan:
-    models: dict[Any, Classifier]
-    stated: bool  #: the user chose them, and so can act on what each one warns of
 
 
 @dataclass(frozen=True)
@@ -104,22 +119,24 @@ class _Fitted:
 
 def _folds(codes: IntArray, seed: int) -> IntArray:
     """The only row of a class is never held out, and has -1."""
-    fold = deal(codes, FOLDS, np.random.default_rng([seed, 4]))
+    fold = stratified_folds(codes, FOLDS, np.random.default_rng([seed, 4]))
     return np.where(np.bincount(codes)[codes] > 1, fold, -1)
 
 
-def _try_member(
-    training: Training, folds: IntArray, brief: int, model: Classifier
-) -> _Fitted | ValueError:
-    refit, logs = OwnRefit(model._refitter(_FOLD_DRAWS), training, None), []
+def _try_member(training: Training, folds: IntArray, model: Classifier) -> _Fitted | ValueError:
+    refits, logs = Refits(model._solve, training, _FOLD_DRAWS), []
     try:
         with holding_warnings() as held:
-            fit = model._solve(training, brief)
+            fit = model._solve(training)
         with holding_warnings():
             for fold in np.unique(folds[folds >= 0]):
-                own = np.flatnonzero(folds == fold)
-                found = refit(np.flatnonzero(folds != fold), own)[1]
-                logs.append(found[np.arange(len(own)), training.codes[own]])
+                own, posterior = (
+                    np.flatnonzero(folds == fold),
+                    refits.fit(np.flatnonzero(folds != fold)).posterior,
+                )
+                logs.append(
+                    refits.log_probability(posterior, own)[np.arange(len(own)), training.codes[own]]
+                )
     except TooLarge:  # to leave the member out would make the result depend on the machine
         raise
     except ValueError as error:
@@ -146,15 +163,14 @@ def _survivors(outcomes: dict[Any, _Fitted | ValueError], stated: bool) -> dict[
     return fitted
 
 
-def _pool(
-    members: dict[Any, Classifier], schema: Any, rows: FloatArray, weights: FloatArray, seed: int
-) -> Pool:
+def _pool(members: dict[Any, Classifier], schema: Any, weights: FloatArray, seed: int) -> Pool:
     posteriors = tuple(member._posterior for member in members.values())
     shares = weights @ np.array([one.prevalence.mean for one in posteriors])
     labels: Array = posteriors[0].labels
     return Pool(labels, schema, Prevalence(shares), posteriors, weights, seed)
 
 
+@saved_as("Stack")
 class Stack(Classifier):
     """A pool of this package's models, weighted by how well each predicts held-out labels.
 
@@ -189,8 +205,6 @@ class Stack(Classifier):
     (8, 1.0)
     """
 
-    _SAVED_AS = "Stack"
-
     def __init__(
         self,
         models: Any = None,
@@ -203,17 +217,6 @@ class Stack(Classifier):
         self.categorical = categorical
         self.n_jobs = n_jobs
         self.random_state = random_state
-
-    def leave_one_out(self, X: Any, y: Any, *, prevalence: Any = None) -> Prediction:
-        """Predict each training row, passed again, by a whole new stack of all the others.
-
-        Areas and curves come from the folds of :func:`validate`, which alone is much faster.
-        """
-        return Prediction(refitted_cases(self, X, y, prevalence))
-
-    def plug_in(self, estimate: str = "posterior_mean") -> PlugIn:
-        """The members' plug-ins, with the same weights, as a model with ``classify``."""
-        return PlugIn(self._fit.plug_in(estimate), self._recogniser)
 
     @property
     def models_(self) -> dict[Any, Any]:
@@ -263,9 +266,6 @@ class Stack(Classifier):
             )
         return dict(pairs)
 
-    def _disclosure(self) -> str | None:
-        return next(filter(None, (one._disclosure() for one in self.models_.values())), None)
-
     def _takes_wild_cells(self) -> bool:
         """The weight then goes to such a member."""
         return any(model._takes_wild_cells() for model in self._members().values())
@@ -279,15 +279,14 @@ class Stack(Classifier):
             raise ValueError("The members differ in categorical=. Pass it to the Stack alone.")
         return chosen
 
-    def _solve(self, training: Training | LazyTraining, brief: int = 0) -> Stacked:
-        seed, models = fix_seed(self.random_state), {}
-        for name, given in self._members().items():
-            models[name] = model = clone(given)
-            model.set_params(categorical=self._categorical_columns())
-            if model.random_state is None:
-                model.set_params(random_state=seed)
-        plan, n_jobs = Plan(models, self.models is not None), None if brief else self.n_jobs
-        return Stacked.of(plan, training.in_memory("Stack"), seed, n_jobs, brief)
+    def _solve(self, training: Training) -> Stacked:
+        seed, categorical = fix_seed(self.random_state), self._categorical_columns()
+        models = {
+            name: seeded(given, seed).set_params(categorical=categorical)
+            for name, given in self._members().items()
+        }
+        n_jobs = None if is_refit() else self.n_jobs
+        return Stacked.of(models, self.models is not None, training, seed, n_jobs)
 
     @classmethod
     def _read_fit(cls, record: Record) -> Stacked:
@@ -298,7 +297,9 @@ class Stack(Classifier):
         params = super()._saved_params()
         if self.models is not None:
             members = self._members().items()
-            params["models"] = {name: (m._SAVED_AS, m._saved_params()) for name, m in members}
+            params["models"] = {
+                name: (saved_name(type(m)), m._saved_params()) for name, m in members
+            }
         return params
 
     @classmethod

@@ -15,6 +15,7 @@ from pymc_decide._models.absences import require_no_telling_blanks
 from pymc_decide._models.missing_values import Statistics
 from pymc_decide._models.moments import STRUCTURES, Moments, Structure, variances
 from pymc_decide._models.normal_scores import Units
+from pymc_decide._models.sampling import is_refit
 from pymc_decide._runtime import require_memory
 from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
 from pymc_decide._warnings import DataWarning, ModelWarning, warn
@@ -216,13 +217,10 @@ class Tally:
         return ~useless, found["leak"]
 
 
-def screened(training: Training, *, part: bool = False) -> Training:
-    """For a family that works on the rows themselves: those with a label, in the useful columns.
-
-    A `part` of a table is one of many refits, after the whole has been checked.
-    """
+def screened(training: Training) -> Training:
+    """For a family that works on the rows themselves: those with a label, in the useful columns."""
     given, training = _count(STRUCTURES["diagonal"], training, False), training.labelled()
-    if not part:
+    if not is_refit():
         given.require_no_identifier()
         require_no_telling_blanks(training)
     schema = given.select(given.screen()[0]).schema
@@ -244,12 +242,13 @@ def _count(structure: Structure, training: Training, paired: bool = True) -> Tal
     for j, known in enumerate(rows.schema.feature_levels):
         if known is not None:
             levels.append(count_levels(rows.values[:, j], codes, n_labels, len(known)))
-    class_rows = np.bincount(codes + 1, minlength=n_labels + 1)[1:].astype(float)
     pairs = None
     if paired and len(levels) > 1:
         sizes = [one.shape[1] for one in levels]
         pairs = count_pairs(rows.values[:, ~numeric], sizes, codes, n_labels)
-    return Tally(rows.schema, training.labels, class_rows, statistics, tuple(levels), pairs)
+    return Tally(
+        rows.schema, training.labels, training.class_rows, statistics, tuple(levels), pairs
+    )
 
 
 def count_levels(column: FloatArray, codes: IntArray, n_labels: int, n_levels: int) -> FloatArray:

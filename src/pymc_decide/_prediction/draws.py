@@ -46,11 +46,11 @@ class Scorer(ABC):
         """The working memory of `integrate`."""
 
     @abstractmethod
-    def integrate(self, rows: FloatArray) -> tuple[FloatArray, FloatArray]:
+    def integrate(self, rows: Array, /) -> tuple[FloatArray, FloatArray]:
         """log p(x | label) up to a constant for each row (obs, label), and the weights' ESS."""
 
     @abstractmethod
-    def case_draws(self, rows: FloatArray) -> tuple[FloatArray, FloatArray]:
+    def case_draws(self, rows: Array, /) -> tuple[FloatArray, FloatArray]:
         """Class probabilities given each row (obs, label, draw), and weights (obs or 1, draw)."""
 
     def log_joint(self, rows: FloatArray, draws: IntArray) -> FloatArray:
@@ -62,7 +62,7 @@ class Scorer(ABC):
         """Whether the model knows the distribution of x."""
         return True
 
-    def typicality(self, rows: FloatArray) -> FloatArray:
+    def typicality(self, rows: Array, /) -> FloatArray:
         """(obs,)."""
         raise NotImplementedError
 
@@ -77,7 +77,7 @@ class Densities(Protocol):
     def floats_per_row(self) -> int: ...
 
     def log_density(
-        self, rows: FloatArray, draws: IntArray | None = None
+        self, rows: Array, /, draws: IntArray | None = None
     ) -> tuple[FloatArray, FloatArray]:
         """New arrays (obs, label, draw) and (obs, draw), whose sum it is.
 
@@ -157,6 +157,12 @@ def log_posterior(log_likelihood: FloatArray, prior: FloatArray) -> FloatArray:
     leads = joint == 0
     others = np.where(leads, 0.0, np.exp(joint)).sum(axis=0) + (leads.sum(axis=0) - 1)
     return (joint - np.log1p(others)).T
+
+
+def log_probability(scorer: Scorer, rows: Array) -> FloatArray:
+    """(obs, label), in blocks."""
+    parts = [scorer.integrate(rows[block])[0] for block in slices(len(rows), scorer.floats_per_row)]
+    return log_posterior(np.concatenate(parts), scorer.prior.mean)
 
 
 def log_odds(log_joint: FloatArray, label: int) -> FloatArray:

@@ -25,7 +25,7 @@ from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
 
 @dataclass(frozen=True)
 class StoredDensities:
-    """Log densities (obs, label, draw). A row is its own number."""
+    """Log densities (obs, label, draw), for rows that are given by position."""
 
     values: FloatArray
     typicality = None
@@ -39,9 +39,8 @@ class StoredDensities:
         return self.values.shape[1] * self.n_draws
 
     def log_density(
-        self, rows: FloatArray, draws: IntArray | None = None
+        self, at: Array, draws: IntArray | None = None
     ) -> tuple[FloatArray, FloatArray]:
-        at = rows[:, 0].astype(int)
         if draws is None:
             return self.values[at], np.zeros((len(at), self.n_draws))
         chosen = self.values[np.ix_(at, np.arange(self.values.shape[1]), draws)]
@@ -109,7 +108,7 @@ class ForeignDraws:
         )
         impossible: Any = np.isneginf(values[:, prior.mean > 0]).all(axis=(1, 2))
         self.refuse(impossible, "Every label has probability 0")
-        rows = Rows.numbered(len(values), self.index)
+        rows = Rows.positions(len(values), self.index)
         return WeightedDraws(StoredDensities(values), prior), rows, stated
 
     def _training(self, training: Any) -> Prevalence:

@@ -1,15 +1,15 @@
 """Which fit scored which row, where every row was scored by fits that never saw it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Protocol
+from functools import cached_property
 
 import numpy as np
 from scipy.special import logsumexp
 
 from pymc_decide._data.prevalence import Prevalence, log
 from pymc_decide._prediction.draws import Scorer, group_positions, log_odds
-from pymc_decide._types import FloatArray, IntArray
+from pymc_decide._types import Array, FloatArray, IntArray
 
 
 @dataclass(frozen=True)
@@ -67,16 +67,21 @@ def _odds(log_probability: FloatArray, label: int) -> FloatArray:
 
 @dataclass
 class HeldOutScorer(Scorer):
-    """A row is its own number. Its probabilities are the mean over the fits that left it out."""
+    """For rows that are given by position: the mean over the fits that left each one out."""
 
     log_probability: FloatArray  #: (repeat, obs, label)
     fit: IntArray  #: (repeat, obs)
     prior: Prevalence
-    fits: "HeldOutFits | None"  #: None for another library's model
+    #: Gives a fit's scorer, and the rows at some positions as it takes them. None without draws.
+    behind: Callable[[int, IntArray], tuple[Scorer, Array]] | None = None
+
+    @cached_property
+    def _first(self) -> Scorer | None:
+        return None if self.behind is None else self.behind(0, np.arange(1))[0]
 
     @property
     def n_parameter_draws(self) -> int:
-        return 1 if self.fits is None else self.fits.n_draws * len(self.fit)
+        return 1 if self._first is None else self._first.n_draws * len(self.fit)
 
     @property
     def n_draws(self) -> int:
@@ -86,16 +91,15 @@ class HeldOutScorer(Scorer):
     def floats_per_row(self) -> int:
         return self.log_probability[:, 0].size
 
-    def integrate(self, rows: FloatArray) -> tuple[FloatArray, FloatArray]:
-        mean = logsumexp(self.log_probability[:, rows[:, 0].astype(int)], axis=0)
+    def integrate(self, at: Array) -> tuple[FloatArray, FloatArray]:
+        mean = logsumexp(self.log_probability[:, at], axis=0)
         shares = np.where(self.prior.mean > 0, self.prior.mean, 1)
-        return mean - log(shares), np.full(len(rows), float(self.n_draws))
+        return mean - log(shares), np.full(len(at), float(self.n_draws))
 
-    def case_draws(self, rows: FloatArray) -> tuple[FloatArray, FloatArray]:
-        at = rows[:, 0].astype(int)
-        if self.fits is None:
+    def case_draws(self, at: Array) -> tuple[FloatArray, FloatArray]:
+        if self._first is None:
             return np.exp(self.log_probability[:, at]).mean(axis=0)[..., None], np.ones((1, 1))
-        shape = (len(at), len(self.prior.mean), len(self.fit), self.fits.n_draws)
+        shape = (len(at), len(self.prior.mean), len(self.fit), self._first.n_draws)
         draws, weights = np.empty(shape), np.empty((shape[0], *shape[2:]))
         for repeat, own, scorer, values in self._each_fit(at):
             draws[own, :, repeat], weights[own, repeat] = scorer.case_draws(values)
@@ -103,28 +107,16 @@ class HeldOutScorer(Scorer):
 
     @property
     def knows_typicality(self) -> bool:
-        return self.fits is not None and self.fits.knows_typicality
+        return self._first is not None and self._first.knows_typicality
 
-    def typicality(self, rows: FloatArray) -> FloatArray:
-        result = np.zeros(len(rows))
-        for _, own, scorer, values in self._each_fit(rows[:, 0].astype(int)):
+    def typicality(self, at: Array) -> FloatArray:
+        result = np.zeros(len(at))
+        for _, own, scorer, values in self._each_fit(at):
             result[own] += scorer.typicality(values) / len(self.fit)
         return result
 
-    def _each_fit(self, at: IntArray) -> Iterator[tuple[int, IntArray, Scorer, FloatArray]]:
-        if self.fits is None:
-            return
+    def _each_fit(self, at: IntArray) -> Iterator[tuple[int, IntArray, Scorer, Array]]:
+        assert self.behind is not None
         for repeat, fits in enumerate(self.fit[:, at]):
             for own in group_positions(fits):
-                yield repeat, own, *self.fits.scorer_and_rows(int(fits[own[0]]), at[own])
-
-
-class HeldOutFits(Protocol):
-    @property
-    def n_draws(self) -> int:
-        """Of each fit."""
-
-    @property
-    def knows_typicality(self) -> bool: ...
-
-    def scorer_and_rows(self, fit: int, at: IntArray) -> tuple[Scorer, FloatArray]: ...
+                yield repeat, own, *self.behind(int(fits[own[0]]), at[own])

@@ -76,7 +76,7 @@ class Cases:
     def log_probability(self) -> FloatArray:
         """(obs, label), in memory."""
         values = np.asarray(self._integrated[0])
-        if self.scorer.weighted and not self.rows.lazy:
+        if self.scorer.weighted and not self.rows.lazy and self.rows.values.ndim == 2:
             # Sums over draws go through BLAS, which may round equal rows differently.
             codes = same_rows(self.rows.values)
             values = values[np.unique(codes, return_index=True)[1][codes]]
@@ -116,7 +116,7 @@ class Cases:
         """(obs, label, draw) under a few whole parameter draws."""
         shape = (len(self.labels), len(draws))
         work = partial(_log_joint, self.scorer, draws)
-        floats = max(shape[0] * shape[1], self.rows.values.shape[1])
+        floats = max(shape[0] * shape[1], len(self.rows.schema.features))
         return np.asarray(RowJob(work, (shape,), floats, "Scoring").on(self.rows)[0])
 
 
@@ -134,7 +134,9 @@ class OwnActions:
 class Origin:
     """The model behind a prediction, for what describes or checks it."""
 
-    model: Any  #: after validation, ours is fitted to all rows, and another library's not at all
+    describe: Callable[[], Any] | None = None  #: gives its `Description`
+    posterior: Any = None  #: after validation, that of all rows
+    fit: Any = None  #: where that is known too
     rows: Rows | None = None  #: after validation, where they can be read: a case is its position
     plug_in: Callable[[str], Cases] | None = None  #: an estimate's cases, in the same folds
 

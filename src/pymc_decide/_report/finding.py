@@ -10,7 +10,6 @@ from pymc_decide._data.names import counted, listed, loose
 from pymc_decide._decision.decide import too_many_atypical
 from pymc_decide._decision.threshold import turns
 from pymc_decide._prediction.prediction import rough_rows
-from pymc_decide._report.methods import chains_of
 from pymc_decide._report.results import Results
 from pymc_decide._results import percent, plain_number, quantity, rounded_for, share, with_interval
 from pymc_decide._scores.evaluate import known_mix, prior_only_actions
@@ -313,7 +312,7 @@ def _backwards(results: Results) -> str | None:
 
 
 def _sampling(results: Results) -> str | None:
-    for checks in chains_of(results.model):
+    for checks in results.description.chains:
         if checks.faults:
             return (
                 f"{checks.sampler} sampling gave {listed(checks.faults)}: the results may be wrong."

@@ -25,14 +25,6 @@ from pymc_decide.plots._canvas import MOST_LINES, grid
 _MOST_ROWS = 30
 _SIDE_BY_SIDE = 4
 _WIDE = 12  #: columns, with the ends of the intervals
-#: The names in `Report.tables` are kept for programs. Readers get these.
-_WORDING = {
-    "cost a case": "cost for each case",
-    "cost a case of the prior-only rule": "cost of one action for all",
-    "cost saved a case": "what the rule gains on that",
-    "precision": "positive predictive value",
-    "test sample": "AUC",
-}
 _OF_CASES = ("least_certain", "least_typical", "plug_in_differs")
 _SHARES = ("share", "weighted to", "threshold")
 
@@ -168,7 +160,7 @@ def render(
         cautions=finding.reasons(results),
         basis=finding.basis(results),
         rule=finding.rule(results),
-        model=methods.in_brief(results),
+        model=f"The probability of each label comes from {results.description.kind}.",
         model_cautions=finding.about_the_model(results),
         tables=_grids({k: one for k, one in tables.items() if with_cases or k not in _OF_CASES}),
         pictures=pictures_of(results, with_cases),
@@ -182,8 +174,8 @@ def render(
         if results.rows is None
         else int(np.isnan(results.rows.values).any(axis=1).sum()),
         plug_in_agrees="plug_in_differs" in tables and tables["plug_in_differs"].empty,
-        plug_in_estimate=getattr(results.model, "_PLUG_IN", None),
-        sampler=methods.sampler(results),
+        plug_in_estimate=results.estimate,
+        sampler=results.description.sampler,
         methods=methods.methods(results),
     )
     return environment.get_template("page.html").render(title=title, body=body), body
@@ -191,16 +183,14 @@ def render(
 
 def _grids(tables: dict[str, pd.DataFrame]) -> dict[str, Grid]:
     grids = {
-        "loss": _matrix(tables["loss"].T, ",.6g"),
+        "loss": _matrix(tables["loss"], ",.6g"),
         "confusion": _matrix(tables["confusion"].round(1), ",.10g"),
     }
     if "subgroups" in tables:
-        grids["subgroups"] = _turned(_grid(tables["subgroups"], False))
+        grids["subgroups"] = _turned(_grid(tables["subgroups"]))
     if "auc" in tables:
         tables = tables | {"own_auc": tables["auc"].iloc[:, :3]}
-    return grids | {
-        name: _grid(table, name == "metrics") for name, table in tables.items() if name not in grids
-    }
+    return grids | {name: _grid(table) for name, table in tables.items() if name not in grids}
 
 
 def _turned(grid: Grid) -> Grid:
@@ -220,17 +210,15 @@ def _matrix(table: pd.DataFrame, digits: str) -> Grid:
     return Grid(["true label", *map(str, table.columns)], rows, len(table) - len(shown))
 
 
-def _grid(table: pd.DataFrame, own_index: bool) -> Grid:
+def _grid(table: pd.DataFrame) -> Grid:
     shown, columns = table.head(_MOST_ROWS), []
     for name in table.columns:
         if f"{name} lower" in table:
             parts = shown[[name, f"{name} lower", f"{name} upper"]].to_numpy()
-            columns.append(
-                (_WORDING.get(name, name), [_with_interval(p, len(table.columns)) for p in parts])
-            )
+            columns.append((name, [_with_interval(p, len(table.columns)) for p in parts]))
         elif not name.endswith((" lower", " upper")):
             columns.append((name, [_cell(value, name in _SHARES) for value in shown[name]]))
-    names = [_WORDING.get(name, name) if own_index else str(plain(name)) for name in shown.index]
+    names = [str(plain(name)) for name in shown.index]
     header, cells = zip((str(table.index.name), names), *columns, strict=True)
     return Grid(
         list(header), [list(row) for row in zip(*cells, strict=True)], len(table) - len(shown)

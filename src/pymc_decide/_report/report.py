@@ -25,8 +25,8 @@ class Report:
     finding, methods
         The opening, with any reason not to trust it, and the methods paragraph, as text.
     tables
-        The page's tables as DataFrames by name, whole and not rounded. ``tables["loss"]`` has a
-        row for each action, as :class:`Loss` takes it; on the page, true labels are always rows.
+        The page's tables as DataFrames by name, whole and not rounded. True labels are always
+        rows, and actions columns.
         The tables of single cases are here whether or not the page shows them.
     """
 

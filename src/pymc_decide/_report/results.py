@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from pymc_decide._data.labels import find_positive, read_labels
-from pymc_decide._data.names import quote
+from pymc_decide._data.names import counted, quote
 from pymc_decide._data.prevalence import Prevalence
 from pymc_decide._data.rows import Rows
 from pymc_decide._decision.costs import Costs, case_actions, own_actions
@@ -17,11 +17,11 @@ from pymc_decide._decision.decide import decide
 from pymc_decide._decision.loss import Loss, costs_for
 from pymc_decide._models.base import Classifier, Model
 from pymc_decide._models.discriminant.known import from_product
-from pymc_decide._models.discriminant.left_out import FEW_FOLDS
 from pymc_decide._models.discriminant.product import Product
-from pymc_decide._models.posterior import Degenerate, Posterior
+from pymc_decide._models.posterior import Degenerate, Description, Posterior
 from pymc_decide._models.recognition import Recogniser
-from pymc_decide._prediction.prediction import Cases, OwnActions, Prediction, cases_of
+from pymc_decide._models.refit import FEW_FOLDS
+from pymc_decide._prediction.prediction import Cases, Origin, OwnActions, Prediction, cases_of
 from pymc_decide._results import Intervals, Sampling
 from pymc_decide._runtime import TooLarge
 from pymc_decide._scores.bootstrap import Sample
@@ -86,9 +86,8 @@ def predict(
     rows = cases.rows.in_memory()
     if not isinstance(model, Classifier) or not model._recogniser.same_table(rows, codes):
         return Prediction(replace(cases, rows=rows)), False
-    checks = getattr(model._fit, "diagnostics", None)
     options: dict[str, Any] = {"groups": groups, "prevalence": prevalence, "random_state": seed}
-    if checks is not None and checks.sampler == "NUTS":
+    if any(checks.sampler == "NUTS" for checks in model._fit.describe().chains):
         options["repeats"], options["folds"] = FEW_FOLDS
     try:
         held = validate(model, rows, y, **options)
@@ -118,13 +117,35 @@ class Results:
         return cases_of(self.request.prediction)
 
     @property
-    def model(self) -> Any:
-        """None where it is not known."""
-        return None if self.cases.origin is None else self.cases.origin.model
+    def origin(self) -> Origin:
+        return self.cases.origin or Origin()
 
     @property
     def posterior(self) -> Posterior | None:
-        return self.model._posterior if isinstance(self.model, Model) else None
+        return self.origin.posterior
+
+    @property
+    def generative(self) -> Product | None:
+        """The model, if it can simulate its rows."""
+        part = None if self.posterior is None else self.posterior.generative_part()
+        return part if part is self.posterior else None
+
+    @cached_property
+    def description(self) -> Description:
+        if self.origin.describe is not None:
+            return self.origin.describe()
+        n_draws = self.cases.scorer.n_parameter_draws
+        source = counted(n_draws, "posterior draw") if n_draws > 1 else "fixed parameters"
+        return Description(
+            "a model whose fit is not part of this report",
+            f"Class probabilities came from a model with {source}.",
+            "The fit is not part of this report, so its sampler's diagnostics are not known.",
+        )
+
+    @property
+    def estimate(self) -> str | None:
+        """That of the plug-in, if there is one."""
+        return next(iter(self.origin.fit.estimates), None) if self.origin.fit else None
 
     @cached_property
     def rows(self) -> Rows | None:
@@ -132,7 +153,7 @@ class Results:
         cases, origin = self.cases, self.cases.origin
         if origin is None or cases.shares_draws:
             return None if origin is None else cases.rows.in_memory()
-        rows = origin.rows and origin.rows.take(cases.rows.values[:, 0].astype(int))
+        rows = origin.rows and origin.rows.take(cases.rows.values)
         return rows and (rows.used_by(self.posterior.schema) if self.posterior else rows)
 
     @cached_property
@@ -195,9 +216,8 @@ class Results:
     @cached_property
     def comparison(self) -> xr.Dataset | None:
         """With the plug-in, which comes first."""
-        if not isinstance(self.model, Classifier) or not self.by_least_risk:
+        if (estimate := self.estimate) is None or not self.by_least_risk:
             return None
-        estimate = self.model._PLUG_IN
         try:
             shortcut, name = self._plug_in(estimate), "plug-in"
         except Degenerate as error:
@@ -246,7 +266,7 @@ class Results:
         try:
             if cases.scorer.n_parameter_draws > 1 and cases.shares_draws:
                 kinds["both"] = self._by_label(partial(on_rows, uncertainty="both", draws=draws))
-            if isinstance(posterior := self.posterior, Product):
+            if (posterior := self.generative) is not None:
                 # On the rows "the rest" has this mix, so it must have it here too.
                 mixes = Prevalence(self.sample.mix), cases.scorer.prior
                 judge, rule = (from_product(replace(posterior, prevalence=mix)) for mix in mixes)
@@ -258,8 +278,8 @@ class Results:
 
     @cached_property
     def check(self) -> xr.Dataset | None:
-        posterior, codes = self.posterior, self.scoring.codes
-        if not isinstance(posterior, Product) or self.rows is None or "implied" not in self.curves:
+        posterior, codes = self.generative, self.scoring.codes
+        if posterior is None or self.rows is None or "implied" not in self.curves:
             return None
         measured = ~np.isnan(self.rows.values[:, posterior.schema.numeric]).all(axis=1)
         if np.bincount(codes[measured]).max(initial=0) < FEWEST_ROWS:
@@ -298,9 +318,9 @@ class Results:
     def _plug_in(self, estimate: str) -> Prediction:
         cases = self.cases
         if cases.origin is not None and cases.origin.plug_in is not None:
-            shortcut = cases.origin.plug_in(estimate).take(cases.rows.values[:, 0].astype(int))
+            shortcut = cases.origin.plug_in(estimate).take(cases.rows.values)
             return Prediction(replace(shortcut, rows=cases.rows))
-        scorer = self.model._fit.plug_in(estimate).scorer(cases.stated)
+        scorer = self.origin.fit.plug_in(estimate).scorer(cases.stated)
         return Prediction(replace(cases, scorer=scorer, trained_on=None))
 
     def _by_label(self, curve: Callable[..., xr.Dataset]) -> ByLabel:

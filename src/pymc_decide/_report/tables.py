@@ -11,63 +11,21 @@ import xarray as xr
 from pymc_decide._data.names import counted, plain
 from pymc_decide._decision.costs import Costs
 from pymc_decide._models.discriminant.posterior import gaussian_block
-from pymc_decide._models.pool import leading_product
 from pymc_decide._models.recognition import may_name_people
 from pymc_decide._report.results import OWN_NAME, Results
 from pymc_decide._results import plain_number
-from pymc_decide._scores.evaluate import CLASS_RATES, POSITIVE_RATES
+from pymc_decide._scores.evaluate import CLASS_RATES
 from pymc_decide._scores.rates import incurred_cost
+from pymc_decide._scores.table import SCORES, shown_in
 from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
 
 _CASES_LISTED = 10
 _MOST_COSTS = 12
 _UNUSUAL = 0.05
-AUC_KINDS = {"sample": "test sample", "both": "sample and parameters", "implied": "implied"}
+AUC_KINDS = {"sample": "AUC", "both": "sample and parameters", "implied": "implied"}
 _THRESHOLDS = [0.05, 0.1, 0.2, 0.3, 0.5, 0.7]
 _LEVELS_LISTED = 3
 _FEWEST_DESCRIBED = 5  #: rows behind a level, or a median, that a page shows
-_RATES = {name: name.replace("_", " ") for name in POSITIVE_RATES}
-_METRICS = {
-    "risk": "cost a case",
-    "baseline_risk": "cost a case of the prior-only rule",
-    "risk_saved": "cost saved a case",
-    "accuracy": "accuracy",
-    **_RATES,
-    "npv": "negative predictive value",
-    "f1": "F1",
-    "decided": "share of cases decided",
-    "decided_error_rate": "error rate among those",
-    "decided_sensitivity": "sensitivity among those",
-    "decided_specificity": "specificity among those",
-    "decided_precision": "positive predictive value among those",
-    "decided_npv": "negative predictive value among those",
-    "log_loss": "log loss",
-    "brier": "Brier score",
-}
-_CALIBRATION = {
-    "observed_over_expected": "observed over expected",
-    "calibration_intercept": "intercept",
-    "calibration_slope": "slope",
-}
-_BY_SUBGROUP = {
-    "risk": "cost a case",
-    "risk_diff": "difference from the first",
-    "baseline_risk": "one action for all",
-    "auc": "AUC",
-    "auc_diff": "its difference",
-    "sensitivity": "sensitivity",
-    "specificity": "specificity",
-    "decided_error_rate": "error rate among the decided",
-    "observed_over_expected": "observed over expected",
-    "calibration_slope": "calibration slope",
-}
-_BY_RIVAL = {
-    "risk": "cost a case",
-    "risk_diff": "difference in cost",
-    "auc": "AUC",
-    "auc_diff": "difference in AUC",
-    "log_loss": "log loss",
-}
 
 
 def with_ends(result: xr.Dataset, name: str, title: str) -> dict[str, Any]:
@@ -91,7 +49,7 @@ def least_certain(results: Results) -> pd.DataFrame:
 
 
 def least_typical(results: Results) -> pd.DataFrame | None:
-    posterior = None if results.posterior is None else leading_product(results.posterior)
+    posterior = None if results.posterior is None else results.posterior.generative_part()
     if results.rows is None or posterior is None or (block := gaussian_block(posterior)) is None:
         return None
     typicality = results.decisions["typicality"].values
@@ -169,16 +127,23 @@ def tables_of(results: Results) -> dict[str, pd.DataFrame]:
         "calibration": _calibration(results),
         "net_benefit": _net_benefit(results),
         "subgroups": _subgroups(results),
-        "rivals": _along(results.rivalry, "model", _BY_RIVAL),
+        "rivals": _along(results.rivalry, "model", _titles("rivals", differences=True)),
         "least_certain": least_certain(results),
         "least_typical": least_typical(results),
-        "comparison": _along(
-            results.comparison, "model", {"risk": "cost a case", "log_loss": "log loss"}
-        ),
+        "comparison": _along(results.comparison, "model", _titles("comparison")),
         "plug_in_differs": plug_in_differs(results),
         "cost_sensitivity": cost_sensitivity(results),
     }
     return {name: table for name, table in found.items() if table is not None}
+
+
+def _titles(table: str, differences: bool = False) -> dict[str, str]:
+    titles = {}
+    for name, score in shown_in(table).items():
+        titles[name] = score.title
+        if differences and name in ("risk", "auc"):
+            titles[f"{name}_diff"] = f"difference in {score.title}"
+    return titles
 
 
 def _along(result: xr.Dataset | None, dim: str, titles: Mapping[str, str]) -> pd.DataFrame | None:
@@ -198,7 +163,7 @@ def _classes(results: Results) -> pd.DataFrame:
     columns = {"rows": rows, "share": rows / rows.sum()}
     if not np.allclose(sample.mix, columns["share"]):
         columns["weighted to"] = sample.mix
-    if (fit := getattr(results.model, "_fit", None)) is not None and results.cases.shares_draws:
+    if (fit := results.origin.fit) is not None and results.cases.shares_draws:
         columns["training rows"] = fit.class_rows.astype(int)
     return pd.DataFrame(columns, pd.Index(sample.labels, name="label"))
 
@@ -235,20 +200,20 @@ def _describe(values: FloatArray, levels: Array | None) -> str:
 def _loss(results: Results) -> pd.DataFrame:
     actions = pd.Index(results.costs.actions, name="action")
     labels = pd.Index(results.cases.labels, name="label")
-    return pd.DataFrame(results.costs.expected.mean(axis=0), actions, labels)
+    return pd.DataFrame(results.costs.expected.mean(axis=0).T, labels, actions)
 
 
 def _metrics(results: Results) -> pd.DataFrame:
-    names = [name for name in _METRICS if name in results.scores]
+    names = [name for name in shown_in("metrics") if name in results.scores]
     rows = [with_ends(results.scores, name, "estimate") for name in names]
-    return pd.DataFrame(rows, pd.Index([_METRICS[name] for name in names], name="metric"))
+    return pd.DataFrame(rows, pd.Index([SCORES[name].title for name in names], name="metric"))
 
 
 def _class_rates(results: Results) -> pd.DataFrame | None:
     if "f1" in results.scores and len(results.cases.labels) == 2:
         return None
     return _along(
-        results.scores, "label", {f"class_{name}": _METRICS[name] for name in CLASS_RATES}
+        results.scores, "label", {f"class_{name}": SCORES[name].title for name in CLASS_RATES}
     )
 
 
@@ -261,10 +226,12 @@ def _areas(results: Results) -> pd.DataFrame | None:
 
 
 def _calibration(results: Results) -> pd.DataFrame | None:
-    scores = results.scores[[f"{name}{end}" for name in _CALIBRATION for end in ("", "_ci")]]
+    scores = results.scores[
+        [f"{name}{end}" for name in _titles("calibration") for end in ("", "_ci")]
+    ]
     if results.place is not None:
         scores = scores.expand_dims(label=results.cases.labels[[results.place]])
-    return _along(scores, "label", _CALIBRATION)
+    return _along(scores, "label", _titles("calibration"))
 
 
 def _net_benefit(results: Results) -> pd.DataFrame | None:
@@ -278,7 +245,7 @@ def _net_benefit(results: Results) -> pd.DataFrame | None:
 
 
 def _subgroups(results: Results) -> pd.DataFrame | None:
-    table = _along(results.subgroups, "subgroup", _BY_SUBGROUP)
+    table = _along(results.subgroups, "subgroup", _titles("subgroups", differences=True))
     if table is not None and results.subgroups is not None:
         table.insert(0, "rows", results.subgroups["n_rows"].values)
     return table

@@ -1,7 +1,7 @@
 """Paired comparisons of predictions for the same rows."""
 
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,15 +11,10 @@ import xarray as xr
 from pymc_decide._decision.costs import Costs, case_actions
 from pymc_decide._decision.loss import Loss, costs_for
 from pymc_decide._results import DRAWS, Intervals, Sampling, Variables
-from pymc_decide._scores.areas import Order, paired_areas
 from pymc_decide._scores.bootstrap import Bootstrap, LacksClass, discord, widened
-from pymc_decide._scores.rates import log_loss, risks, row_log_losses
 from pymc_decide._scores.scoring import Scores, Scoring, Weighting, inflation
+from pymc_decide._scores.table import SCORES, Found, shown_in
 from pymc_decide._types import Array, FloatArray, Seed
-
-#: Gives the estimates and the draws of some models' score, from one bootstrap; and by how much
-#: an unseen row could part each from the first, which broadcasts to (label, model).
-Metric = Callable[[Bootstrap, list[Scores]], tuple[FloatArray, FloatArray, Any]]
 
 
 def compare(
@@ -71,36 +66,29 @@ def compare(
         place = None
     costs = costs_for(loss, scoring.labels, (len(scoring.codes), scoring.index))
 
-    def risk(boot: Bootstrap, some: list[Scores]) -> tuple[Any, ...]:
-        own = costs.at(boot.sample.rows)
-        actions = [one.actions(own, boot.sample) for one in some]
-        return *risks(boot, own, actions), np.ptp(own.expected, axis=1).mean(axis=0)[:, None]
-
-    def mean_log_loss(boot: Bootstrap, some: list[Scores]) -> tuple[Any, ...]:
-        logs = [one.log_probability[:, boot.sample.rows] for one in some]
-        losses = row_log_losses(boot.sample.codes, logs)
-        return *log_loss(boot, logs), abs(losses - losses[:, :1]).max(axis=0)
-
-    def auc(boot: Bootstrap, some: list[Scores]) -> tuple[Any, ...]:
-        assert place is not None
-        sides = boot.on(boot.sample.against_rest(place))
-        orders = [Order.of_scores(one, place, boot.sample) for one in some]
+    def metric(function: Any, boot: Bootstrap, some: list[Scores]) -> Found:
         try:
-            boot.sample.require_both_sides(place)
-            areas = np.array([order.area(sides.sample) for order in orders])
+            return function(boot, some, costs, place)
         except LacksClass:
             if by is None or len(boot.sample.members) == len(scoring.sample.members):
                 raise
             return np.full(len(some), np.nan), np.full((boot.size, len(some)), np.nan), 0
-        return areas, paired_areas(sides, orders), 0
 
     def score(boot: Bootstrap) -> xr.Dataset:
-        variables, joint = _paired("risk", risk, boot, models, modelled, intervals)
-        contested = modelled & (modelled.all() or modelled.sum() > 1)
-        variables["prob_best"] = ("model", np.where(contested, _share_of_least(joint), np.nan))
-        variables |= _paired("log_loss", mean_log_loss, boot, models, modelled, intervals)[0]
-        if place is not None:
-            variables |= _paired("auc", auc, boot, models, np.ones_like(modelled), intervals)[0]
+        variables: Variables = {}
+        for name, one in shown_in("compare").items():
+            if (ranks := name == "auc") and place is None:
+                continue
+            found, joint = _paired(
+                name, partial(metric, one.function), boot, models, modelled | ranks, intervals
+            )
+            variables |= found
+            if name == "risk":
+                contested = modelled & (modelled.all() or modelled.sum() > 1)
+                variables["prob_best"] = (
+                    "model",
+                    np.where(contested, _share_of_least(joint), np.nan),
+                )
         covers = f"{scoring.covers}; differences are paired"
         return intervals.dataset(variables, {"model": scoring.names}, covers)
 
@@ -112,7 +100,7 @@ def compare(
 
 def _paired(
     name: str,
-    metric: Metric,
+    metric: Callable[[Bootstrap, list[Scores]], Found],
     boot: Bootstrap,
     models: list[Scores],
     able: Array,
@@ -137,8 +125,8 @@ def _paired(
             parts = [estimate, draws, widened(boot, estimate - estimate[0], gaps)]
         return [np.insert(one, len(distinct), np.nan, axis=-1)[..., place] for one in parts]
 
-    alone = [inflation(name, boot.sample, one) for one in models]
-    together = [inflation(name, boot.sample, one, models[0]) for one in models]
+    alone = [inflation(SCORES[name].inflated_as, boot.sample, one) for one in models]
+    together = [inflation(SCORES[name].inflated_as, boot.sample, one, models[0]) for one in models]
     together[0] = max(together[1:], default=alone[0])
     estimate = run(alone[0])[0]
     draws = np.column_stack([run(width)[1][:, m] for m, width in enumerate(alone)])

@@ -17,15 +17,14 @@ from pymc_decide._scores.rates import (
     LIKELIHOOD_RATIOS,
     action_rates,
     among_decided,
-    brier,
     label_rates,
-    log_loss,
     mean_losses,
     referral_costs,
     referral_curve,
     risks,
 )
 from pymc_decide._scores.scoring import Scoring, Weighting, inflation
+from pymc_decide._scores.table import shown_in
 from pymc_decide._types import FloatArray, IntArray, Seed
 
 POSITIVE_RATES = (
@@ -138,11 +137,10 @@ def evaluate(
         baseline = prior_only_actions(costs, known_mix(scoring, sample), len(sample))
         variables = _confusion(sample, actions, costs)
         variables |= _risks(on_actions, costs, [actions, baseline[None]], intervals)
-        losses = {
-            "log_loss": log_loss(on_losses, [scores.log_probability[:, sample.rows]]),
-            "brier": brier(on_losses, probability),
-        }
-        for name, (estimate, drawn) in losses.items():
+        for name, one in shown_in("evaluate").items():
+            assert one.function is not None
+            wide = boot.inflated(inflation(one.inflated_as, sample, scores))
+            estimate, drawn, _ = one.function(wide, [scores], all_costs, place)
             variables |= intervals.variables(name, estimate[0], drawn[:, 0])
         cells, kept = sample.condensed(actions.T)
         on_cells, taken = on_actions.on(cells), actions[:, kept]

@@ -56,27 +56,6 @@ def risks(boot: Bootstrap, costs: Costs, actions: list[IntArray], fixed: int = 0
     return sample.mean(incurred), (boot.mix(mass) * means).sum(axis=1)
 
 
-def log_loss(boot: Bootstrap, log_probabilities: list[FloatArray]) -> Estimate:
-    """From each model's (repeat, obs, label)."""
-    losses = row_log_losses(boot.sample.codes, log_probabilities)
-    worst = np.maximum(losses.max(axis=0), np.log(len(boot.sample.labels)))
-    return mean_losses(boot, losses, worst)
-
-
-def row_log_losses(codes: IntArray, log_probabilities: list[FloatArray]) -> FloatArray:
-    """(obs, model)."""
-    every = [[log_losses(repeat, codes) for repeat in one] for one in log_probabilities]
-    return np.column_stack([np.mean(one, axis=0) for one in every])
-
-
-def brier(boot: Bootstrap, probability: FloatArray) -> Estimate:
-    """As scikit-learn's: summed over labels, and halved for two."""
-    errors = probability.copy()
-    errors[:, np.arange(len(boot.sample)), boot.sample.codes] -= 1
-    scale = 0.5 if errors.shape[2] == 2 else 1.0
-    return mean_losses(boot, scale * (errors**2).sum(axis=2).mean(axis=0)[:, None], 2 * scale)
-
-
 def incurred_cost(costs: Costs, actions: IntArray, codes: IntArray) -> FloatArray:
     """(repeat, obs) -> (obs,)."""
     return np.mean([costs.incurred(one, codes) for one in actions], axis=0)

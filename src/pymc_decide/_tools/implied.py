@@ -77,7 +77,7 @@ def implied_risk(
     posterior, intervals = generative_posterior(model), Intervals(ci_prob, ci_kind)
     labels, sampling = posterior.labels, Sampling.read(draws, random_state)
     stated, costs = stated_prevalence(prevalence, labels), costs_for(loss, labels)
-    judged = posterior if rule is None else generative_posterior(rule, "rule")
+    judged = posterior if rule is None else generative_posterior(rule)
     fixed = Rule.of(judged, posterior, stated, MOST_RULE_DRAWS)
     truth = Truth.of(posterior, stated, sampling.size)
     own_cuts = [Rule.of(posterior, posterior, stated)] if len(truth.classes) == 1 else []
@@ -190,7 +190,7 @@ def implied_roc(
     place = find_positive(positive, labels, required=len(labels) == 2)
     if optimal and rule is not None:
         raise ValueError("optimal=True judges the best classifier, so it takes no rule=.")
-    judged = posterior if rule is None else generative_posterior(rule, "rule")
+    judged = posterior if rule is None else generative_posterior(rule)
     for shares in (posterior.prevalence.mean, judged.prevalence.mean):
         if np.isin(shares if place is None else shares[place : place + 1], [0, 1]).any():
             raise ValueError("A label has a curve only if its prevalence lies between 0 and 1.")

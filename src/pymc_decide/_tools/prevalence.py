@@ -10,10 +10,8 @@ from scipy.special import softmax
 from pymc_decide._data.names import quote
 from pymc_decide._data.prevalence import Prevalence
 from pymc_decide._decision.decide import too_many_atypical
-from pymc_decide._models.base import Model
 from pymc_decide._models.discriminant.posterior import gaussian_block
 from pymc_decide._models.moments import flat
-from pymc_decide._models.pool import leading_product
 from pymc_decide._prediction.draws import RowJob
 from pymc_decide._prediction.prediction import Cases, Prediction, cases_of
 from pymc_decide._results import Intervals, Sampling, spread_out, with_bounds
@@ -182,8 +180,8 @@ def _warn_of_misfit(cases: Cases, drawn: FloatArray) -> None:
 
 def _shifted_features(cases: Cases, drawn: FloatArray) -> str | None:
     """Those whose mean lies where the mix of the classes' means does not. It needs no normality."""
-    model = None if cases.origin is None or not cases.shares_draws else cases.origin.model
-    posterior = leading_product(model._posterior) if isinstance(model, Model) else None
+    model = cases.origin.posterior if cases.origin is not None and cases.shares_draws else None
+    posterior = None if model is None else model.generative_part()
     if posterior is None or (block := gaussian_block(posterior)) is None or len(cases) < 2:
         return None
     rows = np.ma.masked_invalid(

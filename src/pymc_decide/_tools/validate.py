@@ -1,35 +1,28 @@
 """Scores from refits: held-out predictions, and how they change as the training set grows."""
 
-import warnings
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
-from sklearn.base import clone
 
-from pymc_decide._data.labels import Target, read_groups, read_labels
-from pymc_decide._data.names import fix_seed, locate, quote, whole_number
-from pymc_decide._data.prevalence import Prevalence, log, stated_prevalence
+from pymc_decide._data.labels import read_groups
+from pymc_decide._data.names import fix_seed, quote, whole_number
+from pymc_decide._data.prevalence import Prevalence, stated_prevalence
 from pymc_decide._data.rows import Rows, read_rows
-from pymc_decide._data.tables import length_and_index, take_rows
 from pymc_decide._decision.loss import Loss, costs_for
-from pymc_decide._models.base import Classifier, cases_for, require_classifier
-from pymc_decide._models.posterior import Degenerate, Fit, Posterior
-from pymc_decide._models.refit import OwnFits, OwnRefit, assign_folds, hold_out, run_refits
-from pymc_decide._prediction.draws import log_posterior
-from pymc_decide._prediction.held_out import Folds, HeldOutScorer
-from pymc_decide._prediction.prediction import Cases, Origin, OwnActions, Prediction
+from pymc_decide._models.base import Classifier, seeded
+from pymc_decide._models.outside import describe_outside, final_step, refits_for, require_classifier
+from pymc_decide._models.posterior import Degenerate, Posterior, class_shares
+from pymc_decide._models.refit import HeldOut, assign_folds, common_prior, hold_out, run_refits
+from pymc_decide._prediction.prediction import Cases, Origin, Prediction
 from pymc_decide._results import DRAWS, Intervals, Variables
 from pymc_decide._scores.bootstrap import Sample
 from pymc_decide._scores.rates import log_losses
 from pymc_decide._types import FloatArray, IntArray, Seed
 from pymc_decide._warnings import holding_warnings
 
-_REBALANCED = 1.5  #: times a class's share, for its mean probability
-_TIE = 1e-6  #: between two probabilities, which may be of single precision
 _MODELS = ["plug-in", "Bayes"]
 _DRAWS = 1000
 
@@ -88,84 +81,36 @@ def validate(
     0.98
     """
     shape = whole_number(repeats, "repeats"), whole_number(folds, "folds", least=2)
-    seed = fix_seed(random_state)
-    n_rows, index = (len(X), X.index) if isinstance(X, Rows) else length_and_index(X)
-    fresh, target = _seeded_clone(model, seed), read_labels(y, n_rows, index)
-    target.require_labels()
-    target.require_one_spelling()
-    if len(target.classes) < 2:
+    require_classifier(model)
+    fresh = seeded(model, seed := fix_seed(random_state))
+    refits = refits_for(fresh, X, y, -(-DRAWS // shape[0]))
+    training, index = refits.training, refits.training.target.index
+    if len(training.labels) < 2:
         raise ValueError("y has fewer than two classes, so there is nothing to validate.")
-    units = None if groups is None else read_groups(groups, "groups", n_rows, target.index)[0]
-    stated = stated_prevalence(prevalence, target.classes)
-    fit = assign_folds(target.classes, target.codes, units, shape, seed)
-    plan = _Plan(target, fit, units, stated, index, n_jobs)
+    units = None if groups is None else read_groups(groups, "groups", len(training.rows), index)[0]
+    stated = stated_prevalence(prevalence, training.labels)
+    fit = assign_folds(training.labels, training.codes, units, shape, seed)
+    rows = training.rows if isinstance(fresh, Classifier) else _for_description(X)
+    if not isinstance(final_step(fresh), Classifier):
+        held = hold_out(refits, fit, stated, units, n_jobs)
+        cases = held.cases(stated or class_shares(training.class_rows), stated)
+        return Prediction(
+            replace(cases, origin=Origin(partial(describe_outside, fresh), rows=rows))
+        )
+    whole = refits.solve(training)  # it gives each warning once
+    if stated is not None:
+        whole.posterior.require_known_prevalence()
+    common = common_prior(whole.posterior, stated)
+    held, prior = hold_out(refits, fit, common, units, n_jobs), common or whole.posterior.prevalence
+    posterior = whole.posterior if isinstance(fresh, Classifier) else None
+    origin = Origin(whole.describe, posterior, whole, rows, partial(_plug_in, held, prior, stated))
     return Prediction(
-        plan.own(fresh, X, y) if isinstance(fresh, Classifier) else plan.foreign(fresh, X)
+        replace(held.cases(prior, stated), knows_prior=common is not None, origin=origin)
     )
 
 
-@dataclass(frozen=True)
-class _Plan:
-    target: Target
-    fit: IntArray  #: (repeat, obs)
-    groups: IntArray | None
-    stated: Prevalence | None
-    index: Any
-    n_jobs: int | None
-
-    def own(self, model: Classifier, X: Any, y: Any) -> Cases:
-        """A fit to all rows gives each warning once. Its class shares hold for every fold, since
-        those of a fold would lean away from the rows that it lacks."""
-        training = model._read_in_memory(X, y)
-        training = replace(training, rows=training.rows.copy())
-        whole = clone(model)._keep(model._solve(training), training)
-        prior = self.stated or replace(whole._posterior.prevalence, samples=None)
-        refit = OwnRefit(model._refitter(-(-DRAWS // len(self.fit))), training, prior)
-        held, fits = hold_out(refit, self.fit, self.target.codes, self.groups, self.n_jobs)
-        cases = self._cases(held, prior, OwnFits(refit, [fit.posterior for fit in fits]))
-        plug_in = partial(self._plug_in, refit, fits, prior)
-        return replace(cases, origin=Origin(whole, training.rows, plug_in))
-
-    def foreign(self, model: Any, X: Any) -> Cases:
-        codes, refit = self.target.codes, _ForeignRefit(model, X, self.target, self.stated)
-        held, outcomes = hold_out(refit, self.fit, codes, self.groups, self.n_jobs)
-        for category, message in dict.fromkeys(one for fold in outcomes for one in fold.warnings):
-            warnings.warn(message, category, stacklevel=3)
-        shares = np.bincount(codes) / len(codes)
-        mean = np.mean([fold.mean_probability for fold in outcomes], axis=0)
-        if self.stated is not None and (mean > _REBALANCED * shares + 0.05).any():
-            raise ValueError(
-                "This model's probabilities do not average to the class shares of its training "
-                "rows, as after class_weight= or resampling, so they cannot be moved to another "
-                "prevalence. Remove that step, since prevalence= and the loss do its work."
-            )
-        cases = self._cases(held, self.stated or Prevalence(shares), None)
-        origin = Origin(model, _for_description(X), None)
-        return replace(cases, origin=origin, own=self._own_actions(outcomes))
-
-    def _own_actions(self, outcomes: list["_ForeignFold"]) -> OwnActions | None:
-        """None where every fit predicts its most probable label, as most models do."""
-        if not any(fold.has_own_rule for fold in outcomes):
-            return None
-        codes = np.empty(self.fit.shape, int)
-        for number, fold in enumerate(outcomes):
-            repeat, rows = np.nonzero(self.fit == number)
-            codes[repeat, rows] = fold.predicted[np.searchsorted(fold.scored, rows)]
-        return OwnActions(codes)
-
-    def _plug_in(self, refit: OwnRefit, fits: list[Fit], prior: Prevalence, estimate: str) -> Cases:
-        shortcuts = (fit.plug_in(estimate) for fit in fits)  # in the order of the folds
-
-        def score(train: IntArray, scored: IntArray) -> tuple[None, FloatArray]:
-            return None, refit.score(next(shortcuts), scored)
-
-        held = hold_out(score, self.fit, self.target.codes, self.groups, 1)[0]
-        return self._cases(held, prior, None)
-
-    def _cases(self, held: Folds, prior: Prevalence, fits: OwnFits | None) -> Cases:
-        scorer = HeldOutScorer(held.log_probability, self.fit, prior, fits)
-        rows = Rows.numbered(len(held.codes), self.index)
-        return Cases(scorer, rows, self.stated, self.target.classes, folds=held)
+def _plug_in(held: HeldOut, prior: Prevalence, stated: Prevalence | None, estimate: str) -> Cases:
+    return held.plug_in(estimate).cases(prior, stated)
 
 
 def _for_description(X: Any) -> Rows | None:
@@ -177,66 +122,8 @@ def _for_description(X: Any) -> Rows | None:
         return None
 
 
-def _seeded_clone(model: Any, seed: int) -> Any:
-    if isinstance(model, type):
-        raise TypeError(f"model is the class itself. Pass {model.__name__}(), with the brackets.")
-    if not (hasattr(model, "fit") and hasattr(model, "predict_proba")):
-        raise TypeError(
-            f"model must be a classifier with fit and predict_proba, such as Stack() or a "
-            f"scikit-learn pipeline, not {model!r:.60}."
-        )
-    fresh = clone(model)
-    unseeded = [
-        k
-        for k, v in fresh.get_params().items()
-        if k.split("__")[-1] == "random_state" and v is None
-    ]
-    return fresh.set_params(**dict.fromkeys(unseeded, seed))
-
-
-@dataclass(frozen=True)
-class _ForeignFold:
-    """What is kept of another library's fit."""
-
-    warnings: list[tuple[Any, str]]  #: so that each can be shown once
-    scored: IntArray
-    predicted: IntArray  #: the label that it gave each of those rows
-    has_own_rule: bool  #: that is not always the most probable one
-    mean_probability: FloatArray
-
-
-@dataclass(frozen=True)
-class _ForeignRefit:
-    model: Any
-    X: Any
-    target: Target
-    stated: Prevalence | None
-
-    def __call__(self, train: IntArray, scored: IntArray) -> tuple[_ForeignFold, FloatArray]:
-        labels, codes = self.target.classes, self.target.codes[train]
-        y, rows = labels[codes], take_rows(self.X, scored)
-        if self.target.typed and labels.dtype.kind in "OU":
-            y = pd.Series(y, dtype="category").array
-        with warnings.catch_warnings(record=True) as caught:
-            fitted = clone(self.model).fit(take_rows(self.X, train), y)
-            found = np.asarray(fitted.predict_proba(rows), dtype=float)
-            named = fitted.predict(rows) if hasattr(fitted, "predict") else None
-        if not np.isfinite(found).all():
-            raise ValueError(f"In a fold, {type(fitted).__name__} gave probabilities that are NaN.")
-        found = found[:, locate(labels, fitted.classes_, "The model of a fold", "label")]
-        predicted = (
-            found.argmax(axis=1) if named is None else np.searchsorted(labels, np.ravel(named))
-        )
-        own_rule = (found[np.arange(len(found)), predicted] < found.max(axis=1) - _TIE).any()
-        said = [(one.category, str(one.message)) for one in caught]
-        fold, logs = _ForeignFold(said, scored, predicted, own_rule, found.mean(axis=0)), log(found)
-        if self.stated is not None:
-            logs = log_posterior(logs - np.log(np.bincount(codes) / len(codes)), self.stated.mean)
-        return fold, logs
-
-
 def learning_curve(
-    model: Classifier,
+    model: Any,
     X: Any,
     y: Any,
     loss: Loss | None = None,
@@ -275,25 +162,24 @@ def learning_curve(
         what one study of that size could get. ``undefined(model, size)`` is the share of splits
         with a singular covariance; where it is above 0, the means are NaN.
     """
-    model, intervals = require_classifier(model), Intervals(ci_prob, ci_kind)
-    training, seed = model._read_in_memory(X, y), fix_seed(random_state)
-    sample = Sample.of(training.labels, training.codes)
+    require_classifier(model)
+    intervals, seed = Intervals(ci_prob, ci_kind), fix_seed(random_state)
+    refits = refits_for(seeded(model, seed), X, y, _DRAWS)
+    sample = Sample.of(refits.training.labels, refits.training.codes)
     costs, grid = costs_for(loss, sample.labels), _sizes(sizes, sample)
     stated = stated_prevalence(prevalence, sample.labels)
 
     def score(posterior: Posterior, test: IntArray) -> tuple[Any, Any]:
-        rows = training.take(test).rows.used_by(posterior.schema)
-        logs = cases_for(posterior, rows, prevalence).log_probability
+        logs = refits.log_probability(posterior, test, stated)
         held = Sample.of(sample.labels, sample.codes[test], stated)
         incurred = costs.incurred(costs.choose(np.exp(logs)), held.codes)
         return held.mean(incurred), held.mean(log_losses(logs, held.codes))
 
     def one_split(job: tuple[int, int]) -> FloatArray:
         state = int(np.random.default_rng([seed, *job]).integers(2**31))
-        train, test = _split(sample, job[0], state)
-        result, fresh = np.full((2, 2), np.nan), clone(model).set_params(random_state=state)
+        (train, test), result = _split(sample, job[0], state), np.full((2, 2), np.nan)
         try:
-            fit = fresh._solve(training.take(train), brief=_DRAWS)
+            fit = refits.fit(train)
             result[1] = score(fit.posterior, test)
             result[0] = score(fit.plug_in(estimate), test)
         except Degenerate:

@@ -5,27 +5,23 @@ from typing import Any, Self
 
 import xarray as xr
 
-from pymc_decide._data.training import LazyTraining, Training
+from pymc_decide._data.training import Training
 from pymc_decide._models.base import Classifier
-from pymc_decide._models.discriminant.fit import (
-    Batches,
-    Design,
-    Discriminant,
-    rare_patterns,
-    small_classes,
-)
+from pymc_decide._models.discriminant.batches import Batches, rare_patterns
+from pymc_decide._models.discriminant.fit import Design, Discriminant
 from pymc_decide._models.discriminant.known import GaussianClasses, from_product
 from pymc_decide._models.discriminant.left_out import left_out_cases, pointwise_log_likelihood
 from pymc_decide._models.discriminant.prior import in_user_units
 from pymc_decide._models.discriminant.problem import Settings
 from pymc_decide._models.sampling import inference_data
-from pymc_decide._models.saving import Record
+from pymc_decide._models.saving import Record, saved_as
 from pymc_decide._prediction.prediction import Prediction
 from pymc_decide._results import Sampling
 from pymc_decide._types import Seed
 from pymc_decide.priors import Reference
 
 
+@saved_as("BayesianDiscriminant")
 class BayesianDiscriminant(Classifier):
     """Discriminant analysis with priors on class means, covariances and class probabilities.
 
@@ -77,8 +73,6 @@ class BayesianDiscriminant(Classifier):
     [[0.802, 0.198]]
     """
 
-    _SAVED_AS = "BayesianDiscriminant"
-    _PLUG_IN = "mle"
     _batches: Batches | None = None
 
     def __init__(
@@ -143,7 +137,7 @@ class BayesianDiscriminant(Classifier):
             Batches.first(settings, X, y) if earlier is None else earlier.extended(settings, X, y)
         )
         self._solved, self._batches = None, batches if classes is None else batches.among(classes)
-        return self._describe(self._batches.tally.labels, self._batches.tally.schema)
+        return self._set_names(self._batches.tally.labels, self._batches.tally.schema)
 
     def leave_one_out(self, X: Any, y: Any, *, prevalence: Any = None) -> Prediction:
         """Predict each training row, passed again, from all the others.
@@ -232,7 +226,7 @@ class BayesianDiscriminant(Classifier):
     def _disclosure(self) -> str | None:
         numeric = self._batches.tally.numeric if self._batches else None
         gaps = numeric.gaps if numeric else None
-        return super()._disclosure() or small_classes(self._fit) or rare_patterns(gaps)
+        return super()._disclosure() or rare_patterns(gaps)
 
     def _takes_wild_cells(self) -> bool:
         return bool(self.gaussianize) or self.likelihood == "student"
@@ -240,11 +234,8 @@ class BayesianDiscriminant(Classifier):
     def _settings(self) -> Settings:
         return Settings.read(vars(self))
 
-    def _solve(self, training: Training | LazyTraining, brief: int = 0) -> Discriminant:
-        settings = self._settings()
-        if brief:
-            settings = replace(settings, run=settings.run.briefly(brief))
-        return Design.of(settings, training).solve()
+    def _solve(self, training: Training) -> Discriminant:
+        return Design.of(self._settings(), training).solve()
 
     @classmethod
     def _read_fit(cls, record: Record) -> Discriminant:

@@ -1,4 +1,4 @@
-"""A discriminant from its training rows, whole or in batches, to its saved form."""
+"""A discriminant from its training rows to its saved form and its description."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,26 +7,20 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_decide._data.columns import has_categorical_type
-from pymc_decide._data.labels import read_labels
 from pymc_decide._data.names import (
-    locate,
-    loose,
+    counted,
+    listed,
     one_of,
     plain,
     quote,
-    require_one_spelling,
 )
 from pymc_decide._data.prevalence import Prevalence
-from pymc_decide._data.rows import read_rows, read_rows_for
-from pymc_decide._data.tables import as_frame
-from pymc_decide._data.training import LazyTraining, Training, check_table, read_training
+from pymc_decide._data.training import LazyTraining, Training
 from pymc_decide._models.absences import (
     NEEDS_A_COLUMN,
     Absence,
     absences_from_counts,
     find_absences,
-    needs_all_rows,
     require_no_telling_blanks,
 )
 from pymc_decide._models.discriminant.absences import AbsenceBlock, read_absences, record_absences
@@ -34,11 +28,10 @@ from pymc_decide._models.discriminant.categorical import (
     CategoricalBlock,
     Link,
     find_links,
-    linked_pairs,
 )
+from pymc_decide._models.discriminant.gaussians import Gaussians
 from pymc_decide._models.discriminant.numeric import (
-    GAPS,
-    MOMENTS,
+    FOLDS,
     GaussianFit,
     choose_structure,
     read_fit,
@@ -49,18 +42,37 @@ from pymc_decide._models.discriminant.prior import positive_by_label
 from pymc_decide._models.discriminant.problem import (
     Problem,
     Settings,
-    refuse_gaps,
     require_small_graph,
     warn_of_two_values,
 )
 from pymc_decide._models.discriminant.product import Block, Draws, Product
-from pymc_decide._models.missing_values import Gaps, Statistics
 from pymc_decide._models.moments import STRUCTURES
 from pymc_decide._models.normal_scores import FEWEST_ROWS, Maps
-from pymc_decide._models.sampling import Diagnostics, inference_data
+from pymc_decide._models.posterior import Description, Fit, describe_absences
+from pymc_decide._models.sampling import (
+    Diagnostics,
+    describe_chains,
+    inference_data,
+    is_refit,
+    with_statistics,
+)
 from pymc_decide._models.saving import PREVALENCE, Record
 from pymc_decide._models.tally import Tally, count_levels
-from pymc_decide._types import Array, FloatArray, IntArray
+from pymc_decide._results import plain_number
+from pymc_decide._types import FloatArray, IntArray
+from pymc_decide.priors import LKJ, Reference
+
+_STRUCTURES = {
+    "full": "a covariance matrix for each class (quadratic discriminant analysis)",
+    "shared": "one covariance matrix for all classes (linear discriminant analysis)",
+    "diagonal": "a diagonal covariance matrix for each class (naive Bayes)",
+}
+_PARTS = {
+    "mean": "centre of the means",
+    "mean_strength": "strength on the means",
+    "cov": "centre of the covariances",
+    "cov_strength": "strength on the covariances",
+}
 
 
 @dataclass(frozen=True)
@@ -85,11 +97,11 @@ class Design:
             maps, training = Maps.learn_and_apply(training.in_memory("gaussianize=True"))
         settings, given, sample = _tally(settings, training)
         sample, rows = raw.sample() if isinstance(raw, Training) else sample, None
-        if not settings.run.brief:
+        if not is_refit():
             given.require_no_identifier()
             require_no_telling_blanks(sample)
         used, leaks = given.screen()
-        stated = not (settings.choose or settings.structure.pooled or settings.run.brief)
+        stated = not (settings.choose or settings.structure.pooled or is_refit())
         if isinstance(raw, Training) and stated:
             warn_of_two_values(raw.rows.values, given.schema.features, numeric & used & ~leaks)
         if isinstance(training, Training) and settings.student:
@@ -172,9 +184,8 @@ class Design:
         tally, rng = self.tally, np.random.default_rng(seed)
         parts: list[Draws] = []
         if self.problem is not None:
-            parts.append(
-                GaussianDraws(self.problem.coordinates, self.problem.prior_draws(size, rng))
-            )
+            believed_classes = _prior_draws(self.problem, size, rng)
+            parts.append(GaussianDraws(self.problem.coordinates, believed_classes))
         if (levels := self.levels(size, seed)) is not None:
             parts.append(levels.prior_draws())
         prevalence = Prevalence.from_counts(self.concentration)
@@ -195,7 +206,7 @@ class Design:
 
 
 @dataclass(frozen=True)
-class Discriminant:
+class Discriminant(Fit):
     """All that a fitted discriminant knows."""
 
     settings: Settings
@@ -214,10 +225,7 @@ class Discriminant:
 
     def groups(self) -> dict[str, xr.Dataset]:
         posterior, gaussian = self.posterior.dataset(self.settings.run.chains), self.gaussian
-        groups = {"posterior": posterior}
-        if gaussian is not None and gaussian.sample_stats is not None:
-            coords = {dim: posterior[dim].values for dim in ("chain", "draw")}
-            groups["sample_stats"] = gaussian.sample_stats.copy(deep=True).assign_coords(coords)
+        groups = with_statistics(posterior, None if gaussian is None else gaussian.sample_stats)
         if gaussian is not None and (maps := gaussian.block.coordinates.maps) is not None:
             groups["constant_data"] = maps.dataset(posterior["feature"].values)
         return groups
@@ -239,9 +247,28 @@ class Discriminant:
             for j, one in pairs
         )
 
+    def disclosure(self) -> str | None:
+        return super().disclosure() or _small_classes(self)
+
+    def describe(self) -> Description:
+        run, checks = self.settings.run, self.diagnostics
+        method = f"{_describe_model(self)} {self.fitted_to()} {_describe_prior(self)}"
+        sampler = (
+            "The posterior and the class probabilities have closed forms, so no Markov chain was "
+            f"run; intervals on single cases used {run.size:,} independent draws (seed {run.seed})."
+            if checks is None
+            else describe_chains(run, checks)
+        )
+        chains = () if checks is None else (checks,)
+        return Description("a Bayesian discriminant analysis", method, sampler, chains)
+
+    @property
+    def estimates(self) -> tuple[str, ...]:
+        return "mle", "unbiased", "posterior_mean"
+
     def plug_in(self, estimate: str) -> Product:
         posterior, gaussian, levels = self.posterior, self.gaussian, self.levels
-        kind = one_of(estimate, ("mle", "unbiased", "posterior_mean"), "estimate")
+        kind = one_of(estimate, self.estimates, "estimate")
         names, shrunk = posterior.schema.numeric_part().features, kind == "posterior_mean"
         blocks: list[Block] = []
         if gaussian is not None and shrunk:
@@ -304,6 +331,15 @@ def _tally(
     return settings, given.with_structure(settings.structure), sample
 
 
+def _prior_draws(problem: Problem, size: int, rng: np.random.Generator) -> Gaussians:
+    if problem.prior is None:
+        from pymc_decide._models.discriminant.graph import Graph
+
+        return Graph.of(problem, None).prior_draws(size, int(rng.integers(2**31)))
+    draws = problem.prior.members.draw(size, rng)
+    return replace(draws, dof=2 + rng.gamma(2, 10, size)) if problem.settings.student else draws
+
+
 def _blocks(
     gaussian: GaussianFit | None, levels: CategoricalBlock | None, missing: AbsenceBlock
 ) -> tuple[Block, ...]:
@@ -311,130 +347,7 @@ def _blocks(
     return tuple(block for block in blocks if block is not None)
 
 
-@dataclass(frozen=True)
-class Batches:
-    """The tally so far. It is solved on first use, since early batches may not be enough."""
-
-    settings: Settings
-    tally: Tally
-    declared: bool = False  #: the labels were given beforehand, so others are mistakes
-    entangled: bool = False  #: some rows showed that counts cannot describe the missing values
-
-    @classmethod
-    def first(cls, settings: Settings, X: Any, y: Any) -> "Batches":
-        tally, entangled = _count(settings, read_training(read_rows(X, settings.categorical), y))
-        return cls(replace(settings, choose=False), tally, False, entangled)._checked()
-
-    @classmethod
-    def after(cls, design: Design) -> "Batches":
-        """To go on from a fit."""
-        entangled = needs_all_rows(design.tally.missing, design.tally.rows, design.absences)
-        return cls(design.settings, design.given, False, entangled)
-
-    def extended(self, settings: Settings, X: Any, y: Any) -> "Batches":
-        """No row is kept to be held out, so the structure stays what it was."""
-        if settings.choose:
-            settings = replace(settings, structure=self.settings.structure, choose=False)
-        if settings.structure != self.settings.structure:
-            raise ValueError("covariance= has changed since the last batch. Start again with fit.")
-        if not np.array_equal(settings.categorical, self.settings.categorical):
-            raise ValueError("categorical= has changed since the last batch. Start again with fit.")
-        rows = read_rows_for(X, self.tally.schema, "BayesianDiscriminant", own_levels=True)
-        if not rows.lazy:
-            self.tally.schema.require_no_codes(rows.values, rows.index)
-        tally, entangled = _count(settings, training := read_training(rows, y))
-        if self.declared:
-            self._require_known(tally.labels)
-        self._require_known_spellings(
-            tally, X, isinstance(training, Training) and training.target.typed
-        )
-        settings = replace(settings, run=replace(settings.run, seed=self.settings.run.seed))
-        merged = self.tally.merge(tally)
-        return Batches(settings, merged, self.declared, self.entangled or entangled)._checked()
-
-    def among(self, classes: Any) -> "Batches":
-        target = read_labels(classes, len(classes), None)
-        target.require_labels()
-        locate(self.tally.labels, target.classes, "classes", "label", extra=not self.declared)
-        return replace(self, tally=self.tally.with_labels(target.classes), declared=True)
-
-    @cached_property
-    def fit(self) -> Discriminant:
-        return Design.of_tally(replace(self.settings, sampler="exact"), self.tally).solve()
-
-    def add_to(self, record: Record) -> None:
-        numeric = self.tally.numeric
-        record.values["batches"] = {"declared": self.declared, "entangled": self.entangled}
-        record.put("batches", numeric and numeric.moments, MOMENTS)
-        record.put("gaps", numeric and numeric.gaps, GAPS)
-        record.put_list("batch_level_counts", self.tally.levels)
-
-    @classmethod
-    def read(cls, record: Record, fit: Discriminant) -> "Batches | None":
-        if "batches" not in record.values:
-            return None
-        posterior, moments = fit.posterior, record.get("batches", MOMENTS)
-        numeric = moments and Statistics(fit.settings.structure, moments, record.get("gaps", GAPS))
-        schema = replace(posterior.schema, used=np.ones_like(posterior.schema.used))
-        levels = record.get_list("batch_level_counts")
-        among = np.flatnonzero(posterior.schema.used[[one is not None for one in schema.levels]])
-        links = [
-            Link(among[a.child], among[a.parent], a.counts)
-            for a in (fit.levels.links if fit.levels else ())
-        ]
-        pairs = linked_pairs(levels, tuple(links))
-        tally = Tally(schema, posterior.labels, fit.class_rows, numeric, levels, pairs)
-        return cls(fit.settings, tally, **record.values["batches"])
-
-    def _require_known(self, labels: Array) -> None:
-        known = self.tally.labels.tolist()
-        if unknown := [label for label in labels.tolist() if label not in known]:
-            raise ValueError(f"y has the label {quote(unknown)}, but classes= was {quote(known)}.")
-
-    def _require_known_spellings(self, batch: Tally, X: Any, typed_labels: bool) -> None:
-        """What one table may not mix, two batches may not either."""
-        if not typed_labels:
-            _require_one_spelling(self.tally.labels, batch.labels, "y")
-        frame, schema = as_frame(X), self.tally.schema
-        for name, old, new in zip(
-            schema.names.tolist(), schema.levels, batch.schema.levels, strict=True
-        ):
-            typed = frame is not None and name in frame and has_categorical_type(frame[name])
-            if old is not None and new is not None and not typed:
-                _require_one_spelling(old, new, f"Column {name!r}")
-
-    def _checked(self) -> "Batches":
-        if self.entangled or needs_all_rows(self.tally.missing, self.tally.rows, None):
-            raise ValueError(
-                "Which values are missing differs between the classes, in several columns or "
-                "together with other features. Batches keep no rows to tell how much of that is "
-                "evidence about the label. Use fit."
-            )
-        numeric = self.tally.numeric
-        if numeric is not None and numeric.gaps is not None:
-            used = numeric.by_feature.count.sum(axis=0) > 0
-            if (gaps := numeric.select(used).gaps) is not None:
-                names = self.tally.schema.numeric_part().names[used]
-                refuse_gaps(gaps, names, "partial_fit", "Use fit, or covariance='diagonal'.")
-        return self
-
-
-def _count(settings: Settings, training: Training | LazyTraining) -> tuple[Tally, bool]:
-    """Of one batch, and whether its missing values need all rows."""
-    if isinstance(training, LazyTraining):
-        tally, sample = Tally.of_chunks(settings.structure, training)
-    else:
-        check_table(training, robust=False)
-        tally, sample = Tally.of(settings.structure, training), training.sample()
-    return tally, needs_all_rows(tally.missing, tally.rows, find_absences(sample))
-
-
-def _require_one_spelling(old: Array, new: Array, owner: str) -> None:
-    fresh = {loose(name) for name in set(new.tolist()) - set(old.tolist())}
-    require_one_spelling([name for name in (*old, *new) if loose(name) in fresh], owner)
-
-
-def small_classes(fit: Discriminant) -> str | None:
+def _small_classes(fit: Discriminant) -> str | None:
     """One row is its class's mean, and two follow from their mean and scatter."""
     labels = fit.posterior.labels
     if (small := (fit.class_rows > 0) & (fit.class_rows < FEWEST_ROWS)).any():
@@ -460,11 +373,64 @@ def small_classes(fit: Discriminant) -> str | None:
     return None
 
 
-def rare_patterns(gaps: Gaps | None) -> str | None:
-    """For later batches, a file has the moments of each class and pattern of missing values."""
-    if gaps is None or gaps.count.min() >= FEWEST_ROWS:
-        return None
-    return (
-        f"under {FEWEST_ROWS} rows of a class share a pattern of missing values, and the file has "
-        "their mean and scatter. Fit without the columns that were left out"
+def _describe_model(fit: Discriminant) -> str:
+    posterior, settings, total = fit.posterior, fit.settings, int(fit.class_rows.sum())
+    width, parts, seen = int(posterior.schema.numeric.sum()), [], 0.0
+    if fit.gaussian is not None:
+        family = (
+            "Student-t, with learned degrees of freedom and" if settings.student else "normal, with"
+        )
+        mapped = ", after a monotone map to normal scores," if settings.gaussianize else ""
+        parts.append(
+            f"{counted(width, 'numeric feature')}{mapped} {'was' if width == 1 else 'were'} "
+            f"modelled as {family} {_STRUCTURES[settings.structure.name]}"
+        )
+        if settings.choose:
+            parts[-1] += f", the structure that best predicted the labels in {FOLDS} folds"
+        seen += fit.gaussian.by_feature.count.sum()
+    if fit.levels is not None:
+        count = counted(len(fit.levels.columns), "categorical feature")
+        links = len(fit.levels.links)
+        given = f"{links:,} of them given one other" if links else "independent of all others"
+        parts.append(f"{count} had level probabilities of their own, {given}")
+        seen += sum(one.counts.sum() for one in fit.levels.posteriors)
+    missing = total * len(posterior.schema.features) - int(seen)
+    gaps = f" The fit marginalised {counted(missing, 'missing value')}." if missing else ""
+    gaps += describe_absences(
+        posterior.schema.features[[one.column for one in fit.missing.absences]]
     )
+    return f"Within each of {len(fit.class_rows):,} classes, {'; and '.join(parts)}.{gaps}"
+
+
+def _describe_prior(fit: Discriminant) -> str:
+    prior = fit.settings.prior
+    shares = (
+        f"Class probabilities had a Dirichlet prior of concentration {fit.settings.concentration}."
+    )
+    if fit.levels is not None:
+        shares += (
+            " Each class's level probabilities had a Dirichlet prior around a common centre, "
+            "with that and the strength integrated out."
+        )
+    if fit.gaussian is None:
+        return shares
+    if isinstance(prior, Reference):
+        return f"Means and covariances had Geisser's reference prior. {shares}"
+    if isinstance(prior, LKJ):
+        mean = "normal priors scaled to the data" if prior.mean is None else "stated priors"
+        sd = "log-normal priors scaled to the data" if prior.sd is None else "stated priors"
+        alone = fit.settings.structure.independent or fit.posterior.schema.numeric.sum() == 1
+        lkj = "" if alone else f", and correlations an LKJ prior with η = {prior.eta:g}"
+        return f"Means had {mean}, standard deviations {sd}{lkj}. {shares}"
+    stated: list[str] = []
+    learned: list[str] = []
+    for name, title in _PARTS.items():
+        value = fit.gaussian.learned.get(name, getattr(prior, name))
+        shown = f" ({plain_number(value)})" if isinstance(value, int | float) else ""
+        (learned if getattr(prior, name) is None else stated).append(f"the {title}{shown}")
+    sources = (
+        (stated, "stated in advance"),
+        (learned, "learned from the training rows, in part by empirical Bayes"),
+    )
+    source = "; and with ".join(f"{listed(parts)} {how}" for parts, how in sources if parts)
+    return f"Means and covariances had a normal-inverse-Wishart prior, with {source}. {shares}"

@@ -213,14 +213,15 @@ def from_product(posterior: Product, recogniser: Recogniser | None = None) -> Ga
     return model
 
 
-def generative_posterior(model: Any, name: str = "model") -> Product:
-    if not isinstance(model, Model) or not isinstance(posterior := model._posterior, Product):
+def generative_posterior(model: Any) -> Product:
+    posterior = model._posterior if isinstance(model, Model) else None
+    if posterior is None or posterior.generative_part() is not posterior:
         raise TypeError(
-            f"{name} must be a fitted BayesianDiscriminant or a GaussianClasses, not "
-            f"{type(model).__name__}: this needs a model of the features in each class. "
-            "A stack has such members in models_."
+            "This needs a model that can simulate the features of each class, as a fitted "
+            f"BayesianDiscriminant or a GaussianClasses can, and a {type(model).__name__} cannot. "
+            "A stack has such members in models_, and any classifier can be their rule=."
         )
-    return posterior
+    return posterior.generative_part()
 
 
 def _labels_of(mean: Any) -> Array:

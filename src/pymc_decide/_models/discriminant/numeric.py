@@ -29,7 +29,7 @@ from pymc_decide._models.missing_values import Gaps, Statistics, whole_moments
 from pymc_decide._models.moments import STRUCTURES, Moments, Structure, pool
 from pymc_decide._models.normal_scores import FEWEST_ROWS, Coordinates, Units
 from pymc_decide._models.posterior import Degenerate
-from pymc_decide._models.sampling import Diagnostics, Run
+from pymc_decide._models.sampling import Diagnostics, Run, is_refit, refitting
 from pymc_decide._models.saving import MAPS, Layout, Record
 from pymc_decide._models.tally import Tally
 from pymc_decide._prediction.draws import log_posterior
@@ -48,7 +48,7 @@ FOLDS = 5
 _MARGIN = 0.5
 _ROWS, _ROWS_A_FEATURE = 2000, 50  #: enough for the choice: the larger of the two
 _MOST_FULL_FEATURES = 500  #: beyond these, five fits of full covariances would take minutes
-_RUN = Run(200, 1, 0, False, {}, brief=200)  #: its own seed, so that the rows alone decide
+_RUN = Run(200, 1, 0, False, {})  #: its own seed, so that the rows alone decide
 _LEAST_LOG = np.log(np.finfo(float).eps)
 
 
@@ -72,7 +72,7 @@ class GaussianFit:
             members = problem.prior.members.updated(problem.moments)
         elif problem.sampler == "exact":
             members = Conjugates.single(NormalInverseWishart.from_reference(problem.moments))
-        elif problem.sampler == "gibbs" and run.brief:
+        elif problem.sampler == "gibbs" and is_refit():
             few, members = gibbs.sample_briefly(problem)
             draws = few if members is None else None
         elif problem.sampler == "gibbs":
@@ -88,12 +88,12 @@ class GaussianFit:
             block = GaussianDraws(coordinates, draws)
         else:
             block = ConjugateBlock(coordinates, members, run.case_draws, run.seed, draws)
-        if not run.brief:
+        if not is_refit():
             warn_of_conflict(problem, block)
         estimate: Moments | Statistics | None = problem.moments
         if problem.gaps is not None:
             estimate = (
-                statistics if run.brief else whole_moments(statistics, problem.units, ridge=0)
+                statistics if is_refit() else whole_moments(statistics, problem.units, ridge=0)
             )
         exposed = problem.gaps is not None and problem.gaps.expose_a_row(FEWEST_ROWS)
         fit = cls(block, statistics.by_feature, estimate, problem.prior, exposes_a_row=exposed)
@@ -225,7 +225,7 @@ def _held_out_losses(settings: Settings, training: Training) -> dict[str, FloatA
     names = ["full", "shared", "diagonal"][width > _MOST_FULL_FEATURES : 2 + (width > 1)]
     settings = replace(settings, sampler="auto", run=_RUN)
     fold = _folds(training)
-    with holding_warnings():
+    with holding_warnings(), refitting(_RUN.size):
         found = [
             _one_fold(settings, names, training, fold == f) for f in np.unique(fold[fold >= 0])
         ]

@@ -26,6 +26,7 @@ from pymc_decide._models.covariance_prior import Candidate, learn_covariances
 from pymc_decide._models.discriminant.conjugate import Conjugates, NormalInverseWishart
 from pymc_decide._models.moments import Moments, Structure, flat, pool, whitening
 from pymc_decide._models.normal_scores import Units
+from pymc_decide._models.saving import saved_as
 from pymc_decide._types import Array, FloatArray, IntArray
 from pymc_decide.priors import LKJ, Conjugate, Reference
 
@@ -192,6 +193,7 @@ class Stated:
         )
 
 
+@saved_as("Completed")
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Completed(Conjugate):
     """A conjugate prior as a fit completed it, on the scale of that fit.

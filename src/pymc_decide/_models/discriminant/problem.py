@@ -9,7 +9,6 @@ import pandas as pd
 
 from pymc_decide._data.names import counted, flag, one_of, plain, quote
 from pymc_decide._data.rows import Schema
-from pymc_decide._models.discriminant.gaussians import Gaussians
 from pymc_decide._models.discriminant.posterior import GaussianBlock
 from pymc_decide._models.discriminant.prior import (
     Completed,
@@ -243,14 +242,6 @@ class Problem:
     @property
     def sampler(self) -> str:
         return self.settings.sampler_for(self.gaps is not None)
-
-    def prior_draws(self, size: int, rng: np.random.Generator) -> Gaussians:
-        if self.prior is None:
-            from pymc_decide._models.discriminant.graph import Graph
-
-            return Graph.of(self, None).prior_draws(size, int(rng.integers(2**31)))
-        draws = self.prior.members.draw(size, rng)
-        return replace(draws, dof=2 + rng.gamma(2, 10, size)) if self.settings.student else draws
 
     def _with_prior(self) -> "Problem":
         prior = self.settings.prior

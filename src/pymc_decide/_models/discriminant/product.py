@@ -15,6 +15,7 @@ from scipy.special import logsumexp
 from pymc_decide import _kernels
 from pymc_decide._data.prevalence import Prevalence, log, log_gamma
 from pymc_decide._data.rows import Schema
+from pymc_decide._models.posterior import Posterior
 from pymc_decide._models.sampling import boundaries, by_chain
 from pymc_decide._prediction.draws import Scorer, WeightedDraws, log_posterior
 from pymc_decide._results import spread_out
@@ -154,7 +155,7 @@ class Classes:
 
 
 @dataclass(frozen=True)
-class Product:
+class Product(Posterior):
     """A generative posterior: it classifies, simulates and marginalises."""
 
     labels: Array
@@ -179,6 +180,9 @@ class Product:
         if self.closed_forms:
             return ExactScorer(self, prior)
         return WeightedDraws(self.draws, prior, self.seed)
+
+    def generative_part(self) -> "Product":
+        return self
 
     def log_predictive(self, rows: FloatArray) -> FloatArray:
         """(obs, label): log p(x | label) but for the Jacobian, which no parameter changes."""

@@ -8,25 +8,32 @@ import numpy as np
 import xarray as xr
 
 from pymc_decide._data.names import flag, one_of
-from pymc_decide._data.prevalence import Prevalence
-from pymc_decide._data.training import LazyTraining, Training
+from pymc_decide._data.training import Training
 from pymc_decide._models.absences import find_absences
-from pymc_decide._models.base import Classifier, PlugIn
-from pymc_decide._models.discriminant.left_out import refitted_cases
+from pymc_decide._models.base import Classifier
 from pymc_decide._models.logistic import sampler
 from pymc_decide._models.logistic.posterior import Coefficients, Terms
 from pymc_decide._models.logistic.sampler import Laplace, Regression
-from pymc_decide._models.posterior import Degenerate
+from pymc_decide._models.posterior import (
+    Degenerate,
+    Description,
+    Fit,
+    class_shares,
+    describe_absences,
+)
 from pymc_decide._models.sampling import (
     Diagnostics,
     Run,
     by_chain,
+    describe_chains,
+    describe_convergence,
     inference_data,
+    is_refit,
     likelihood_dataset,
+    with_statistics,
 )
-from pymc_decide._models.saving import Record
+from pymc_decide._models.saving import Record, saved_as
 from pymc_decide._models.tally import screened
-from pymc_decide._prediction.prediction import Prediction
 from pymc_decide._runtime import require_memory
 from pymc_decide._types import Array, FloatArray, Seed
 
@@ -50,7 +57,7 @@ class Settings:
 
 
 def prepare(settings: Settings, training: Training) -> tuple[Terms, Regression]:
-    training = screened(training, part=bool(settings.run.brief))
+    training = screened(training)
     telling = [one.column for one in find_absences(training.sample())]
     terms = Terms.learn(training.rows.values, training.rows.schema, settings.gaussianize, telling)
     size = terms.width * (len(training.labels) - 1)
@@ -66,7 +73,7 @@ def prepare(settings: Settings, training: Training) -> tuple[Terms, Regression]:
 
 
 @dataclass(frozen=True)
-class Logistic:
+class Logistic(Fit):
     settings: Settings
     posterior: Coefficients
     class_rows: FloatArray
@@ -90,8 +97,8 @@ class Logistic:
         else:
             run.require_only(set(), "Laplace's approximation")
             rng = np.random.default_rng([run.seed, 0])
-            found = sampler.sample(Laplace.of(regression), run.case_draws, rng, not run.brief)
-        if found.diagnostics is not None and (not run.brief or stats is not None):
+            found = sampler.sample(Laplace.of(regression), run.case_draws, rng, not is_refit())
+        if found.diagnostics is not None and (not is_refit() or stats is not None):
             found.diagnostics.warn()
         rows = 1.0 * np.bincount(regression.codes, minlength=regression.n_labels)
         odds = regression.as_odds(found.points)
@@ -100,14 +107,18 @@ class Logistic:
             _posterior(training.labels, terms, rows, odds, run),
             rows,
             np.exp(found.log_scale),
-            regression if run.brief else _maximum(regression),
+            regression if is_refit() else _maximum(regression),
             found.efficiency,
             found.diagnostics,
             stats,
         )
 
+    @property
+    def estimates(self) -> tuple[str, ...]:
+        return "posterior_mean", "mle"
+
     def plug_in(self, estimate: str) -> Coefficients:
-        if one_of(estimate, ("mle", "posterior_mean"), "estimate") == "posterior_mean":
+        if one_of(estimate, self.estimates, "estimate") == "posterior_mean":
             return replace(self.posterior, odds=self.posterior.odds.mean(axis=0, keepdims=True))
         maximum = _maximum(self.maximum) if isinstance(self.maximum, Regression) else self.maximum
         if maximum is None:
@@ -120,11 +131,27 @@ class Logistic:
 
     def groups(self) -> dict[str, xr.Dataset]:
         draws = self.posterior.dataset().assign(prior_scale=("sample", self.scales.copy()))
-        groups = {"posterior": by_chain(draws, self.settings.run.chains)}
-        if self.sample_stats is not None:
-            coords = {dim: groups["posterior"][dim].values for dim in ("chain", "draw")}
-            groups["sample_stats"] = self.sample_stats.copy(deep=True).assign_coords(coords)
-        return groups
+        return with_statistics(by_chain(draws, self.settings.run.chains), self.sample_stats)
+
+    def describe(self) -> Description:
+        run, terms, checks = self.settings.run, self.posterior.terms, self.diagnostics
+        mapped = ", after a normal-score transform," if self.settings.gaussianize else ""
+        method = (
+            f"The log odds were linear in the features{mapped} with a normal prior on the "
+            "standardised coefficients, whose scale had a log-normal prior and was integrated out. "
+            "Missing values were modelled from the other features."
+            f"{describe_absences(terms.schema.features[terms.telling])} {self.fitted_to()}"
+        )
+        chains = () if checks is None else (checks,)
+        corrected = ", and corrected by Hamiltonian Monte Carlo" if chains else ""
+        drawn = (
+            describe_chains(run, checks)
+            if checks is not None and checks.sampler == "NUTS"
+            else f"{run.size:,} posterior draws (seed {run.seed}) came from Laplace's "
+            f"approximation, checked by importance sampling (efficiency {self.efficiency:.2f})"
+            f"{corrected}{describe_convergence(chains)}."
+        )
+        return Description("a Bayesian logistic regression", method, drawn, chains)
 
     def record(self) -> Record:
         record, checks = Record(), self.diagnostics and astuple(self.diagnostics)
@@ -156,10 +183,7 @@ class Logistic:
 def _posterior(
     labels: Array, terms: Terms, rows: FloatArray, odds: FloatArray, run: Run
 ) -> Coefficients:
-    shares = np.maximum(rows, 0.5)  # a refit may lack the only row of a class
-    return Coefficients(
-        labels, terms, Prevalence(shares / shares.sum()), odds, run.seed, rows.sum()
-    )
+    return Coefficients(labels, terms.schema, terms, class_shares(rows), odds, run.seed, rows.sum())
 
 
 def _maximum(regression: Regression) -> FloatArray | None:
@@ -174,6 +198,7 @@ def _maximum(regression: Regression) -> FloatArray | None:
     return found[1] if abs((found[1] - found[0]) @ regression.design.T).max() < 0.1 else None
 
 
+@saved_as("BayesianLogistic")
 class BayesianLogistic(Classifier):
     """Multinomial logistic regression, with the scale of the coefficients' prior integrated out.
 
@@ -210,8 +235,6 @@ class BayesianLogistic(Classifier):
     ['a', 'b']
     """
 
-    _SAVED_AS = "BayesianLogistic"
-
     def __init__(
         self,
         *,
@@ -232,21 +255,6 @@ class BayesianLogistic(Classifier):
         self.random_state = random_state
         self.progressbar = progressbar
         self.sample_kwargs = sample_kwargs
-
-    def leave_one_out(self, X: Any, y: Any, *, prevalence: Any = None) -> Prediction:
-        """Predict each training row, passed again, by a refit to all the others.
-
-        Areas and curves come from the folds of :func:`validate`, which alone is much faster.
-        """
-        return Prediction(refitted_cases(self, X, y, prevalence))
-
-    def plug_in(self, estimate: str = "posterior_mean") -> PlugIn:
-        """The shortcut that takes the coefficients as known, as a model with ``classify``.
-
-        ``"posterior_mean"`` keeps the prior's shrinkage. ``"mle"`` is the classical regression,
-        which does not exist where classes are separated.
-        """
-        return PlugIn(self._fit.plug_in(estimate), self._recogniser)
 
     def build_model(self, X: Any, y: Any) -> Any:
         """The plain ``pm.Model``, unsampled, with ``intercept``, ``coef`` and each row's ``p``."""
@@ -288,11 +296,8 @@ class BayesianLogistic(Classifier):
     def _takes_wild_cells(self) -> bool:
         return bool(self.gaussianize)
 
-    def _solve(self, training: Training | LazyTraining, brief: int = 0) -> Logistic:
-        settings = Settings.read(vars(self))
-        if brief:
-            settings = replace(settings, run=settings.run.briefly(brief))
-        return Logistic.of(settings, training.in_memory("BayesianLogistic"))
+    def _solve(self, training: Training) -> Logistic:
+        return Logistic.of(Settings.read(vars(self)), training)
 
     @classmethod
     def _read_fit(cls, record: Record) -> Logistic:

@@ -14,7 +14,7 @@ from pymc_decide._models.covariance_prior import learn_covariances
 from pymc_decide._models.missing_values import Statistics, whole_moments
 from pymc_decide._models.moments import STRUCTURES
 from pymc_decide._models.normal_scores import GAUSSIANIZED, Coordinates, Maps, Units
-from pymc_decide._models.posterior import level_names
+from pymc_decide._models.posterior import Posterior, level_names
 from pymc_decide._models.saving import MAPS, Layout, Record
 from pymc_decide._models.tally import Spread
 from pymc_decide._prediction.draws import Scorer, WeightedDraws, group_positions, patterns
@@ -181,20 +181,17 @@ def _joint_normal(numbers: FloatArray) -> tuple[Units, FloatArray]:
 
 
 @dataclass(frozen=True)
-class Coefficients:
+class Coefficients(Posterior):
     """p(label | x) over the training rows' mix of classes is p(x | label) / p(x), and so stands
     in for the class densities. One draw means known values."""
 
     labels: Array
+    schema: Schema
     terms: Terms
     prevalence: Prevalence
     odds: FloatArray  #: (draw, K - 1, term): of each further label against the first
     seed: int
     n_rows: float  #: in training
-
-    @property
-    def schema(self) -> Schema:
-        return self.terms.schema
 
     @property
     def n_draws(self) -> int:

@@ -1,0 +1,272 @@
+"""Any other classifier as a model of ours: scikit-learn's, a pipeline, or one with `classify`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from pymc_decide._data.labels import Target, read_labels
+from pymc_decide._data.names import locate
+from pymc_decide._data.prevalence import Prevalence, log
+from pymc_decide._data.rows import Rows, Schema, read_rows_for
+from pymc_decide._data.tables import length_and_index, take_rows
+from pymc_decide._data.training import Training
+from pymc_decide._models.base import Classifier, Model
+from pymc_decide._models.posterior import Description, Fit, Posterior, class_shares
+from pymc_decide._models.refit import Refits
+from pymc_decide._prediction.draws import Scorer, WeightedDraws
+from pymc_decide._prediction.prediction import cases_of
+from pymc_decide._results import spread_out
+from pymc_decide._types import Array, FloatArray, IntArray
+from pymc_decide._warnings import holding_warnings
+
+#: A model is taken to be rebalanced if a class's mean probability exceeds its share so many times,
+#: and by so much more.
+_REBALANCED, _SLACK = 1.5, 0.05
+_SAMPLED_ROWS = 200
+_TIE = 1e-6  #: between two probabilities, which may be of single precision
+#: From a block of rows, as a scorer gets them, to the table that the classifier takes.
+ToTable = Callable[[Array], Any]
+
+
+def require_classifier(model: Any, name: str = "model") -> None:
+    if isinstance(model, type):
+        raise TypeError(f"{name} is the class itself. Pass {model.__name__}(), with the brackets.")
+    if not (
+        hasattr(model, "fit") and any(hasattr(model, m) for m in ("predict_proba", "classify"))
+    ):
+        raise TypeError(
+            f"{name} must be a classifier with fit and predict_proba, such as Stack() or a "
+            f"scikit-learn pipeline, not {model!r:.60}."
+        )
+
+
+def final_step(estimator: Any) -> Any:
+    return final_step(estimator[-1]) if hasattr(estimator, "steps") else estimator
+
+
+def _transformed(estimator: Any, table: Any) -> Any:
+    """The table as it reaches the final step."""
+    if not hasattr(estimator, "steps"):
+        return table
+    return _transformed(
+        estimator[-1], estimator[:-1].transform(table) if len(estimator) > 1 else table
+    )
+
+
+def describe_outside(estimator: Any) -> Description:
+    method = f"Class probabilities came from {' '.join(repr(estimator).split())}."
+    return Description(f"a {type(final_step(estimator)).__name__}", method)
+
+
+@dataclass(frozen=True)
+class Outside(Posterior):
+    """p(label | x) over the class shares stands in for the class densities."""
+
+    labels: Array
+    schema: Schema
+    prevalence: Prevalence
+    estimator: Any
+    to_table: ToTable
+    sample: Array  #: a few rows
+    sample_codes: IntArray | None  #: their labels, if they are training rows
+    seed: int = 0
+    typicality = None
+
+    def scorer(self, prevalence: Prevalence | None = None) -> Scorer:
+        return WeightedDraws(self, prevalence or self.prevalence)
+
+    @cached_property
+    def n_draws(self) -> int:
+        drawn = hasattr(final_step(self.estimator), "classify")
+        return self._draws(self.sample[:1])[0].shape[2] if drawn else 1
+
+    @property
+    def floats_per_row(self) -> int:
+        return max(len(self.labels) * self.n_draws, len(self.schema.features))
+
+    def log_density(
+        self, rows: Array, draws: IntArray | None = None
+    ) -> tuple[FloatArray, FloatArray]:
+        if not len(rows):
+            return np.empty((0, len(self.labels), self.n_draws)), np.empty((0, self.n_draws))
+        probability, weights = self._draws(rows)
+        chosen = slice(None) if draws is None or self.n_draws == 1 else draws
+        specific = log(probability[..., chosen]) - np.log(self.prevalence.mean)[:, None]
+        return np.ascontiguousarray(specific), log(weights[:, chosen]) + np.zeros((len(rows), 1))
+
+    @cached_property
+    def unknown_prevalence(self) -> str | None:
+        if self.sample_codes is None:
+            return (
+                f"A fitted {type(self.estimator).__name__} does not say which class shares it was "
+                "trained on. Use Prediction.from_probability with training_prevalence=."
+            )
+        probability, weights = self._draws(self.sample)
+        mean = (probability * weights[:, None]).sum(axis=2).mean(axis=0)
+        shares = np.bincount(self.sample_codes, minlength=len(mean)) / len(self.sample)
+        if (mean <= _REBALANCED * shares + _SLACK).all():
+            return None
+        return (
+            f"Those of {type(final_step(self.estimator)).__name__} do not average to the class "
+            "shares of its training rows, as after class_weight= or resampling. Remove that step, "
+            "since prevalence= and the loss do its work."
+        )
+
+    def own_actions(self, rows: Array) -> IntArray | None:
+        if self.n_draws > 1 or not hasattr(self.estimator, "predict") or not len(rows):
+            return None
+        found = self._draws(rows)[0][..., 0]
+        named = np.searchsorted(self.labels, np.ravel(self.estimator.predict(self.to_table(rows))))
+        lower = found[np.arange(len(found)), named] < found.max(axis=1) - _TIE
+        return named if lower.any() else None
+
+    def _draws(self, rows: Array) -> tuple[FloatArray, FloatArray]:
+        """Probabilities (obs, label, draw), and the draws' weights (obs or 1, draw)."""
+        table, final = self.to_table(rows), final_step(self.estimator)
+        if hasattr(final, "classify"):
+            cases = cases_of(final.classify(_transformed(self.estimator, table)))
+            (found, weights), labels = cases.scorer.case_draws(cases.rows.values), cases.labels
+        else:
+            found = np.asarray(self.estimator.predict_proba(table), dtype=float)[..., None]
+            weights, labels = np.ones((1, 1)), self.estimator.classes_
+        if not np.isfinite(found).all():
+            raise ValueError(f"{type(final).__name__} gave probabilities that are NaN.")
+        return found[:, locate(self.labels, labels, "The model of a fold", "label")], weights
+
+
+@dataclass(frozen=True)
+class Transformed(Posterior):
+    """A model of ours at the end of a pipeline, with all that it has on its own."""
+
+    labels: Array
+    schema: Schema
+    prevalence: Prevalence
+    seed: int
+    inner: Posterior
+    pipeline: Any
+    to_table: ToTable
+
+    @classmethod
+    def of(
+        cls, inner: Posterior, schema: Schema, pipeline: Any, to_table: ToTable
+    ) -> "Transformed":
+        return cls(inner.labels, schema, inner.prevalence, inner.seed, inner, pipeline, to_table)
+
+    def scorer(self, prevalence: Prevalence | None = None) -> Scorer:
+        return _TransformedScorer(self, prevalence or self.prevalence)
+
+    @property
+    def unknown_prevalence(self) -> str | None:
+        return self.inner.unknown_prevalence
+
+    def inner_rows(self, rows: Array) -> FloatArray:
+        """The table as the user gave it has been checked, so these rows are not."""
+        if not len(rows):
+            return np.empty((0, len(self.inner.schema.features)))
+        with holding_warnings():
+            table = _transformed(self.pipeline, self.to_table(rows))
+            return read_rows_for(table, replace(self.inner.schema, bounds=None)).values
+
+
+@dataclass
+class _TransformedScorer(Scorer):
+    posterior: Transformed
+    prior: Prevalence
+
+    @cached_property
+    def _inner(self) -> Scorer:
+        return self.posterior.inner.scorer(self.prior)
+
+    @property
+    def n_parameter_draws(self) -> int:
+        return self._inner.n_parameter_draws
+
+    @property
+    def weighted(self) -> bool:
+        return self._inner.weighted
+
+    @property
+    def floats_per_row(self) -> int:
+        return self._inner.floats_per_row
+
+    @property
+    def knows_typicality(self) -> bool:
+        return self._inner.knows_typicality
+
+    def integrate(self, rows: Array) -> tuple[FloatArray, FloatArray]:
+        return self._inner.integrate(self.posterior.inner_rows(rows))
+
+    def case_draws(self, rows: Array) -> tuple[FloatArray, FloatArray]:
+        return self._inner.case_draws(self.posterior.inner_rows(rows))
+
+    def log_joint(self, rows: Array, draws: IntArray) -> FloatArray:
+        return self._inner.log_joint(self.posterior.inner_rows(rows), draws)
+
+    def typicality(self, rows: Array) -> FloatArray:
+        return self._inner.typicality(self.posterior.inner_rows(rows))
+
+
+@dataclass(frozen=True)
+class OutsideFit(Fit):
+    estimator: Any
+    posterior: Posterior
+    class_rows: FloatArray
+
+    @classmethod
+    def of(cls, model: Any, to_table: ToTable, training: Training) -> "OutsideFit":
+        rows, labels, codes = training.rows, training.labels, training.codes
+        estimator = clone(model, safe=False)
+        estimator.fit(to_table(rows.values), _as_given(training.target))
+        posterior: Posterior
+        if isinstance(final := final_step(estimator), Model):
+            locate(labels, final._posterior.labels, "The model of a fold", "label")
+            posterior = Transformed.of(final._posterior, rows.schema, estimator, to_table)
+        else:
+            some = spread_out(min(_SAMPLED_ROWS, len(rows)), len(rows))
+            shares, sample = class_shares(training.class_rows), (rows.values[some], codes[some])
+            posterior = Outside(labels, rows.schema, shares, estimator, to_table, *sample)
+        return cls(estimator, posterior, training.class_rows)
+
+    @property
+    def _inner(self) -> Fit | None:
+        final = final_step(self.estimator)
+        return final._fit if isinstance(final, Classifier) else None
+
+    @property
+    def estimates(self) -> tuple[str, ...]:
+        return () if self._inner is None else self._inner.estimates
+
+    def plug_in(self, estimate: str) -> Posterior:
+        if self._inner is None or not isinstance(outer := self.posterior, Transformed):
+            return super().plug_in(estimate)
+        return Transformed.of(
+            self._inner.plug_in(estimate), outer.schema, outer.pipeline, outer.to_table
+        )
+
+    def describe(self) -> Description:
+        if self._inner is None:
+            return describe_outside(self.estimator)
+        inner, steps = self._inner.describe(), " ".join(repr(self.estimator[:-1]).split())
+        return replace(inner, method=f"The features first passed through {steps}. {inner.method}")
+
+
+def _as_given(target: Target) -> Any:
+    y = target.classes[target.codes]
+    return pd.Categorical(y) if target.typed and y.dtype.kind in "OU" else y
+
+
+def refits_for(model: Any, X: Any, y: Any, draws: int) -> Refits:
+    """Our models read the table once. Another gets its rows as they are, in whatever form."""
+    if isinstance(model, Classifier):
+        return Refits(model._solve, model._read_in_memory(X, y), draws)
+    rows = Rows.positions(*length_and_index(X))
+    target = read_labels(y, len(rows), rows.index)
+    target.require_labels()
+    target.require_one_spelling()
+    solve = partial(OutsideFit.of, model, partial(take_rows, X))
+    return Refits(solve, Training(rows, target), draws)

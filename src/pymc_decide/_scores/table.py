@@ -1,0 +1,101 @@
+"""Every score: its name in a result, its title in a report, and how it is computed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pymc_decide._decision.costs import Costs
+from pymc_decide._scores import rates
+from pymc_decide._scores.areas import Order, paired_areas
+from pymc_decide._scores.bootstrap import Bootstrap
+from pymc_decide._scores.scoring import Scores
+from pymc_decide._types import FloatArray
+
+#: Some models' estimates (model,) and draws (draw, model), from one bootstrap; and by how much an
+#: unseen row could part each from the first, which broadcasts to (label, model).
+Found = tuple[FloatArray, FloatArray, Any]
+#: It takes the costs of all rows, and the place of the positive label.
+Function = Callable[[Bootstrap, list[Scores], Costs, Any], Found]
+
+
+@dataclass(frozen=True)
+class Score:
+    title: str
+    #: None for those that come several at a time, from the confusion matrix or a calibration.
+    function: Function | None = None
+    #: Where it appears: in "evaluate", in "compare", and in a report's tables of these names.
+    shown_in: tuple[str, ...] = ("metrics",)
+    #: Whose variance inflation it takes on folds.
+    inflated_as: str = "log_loss"
+
+
+def _risk(boot: Bootstrap, models: list[Scores], costs: Costs, positive: Any) -> Found:
+    own = costs.at(boot.sample.rows)
+    actions = [one.actions(own, boot.sample) for one in models]
+    return *rates.risks(boot, own, actions), np.ptp(own.expected, axis=1).mean(axis=0)[:, None]
+
+
+def _log_loss(boot: Bootstrap, models: list[Scores], costs: Costs, positive: Any) -> Found:
+    codes, rows = boot.sample.codes, boot.sample.rows
+    each = [[rates.log_losses(one, codes) for one in m.log_probability[:, rows]] for m in models]
+    losses = np.column_stack([np.mean(repeats, axis=0) for repeats in each])
+    worst = np.maximum(losses.max(axis=0), np.log(len(boot.sample.labels)))
+    return *rates.mean_losses(boot, losses, worst), abs(losses - losses[:, :1]).max(axis=0)
+
+
+def _brier(boot: Bootstrap, models: list[Scores], costs: Costs, positive: Any) -> Found:
+    """As scikit-learn's: summed over labels, and halved for two."""
+    sample, losses = boot.sample, []
+    scale = 0.5 if len(sample.labels) == 2 else 1.0
+    for model in models:
+        errors = model.probability(sample).copy()
+        errors[:, np.arange(len(sample)), sample.codes] -= 1
+        losses.append(scale * (errors**2).sum(axis=2).mean(axis=0))
+    return *rates.mean_losses(boot, np.column_stack(losses), 2 * scale), 2 * scale
+
+
+def _auc(boot: Bootstrap, models: list[Scores], costs: Costs, positive: Any) -> Found:
+    sides = boot.on(boot.sample.against_rest(positive))
+    orders = [Order.of_scores(one, positive, boot.sample) for one in models]
+    boot.sample.require_both_sides(positive)
+    return np.array([order.area(sides.sample) for order in orders]), paired_areas(sides, orders), 0
+
+
+_WITH_SUBGROUPS, _CALIBRATION = ("metrics", "subgroups"), ("calibration", "subgroups")
+SCORES = {
+    "risk": Score(
+        "cost for each case", _risk, ("compare", *_WITH_SUBGROUPS, "rivals", "comparison"), "risk"
+    ),
+    "baseline_risk": Score("cost of one action for all", shown_in=_WITH_SUBGROUPS),
+    "risk_saved": Score("what the rule gains on that"),
+    "auc": Score("AUC", _auc, ("compare", "subgroups", "rivals"), "auc"),
+    "accuracy": Score("accuracy"),
+    "sensitivity": Score("sensitivity", shown_in=_WITH_SUBGROUPS),
+    "specificity": Score("specificity", shown_in=_WITH_SUBGROUPS),
+    "false_positive_rate": Score("false positive rate"),
+    "false_negative_rate": Score("false negative rate"),
+    "precision": Score("positive predictive value"),
+    "npv": Score("negative predictive value"),
+    "f1": Score("F1"),
+    "positive_likelihood_ratio": Score("positive likelihood ratio"),
+    "negative_likelihood_ratio": Score("negative likelihood ratio"),
+    "decided": Score("share of cases decided"),
+    "decided_error_rate": Score("error rate among the decided", shown_in=_WITH_SUBGROUPS),
+    "decided_sensitivity": Score("sensitivity among the decided"),
+    "decided_specificity": Score("specificity among the decided"),
+    "decided_precision": Score("positive predictive value among the decided"),
+    "decided_npv": Score("negative predictive value among the decided"),
+    "log_loss": Score(
+        "log loss", _log_loss, ("evaluate", "compare", "metrics", "rivals", "comparison")
+    ),
+    "brier": Score("Brier score", _brier, ("evaluate", "metrics")),
+    "observed_over_expected": Score("observed over expected", shown_in=_CALIBRATION),
+    "calibration_intercept": Score("calibration intercept", shown_in=("calibration",)),
+    "calibration_slope": Score("calibration slope", shown_in=_CALIBRATION),
+}
+
+
+def shown_in(place: str) -> dict[str, Score]:
+    return {name: score for name, score in SCORES.items() if place in score.shown_in}
