@@ -89,14 +89,14 @@ def with_bounds(name: str, estimate: Any, bounds: FloatArray, dims: tuple[str, .
 
 
 @dataclass(frozen=True)
-class Sampling:
+class MonteCarlo:
     """How many draws a function makes for itself, and from which seed."""
 
     size: int
     seed: int
 
     @classmethod
-    def read(cls, draws: int, random_state: Seed) -> "Sampling":
+    def read(cls, draws: int, random_state: Seed) -> "MonteCarlo":
         size = whole_number(draws, "draws", least=2)
         require_memory(_FLOATS_A_DRAW * size, f"draws={size:,}", "Pass fewer draws=.")
         return cls(size, fix_seed(random_state))

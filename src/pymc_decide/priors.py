@@ -84,8 +84,8 @@ class LKJ(_Prior):
     mean, sd
         A univariate PyMC distribution made with ``.dist()``, whose parameters may have a value for
         each feature; a dict by feature of those; or a dict by label of either. By default a mean is
-        normal around the data's centre, 2.5 total deviations wide, and a standard deviation is
-        log-normal around the pooled one, with a log scale of 1.
+        normal around the data's centre, 2.5 total standard deviations wide, and a standard
+        deviation is log-normal around the pooled one, with a log scale of 1.
 
     Examples
     --------

@@ -113,12 +113,12 @@ def _are_grades(numbers: list[Any], words: pd.Series, total: int) -> bool:
     """Whether a few whole numbers and some words, as in 0, 1, 2, 3+, are all levels."""
     if len(numbers) > _FEW_LEVELS or not all(float(number).is_integer() for number in numbers):
         return False
-    if any(_marks_a_gap(word) or _is(_CENSORED, word) for word in words.index):
+    if any(_marks_a_missing_value(word) or _is(_CENSORED, word) for word in words.index):
         return False
     return words.sum() > max(3, 0.1 * total) or all(_is(r"\d+\+", word) for word in words.index)
 
 
-def _marks_a_gap(text: str) -> bool:
+def _marks_a_missing_value(text: str) -> bool:
     return text.strip().casefold() in _MISSING_MARKS | _MISSING_WORDS
 
 
@@ -237,7 +237,7 @@ def _match(given: list[Any], levels: Array, name: Any, declared: set[Any]) -> di
 
 
 def _level(value: Any) -> Any:
-    """A code stays the same level when a gap has turned its column into floats."""
+    """A code stays the same level when a missing value has turned its column into floats."""
     value = plain(value)
     if isinstance(value, float) and value.is_integer():
         return int(value)

@@ -200,7 +200,7 @@ def require_positive(positive: Any, labels: Array) -> int:
 
 
 def read_column(vector: Any, name: str, n_rows: int, index: Any) -> pd.Series:
-    """Matched by position, with no gaps."""
+    """Matched by position, with no missing values."""
     values, own = read_vector(vector, name)
     if len(values) != n_rows:
         raise ValueError(

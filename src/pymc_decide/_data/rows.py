@@ -1,4 +1,5 @@
-"""The one form that a table of features takes: floats with their gaps, and what they mean."""
+"""The one form that a table of features takes: floats with their missing values, and what they
+mean."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -1,4 +1,5 @@
-"""Fill gaps and draw parameters in turn, for normal or Student-t classes with a conjugate prior.
+"""Fill missing values and draw parameters in turn, for normal or Student-t classes with a conjugate
+prior.
 
 Arrays are in block layout, and three tuples carry them:
 
@@ -7,8 +8,8 @@ Arrays are in block layout, and three tuples carry them:
     sums    weight (K, B), first (K, B, p), second (G, B, p, p), rows (G, B)
     prior   mean (K, B, p), kappa (K, B), nu (G, B), psi (G, B, p, p)
 
-A group is `count` rows of one class with the same gaps. They enter through its vectors, each of
-which is N(lead μ, Σ), so a large group costs no more than p + 1 rows. Under the Student-t
+A group is `count` rows of one class with the same missing values. They enter through its vectors,
+each of which is N(lead μ, Σ), so a large group costs no more than p + 1 rows. Under the Student-t
 likelihood each row is a group.
 """
 
@@ -29,7 +30,8 @@ _JUMPS = 6
 def _factor_gaps(
     observed: BoolArray, precision: FloatArray, gaps: IntArray, root: FloatArray
 ) -> int:
-    """List the gaps, put the Cholesky factor of their precision in `root`, and count them."""
+    """List the missing values, put the Cholesky factor of their precision in `root`, and count
+    them."""
     size = 0
     for j in range(observed.size):
         if not observed[j]:
@@ -51,7 +53,8 @@ def _fill(
     root: FloatArray,
     noise: FloatArray,
 ) -> None:
-    """Set the gaps of x - μ to their conditional mean, plus standard `noise`, which is used up."""
+    """Set the missing values of x - μ to their conditional mean, plus standard `noise`, which is
+    used up."""
     for i in range(size):
         residual[gaps[i]] = 0.0
     pull = noise[residual.size :]
@@ -87,7 +90,7 @@ def complete(
     rng: Any,
     drawn: bool,
 ) -> None:
-    """Add the groups to `sums`, with their gaps `drawn`, or else in expectation.
+    """Add the groups to `sums`, with their missing values `drawn`, or else in expectation.
 
     `scale` (group,) is the root of a Student-t row's weight. A block with no value adds nothing.
     """
@@ -310,7 +313,7 @@ def sweep(
     """Advance `state` (mean, precision, dof), and fill `draws` (mean, cov, dof) from its path.
 
     `whole` is the sums of the complete rows. An infinite dof means normal classes. `posterior`
-    is left as that of the last completed table.
+    is left as that of the last imputed data set.
     """
     mean, precision, dof = state
     scale = np.ones(pieces[3].size)

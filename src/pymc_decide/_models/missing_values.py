@@ -20,7 +20,7 @@ Arrays = tuple[Any, ...]
 
 
 @dataclass(frozen=True)
-class Gaps:
+class MissingPatterns:
     """Each group's moments, with zeros for the features that it lacks."""
 
     label: IntArray  #: (group,)
@@ -30,7 +30,7 @@ class Gaps:
     scatter: FloatArray
 
     @classmethod
-    def of(cls, rows: FloatArray, codes: IntArray) -> "Gaps":
+    def of(cls, rows: FloatArray, codes: IntArray) -> "MissingPatterns":
         return _regroup(codes, ~np.isnan(rows), np.ones(len(rows)), np.nan_to_num(rows), None)
 
     def __len__(self) -> int:
@@ -48,18 +48,18 @@ class Gaps:
         cells = self.observed.sum(axis=1)
         return bool(((equations >= cells) & (cells > 1)).any())
 
-    def join(self, other: "Gaps") -> "Gaps":
+    def join(self, other: "MissingPatterns") -> "MissingPatterns":
         pairs = ((getattr(self, f.name), getattr(other, f.name)) for f in fields(self))
         return _regroup(*(np.concatenate(pair) for pair in pairs))
 
-    def take(self, groups: IntArray) -> "Gaps":
-        return Gaps(*(getattr(self, field.name)[groups] for field in fields(self)))
+    def take(self, groups: IntArray) -> "MissingPatterns":
+        return MissingPatterns(*(getattr(self, field.name)[groups] for field in fields(self)))
 
-    def select(self, kept: BoolArray) -> "Gaps":
+    def select(self, kept: BoolArray) -> "MissingPatterns":
         observed, scatter = self.observed[:, kept], self.scatter[:, kept][:, :, kept]
         return _regroup(self.label, observed, self.count, self.mean[:, kept], scatter)
 
-    def standardised(self, units: Units) -> "Gaps":
+    def standardised(self, units: Units) -> "MissingPatterns":
         mean = units.mean(self.mean[:, None])[:, 0] * self.observed
         return replace(self, mean=mean, scatter=units.cov(self.scatter[:, None])[:, 0])
 
@@ -70,7 +70,7 @@ def _regroup(
     count: FloatArray,
     mean: FloatArray,
     scatter: FloatArray | None,
-) -> Gaps:
+) -> MissingPatterns:
     codes, width = same_rows(np.c_[label, np.packbits(observed, axis=1)]), observed.shape[1]
     first = np.unique(codes, return_index=True)[1]
     require_memory(
@@ -79,7 +79,7 @@ def _regroup(
         "Use fewer features, or covariance='diagonal'.",
     )
     total = np.bincount(codes, count, len(first)).astype(float)
-    merged = Gaps(
+    merged = MissingPatterns(
         label[first], observed[first], total, mean[first], np.zeros((len(first), width, width))
     )
     with np.errstate(over="ignore", invalid="ignore"):
@@ -100,7 +100,7 @@ def _regroup(
 class Statistics:
     structure: Structure
     moments: Moments  #: of the complete rows; of all values, where features are independent
-    gaps: Gaps | None = None
+    incomplete: MissingPatterns | None = None
 
     @classmethod
     def of(
@@ -111,26 +111,26 @@ class Statistics:
         codes: IntArray,
         complete: bool,
     ) -> "Statistics":
-        gaps = None
+        incomplete = None
         if not complete and not structure.independent:
             missing = np.isnan(values)
             holed = missing.any(axis=1)
             if (partial := holed & ~missing.all(axis=1)).any():
-                gaps = Gaps.of(values[partial], codes[partial])
+                incomplete = MissingPatterns.of(values[partial], codes[partial])
             codes = np.where(holed, MISSING, codes)
-        return cls(structure, Moments.of(structure, max(n_labels, 1), values, codes), gaps)
+        return cls(structure, Moments.of(structure, max(n_labels, 1), values, codes), incomplete)
 
     @classmethod
     def merged(cls, parts: list[tuple["Statistics", IntArray]], n_labels: int) -> "Statistics":
         """From each part, and the places of its labels among all."""
-        first, gaps = parts[0][0], None
+        first, incomplete = parts[0][0], None
         moments = Moments.zeros(first.structure, n_labels, first.width)
         for part, places in parts:
             moments.absorb(part.moments, places)
-            if part.gaps is not None:
-                moved = replace(part.gaps, label=places[part.gaps.label])
-                gaps = moved if gaps is None else gaps.join(moved)
-        return cls(first.structure, moments, gaps)
+            if part.incomplete is not None:
+                moved = replace(part.incomplete, label=places[part.incomplete.label])
+                incomplete = moved if incomplete is None else incomplete.join(moved)
+        return cls(first.structure, moments, incomplete)
 
     @property
     def width(self) -> int:
@@ -141,31 +141,39 @@ class Statistics:
         if structure.independent:
             return Statistics(structure, self.by_feature)
         scatter = pool(self.moments.scatter, 1) if structure.pooled else self.moments.scatter
-        return Statistics(structure, replace(self.moments, scatter=scatter), self.gaps)
+        return Statistics(structure, replace(self.moments, scatter=scatter), self.incomplete)
 
     def select(self, kept: BoolArray) -> "Statistics":
         """With some of the features. Rows that lacked only others become complete."""
         if kept.all():
             return self
         moments = self.moments.select(kept)
-        if self.gaps is None:
+        if self.incomplete is None:
             return replace(self, moments=moments)
-        gaps = self.gaps.select(kept)
-        whole = gaps.observed.all(axis=1)
+        incomplete = self.incomplete.select(kept)
+        whole = incomplete.observed.all(axis=1)
         for g in np.flatnonzero(whole):
-            moments.add(gaps.label[g], gaps.count[[g]], gaps.mean[[g]], gaps.scatter[[g]])
-        gaps = gaps.take(np.flatnonzero(~whole & gaps.observed.any(axis=1)))
-        return replace(self, moments=moments, gaps=gaps if len(gaps) else None)
+            moments.add(
+                incomplete.label[g],
+                incomplete.count[[g]],
+                incomplete.mean[[g]],
+                incomplete.scatter[[g]],
+            )
+        incomplete = incomplete.take(np.flatnonzero(~whole & incomplete.observed.any(axis=1)))
+        return replace(self, moments=moments, incomplete=incomplete if len(incomplete) else None)
 
     @cached_property
     def by_feature(self) -> Moments:
         """The moments of each feature on its own, from all its values."""
         result = self.moments.by_feature()
-        if (gaps := self.gaps) is not None:
-            counts, squares = gaps.count[:, None] * gaps.observed, variances(gaps.scatter[:, None])
-            for label in np.unique(gaps.label):
-                own = gaps.label == label
-                parts = _pool_groups(counts[own], gaps.mean[own], squares[own])
+        if (incomplete := self.incomplete) is not None:
+            counts, squares = (
+                incomplete.count[:, None] * incomplete.observed,
+                variances(incomplete.scatter[:, None]),
+            )
+            for label in np.unique(incomplete.label):
+                own = incomplete.label == label
+                parts = _pool_groups(counts[own], incomplete.mean[own], squares[own])
                 result.add(label, parts[0], parts[1][:, None], parts[2][:, None, None])
         return result
 
@@ -182,7 +190,7 @@ def _pool_groups(
 
 
 @dataclass(frozen=True)
-class Completion:
+class Imputation:
     """The kernel's `pieces`, and the sums of the other rows. All is measured from `anchor`, a
     point near each class's mean, so that second moments do not cancel."""
 
@@ -191,31 +199,37 @@ class Completion:
     whole: Arrays
 
     @classmethod
-    def of_gaps(cls, complete: Moments, gaps: Gaps | None, anchor: FloatArray) -> "Completion":
+    def of_patterns(
+        cls, complete: Moments, incomplete: MissingPatterns | None, anchor: FloatArray
+    ) -> "Imputation":
         """A group's vectors are its mean, and the principal axes of its scatter."""
         whole = _sums(complete, anchor)
-        if gaps is None:
+        if incomplete is None:
             none = np.empty((0, anchor[0].size))
             return cls(anchor, _single_rows(none, np.empty(0, np.int64), anchor), whole)
-        sizes = np.minimum(gaps.count, gaps.observed.sum(axis=1) + 1).astype(np.int64)
+        sizes = np.minimum(incomplete.count, incomplete.observed.sum(axis=1) + 1).astype(np.int64)
         start = np.r_[0, np.cumsum(sizes)]
         vectors, lead = np.zeros((start[-1], *anchor.shape[1:])), np.zeros(start[-1])
-        lead[start[:-1]] = np.sqrt(gaps.count)
-        vectors[start[:-1], 0] = lead[start[:-1], None] * (gaps.mean - anchor[gaps.label, 0])
+        lead[start[:-1]] = np.sqrt(incomplete.count)
+        vectors[start[:-1], 0] = lead[start[:-1], None] * (
+            incomplete.mean - anchor[incomplete.label, 0]
+        )
         several = np.flatnonzero(sizes > 1)
-        values, axes = np.linalg.eigh(gaps.scatter[several])
+        values, axes = np.linalg.eigh(incomplete.scatter[several])
         roots = (axes * np.sqrt(np.maximum(values, 0))[:, None]).mT
         for group, root in zip(several, roots, strict=True):
             vectors[start[group] + 1 : start[group + 1], 0] = root[1 - sizes[group] :]
-        observed = np.ascontiguousarray(gaps.observed[:, None])
+        observed = np.ascontiguousarray(incomplete.observed[:, None])
         return cls(
-            anchor, (vectors, lead, start, gaps.label.astype(np.int64), observed, gaps.count), whole
+            anchor,
+            (vectors, lead, start, incomplete.label.astype(np.int64), observed, incomplete.count),
+            whole,
         )
 
     @classmethod
     def of_rows(
         cls, rows: FloatArray, codes: IntArray, like: Moments, anchor: FloatArray
-    ) -> "Completion":
+    ) -> "Imputation":
         """Every row on its own, as the Student-t likelihood needs them."""
         nothing = Moments(0 * like.count, anchor, 0 * like.scatter)
         return cls(anchor, _single_rows(rows, codes, anchor), _sums(nothing, anchor))
@@ -269,10 +283,10 @@ def _single_rows(rows: FloatArray, codes: IntArray, anchor: FloatArray) -> Array
 
 
 def whole_moments(statistics: Statistics, units: Units, ridge: float) -> Moments | None:
-    """The moments in standard units, with what gaps hide filled in by its expectation."""
+    """The moments in standard units, with what missing values hide filled in by its expectation."""
     moments = statistics.moments.standardised(units)
-    if statistics.gaps is None:
+    if statistics.incomplete is None:
         return moments
     start = statistics.by_feature.standardised(units).mean.reshape(moments.mean.shape)
-    completion = Completion.of_gaps(moments, statistics.gaps.standardised(units), start)
-    return completion.expected_moments(ridge)
+    imputation = Imputation.of_patterns(moments, statistics.incomplete.standardised(units), start)
+    return imputation.expected_moments(ridge)

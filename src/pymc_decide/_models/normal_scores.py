@@ -1,9 +1,9 @@
 """The scale that models compute on: normal-score transforms, and then standard units.
 
-A map joins knots by straight lines. A knot is the mean of a few neighbouring training values,
-against the mean of their normal scores, so that a saved map holds no single row's value. It goes on
-straight beyond the knots, so that a slip of unit still lies far out. All classes share it, so it
-cancels from every likelihood ratio.
+A transform joins knots by straight lines. A knot is the mean of a few neighbouring training values,
+against the mean of their normal scores, so that a saved transform holds no single row's value. It
+goes on straight beyond the knots, so that a slip of unit still lies far out. All classes share it,
+so it cancels from every likelihood ratio.
 """
 
 from dataclasses import dataclass, replace
@@ -22,31 +22,33 @@ _KNOTS = 40
 _MOST_RUNS = 1000
 _LEAST_STEP = 1e-5  #: of a feature's range: a wider gap is never taken for rounding error
 _FURTHEST = 1e150
-GAUSSIANIZED = {"scale": "gaussianized: each feature after its monotone map, not the user's units"}
+GAUSSIANIZED = {
+    "scale": "gaussianized: each feature after its normal-score transform, not the user's units"
+}
 
 
 @dataclass(frozen=True)
-class Maps:
+class NormalScores:
     knots: FloatArray  #: (feature, knot), ascending
     scores: FloatArray
 
     @classmethod
-    def learn(cls, values: FloatArray) -> "Maps":
+    def learn(cls, values: FloatArray) -> "NormalScores":
         knots, scores = zip(
             *(_learn(column[~np.isnan(column)]) for column in values.T), strict=True
         )
         return cls(np.array(knots), np.array(scores))
 
     @classmethod
-    def learn_and_apply(cls, training: Training) -> tuple["Maps", Training]:
+    def learn_and_apply(cls, training: Training) -> tuple["NormalScores", Training]:
         """For the numeric features."""
         numeric, values = training.rows.schema.numeric, np.array(training.rows.values)
-        maps = cls.learn(values[:, numeric])
-        values[:, numeric] = maps.forward(values[:, numeric])
-        return maps, replace(training, rows=replace(training.rows, values=values))
+        transforms = cls.learn(values[:, numeric])
+        values[:, numeric] = transforms.forward(values[:, numeric])
+        return transforms, replace(training, rows=replace(training.rows, values=values))
 
-    def select(self, kept: BoolArray) -> "Maps":
-        return Maps(self.knots[kept], self.scores[kept])
+    def select(self, kept: BoolArray) -> "NormalScores":
+        return NormalScores(self.knots[kept], self.scores[kept])
 
     def forward(self, values: FloatArray) -> FloatArray:
         """(..., feature)."""
@@ -173,31 +175,33 @@ class Units:
 
 @dataclass(frozen=True)
 class Coordinates:
-    """The numeric features of a row, after their maps, in standard units."""
+    """The numeric features of a row, after their transforms, in standard units."""
 
     columns: IntArray  #: among the model's features
     units: Units
-    maps: Maps | None = None
+    transforms: NormalScores | None = None
 
     def standard(self, rows: FloatArray) -> FloatArray:
         """(obs, feature) -> (obs, d)."""
         own = self._own(rows)
-        return self.units.rows(own if self.maps is None else self.maps.forward(own))
+        return self.units.rows(own if self.transforms is None else self.transforms.forward(own))
 
     def user(self, points: FloatArray) -> FloatArray:
         """(..., d) -> (..., d): the way back."""
         values = points * self.units.scale + self.units.center
-        return values if self.maps is None else self.maps.backward(values)
+        return values if self.transforms is None else self.transforms.backward(values)
 
     def only(self, j: int) -> "Coordinates":
         """Of one of the d features."""
         kept = np.arange(len(self.columns)) == j
         units = Units(self.units.center[kept], self.units.scale[kept])
-        return Coordinates(self.columns[kept], units, self.maps and self.maps.select(kept))
+        return Coordinates(
+            self.columns[kept], units, self.transforms and self.transforms.select(kept)
+        )
 
     def log_jacobian(self, rows: FloatArray) -> FloatArray:
         own = self._own(rows)
-        slopes = 0.0 if self.maps is None else self.maps.log_slope(own)
+        slopes = 0.0 if self.transforms is None else self.transforms.log_slope(own)
         return np.where(np.isnan(own), 0.0, slopes - np.log(self.units.scale)).sum(axis=1)
 
     def _own(self, rows: FloatArray) -> FloatArray:

@@ -11,7 +11,7 @@ from pymc_decide import _kernels
 from pymc_decide._data.prevalence import Prevalence, log
 from pymc_decide._data.rows import Schema
 from pymc_decide._models.posterior import Posterior
-from pymc_decide._models.sampling import allot, interleaving
+from pymc_decide._models.sampling import apportion, interleaving
 from pymc_decide._prediction.draws import Scorer, log_posterior
 from pymc_decide._results import spread_out
 from pymc_decide._types import Array, FloatArray, IntArray
@@ -136,7 +136,7 @@ class PoolScorer(Scorer):
     @cached_property
     def _owners(self) -> IntArray:
         """(draw,): the member that each one comes from."""
-        counts = allot(self.pool.weights, self.n_draws)
+        counts = apportion(self.pool.weights, self.n_draws)
         order = interleaving(counts, np.random.default_rng([self.pool.seed, 8]))
         return np.repeat(np.arange(len(counts)), counts)[order]
 

@@ -219,7 +219,7 @@ class Diagnostics:
         if self.divergences:
             remedies.insert(0, "pass sample_kwargs={'target_accept': 0.99}")
         if self.sampler == "Gibbs":
-            remedies.append("drop columns that are nearly all gaps")
+            remedies.append("drop columns that are nearly all missing")
         warn(
             f"{self.sampler} sampling gave {' and '.join(self.faults)}, so the results may be "
             f"wrong. To mend this, {', or '.join(remedies)}.",
@@ -277,7 +277,7 @@ def boundaries(shares: FloatArray, size: int | IntArray) -> IntArray:
     return edges
 
 
-def allot(weights: FloatArray, size: int) -> IntArray:
+def apportion(weights: FloatArray, size: int) -> IntArray:
     """(member,): how many of the draws each one makes."""
     return np.diff(boundaries(weights, size))
 

@@ -21,13 +21,13 @@ import xarray as xr
 from pymc_decide._data.names import plain
 from pymc_decide._data.prevalence import Prevalence
 from pymc_decide._data.rows import Schema
-from pymc_decide._models.normal_scores import Maps
+from pymc_decide._models.normal_scores import NormalScores
 from pymc_decide._types import Array
 from pymc_decide.priors import LKJ, Conjugate, Reference
 
 Layout = tuple[Any, tuple[str, ...]]  #: a class, and those of its fields that are arrays
 PREVALENCE: Layout = Prevalence, ("mean", "counts", "samples")
-MAPS: Layout = Maps, ("knots", "scores")
+TRANSFORM: Layout = NormalScores, ("knots", "scores")
 FORMAT = "pymc-decide"
 FORMAT_VERSION = 3
 #: The registry: each class that a file may name. The names are part of the format.

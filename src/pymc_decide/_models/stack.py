@@ -176,7 +176,7 @@ class Stack(Classifier):
 
     Use it when you do not know which model suits your table. The weights maximise the log score
     of five-fold held-out probabilities, with half a row of prior on each member. A case's interval
-    holds both the doubt about each member's parameters and the members' disagreement.
+    holds both the uncertainty about each member's parameters and the members' disagreement.
 
     Parameters
     ----------

@@ -21,7 +21,7 @@ from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
 from pymc_decide._warnings import DataWarning, ModelWarning, warn
 
 _ROUNDING = 4 * np.finfo(float).eps
-_LEAST_SCALE = 1e-4  #: of a feature's total deviation
+_LEAST_SCALE = 1e-4  #: of a feature's total standard deviation
 _IDENTIFIER_SHARE = 0.8
 _FEWEST_TO_JUDGE = 8
 _FINDINGS = {
@@ -36,7 +36,7 @@ _FINDINGS = {
 
 @dataclass(frozen=True)
 class Spread:
-    """Each feature's location and deviations."""
+    """Each feature's location and standard deviations."""
 
     count: FloatArray
     center: FloatArray  #: of the class means

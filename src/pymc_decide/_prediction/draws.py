@@ -186,7 +186,7 @@ class RowJob:
     def _in_memory(self, rows: Rows, offset: int) -> list[FloatArray]:
         values = rows.values
         results: list[FloatArray] = [np.empty((len(values), *shape)) for shape in self.shapes]
-        # Rows with the same gaps share a marginal model, so they go together.
+        # Rows with the same missing values share a marginal model, so they go together.
         order = None if rows.complete else np.argsort(patterns(np.isnan(values)), kind="stable")
 
         def fill(block: slice) -> None:

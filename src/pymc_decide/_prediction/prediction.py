@@ -117,7 +117,7 @@ class Cases:
         shape = (len(self.labels), len(draws))
         work = partial(_log_joint, self.scorer, draws)
         floats = max(shape[0] * shape[1], len(self.rows.schema.features))
-        return np.asarray(RowJob(work, (shape,), floats, "Scoring").on(self.rows)[0])
+        return np.asarray(RowJob(work, (shape,), floats, "Evaluation").on(self.rows)[0])
 
 
 @dataclass(frozen=True)
@@ -274,7 +274,7 @@ class Prediction:
             chosen = chosen.astype(int)
         if not isinstance(chosen, slice) and (chosen.ndim > 1 or chosen.dtype.kind not in "biu"):
             raise TypeError(
-                f"obs must be positions, a slice or a mask with no gaps, not {obs!r:.60}."
+                f"obs must be positions, a slice or a mask with no missing values, not {obs!r:.60}."
             )
         try:
             positions = np.arange(len(cases))[chosen]

@@ -95,7 +95,7 @@ def _whole_percent(rate: float) -> str:
 
 def _against_the_same_for_all(results: Results) -> str:
     scores, costs = results.scores, results.costs
-    mix = known_mix(results.scoring, results.sample)
+    mix = known_mix(results.evaluation, results.sample)
     constant = costs.actions[prior_only_actions(costs, mix, len(costs.expected))[0]]
     same = "ignoring the features" if costs.per_case else f"choosing {named(constant)} for everyone"
     low, high = scores["risk_saved_ci"].values

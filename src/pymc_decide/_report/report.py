@@ -8,7 +8,7 @@ import pandas as pd
 
 from pymc_decide._data.names import flag
 from pymc_decide._decision.loss import Loss
-from pymc_decide._results import DRAWS, Intervals, Sampling
+from pymc_decide._results import DRAWS, Intervals, MonteCarlo
 from pymc_decide._scores.scoring import Weighting
 from pymc_decide._types import Seed
 from pymc_decide._warnings import each_warning_once
@@ -96,7 +96,7 @@ def report(
     """
     from pymc_decide._report.results import Request, Results, predict, with_decisions
 
-    intervals, sampling = Intervals(ci_prob, ci_kind), Sampling.read(draws, random_state)
+    intervals, sampling = Intervals(ci_prob, ci_kind), MonteCarlo.read(draws, random_state)
     weighting = Weighting(None, counts, weights, groups, by)
     rivals, cases = {} if rivals is None else rivals, flag(cases, "cases")
     with each_warning_once():

@@ -22,14 +22,14 @@ from pymc_decide._models.posterior import Degenerate, Description, Posterior
 from pymc_decide._models.recognition import Recogniser
 from pymc_decide._models.refit import FEW_FOLDS
 from pymc_decide._prediction.prediction import Cases, Origin, OwnActions, Prediction, cases_of
-from pymc_decide._results import Intervals, Sampling
+from pymc_decide._results import Intervals, MonteCarlo
 from pymc_decide._runtime import TooLarge
 from pymc_decide._scores.bootstrap import Sample
 from pymc_decide._scores.compare import compare
 from pymc_decide._scores.cost_curves import cost_curve, decision_curve
 from pymc_decide._scores.evaluate import evaluate, read_decisions
 from pymc_decide._scores.roc import roc
-from pymc_decide._scores.scoring import Scoring, Weighting
+from pymc_decide._scores.scoring import Evaluation, Weighting
 from pymc_decide._tools.checks import FEWEST_ROWS, check_rows
 from pymc_decide._tools.implied import implied_roc
 from pymc_decide._tools.integration import TRUTH_DRAWS
@@ -50,7 +50,7 @@ class Request:
     weighting: Weighting
     rivals: Mapping[Any, Any]
     intervals: Intervals
-    sampling: Sampling
+    sampling: MonteCarlo
     validated_instead: bool  #: a model came with its own training rows
 
     def __post_init__(self) -> None:
@@ -127,7 +127,7 @@ class Results:
     @property
     def generative(self) -> Product | None:
         """The model, if it can simulate its rows."""
-        part = None if self.posterior is None else self.posterior.generative_part()
+        part: Any = self.posterior and self.posterior.generative_part()
         return part if part is self.posterior else None
 
     @cached_property
@@ -157,12 +157,12 @@ class Results:
         return rows and (rows.used_by(self.posterior.schema) if self.posterior else rows)
 
     @cached_property
-    def scoring(self) -> Scoring:
-        return Scoring.of_one(self.request.prediction, self.request.y, self.request.weighting)
+    def evaluation(self) -> Evaluation:
+        return Evaluation.of_one(self.request.prediction, self.request.y, self.request.weighting)
 
     @property
     def sample(self) -> Sample:
-        return self.scoring.sample
+        return self.evaluation.sample
 
     @cached_property
     def costs(self) -> Costs:
@@ -269,23 +269,23 @@ class Results:
             if (posterior := self.generative) is not None:
                 # On the rows "the rest" has this mix, so it must have it here too.
                 mixes = Prevalence(self.sample.mix), cases.scorer.prior
-                judge, rule = (from_product(replace(posterior, prevalence=mix)) for mix in mixes)
+                truth, rule = (from_product(replace(posterior, prevalence=mix)) for mix in mixes)
                 options: dict[str, Any] = self._options | {"rule": rule, "draws": draws}
-                kinds["implied"] = self._by_label(partial(implied_roc, judge, **options))
+                kinds["implied"] = self._by_label(partial(implied_roc, truth, **options))
         except TooLarge as error:
             self.notes["draws"] = str(error)
         return {kind: curves for kind, curves in kinds.items() if curves}
 
     @cached_property
     def check(self) -> xr.Dataset | None:
-        posterior, codes = self.generative, self.scoring.codes
+        posterior, codes = self.generative, self.evaluation.codes
         if posterior is None or self.rows is None or "implied" not in self.curves:
             return None
         measured = ~np.isnan(self.rows.values[:, posterior.schema.numeric]).all(axis=1)
         if np.bincount(codes[measured]).max(initial=0) < FEWEST_ROWS:
             return None
         return check_rows(
-            posterior, self.rows, codes, Sampling(TRUTH_DRAWS, self.request.sampling.seed)
+            posterior, self.rows, codes, MonteCarlo(TRUTH_DRAWS, self.request.sampling.seed)
         )
 
     @property

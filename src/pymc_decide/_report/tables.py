@@ -81,7 +81,7 @@ def cost_sensitivity(results: Results) -> pd.DataFrame | None:
     if not results.by_least_risk:
         return None
     sample, rows = results.sample, []
-    costs, probability = results.costs.at(sample.rows), results.scoring.only.probability(sample)
+    costs, probability = results.costs.at(sample.rows), results.evaluation.only.probability(sample)
     chosen = costs.choose_each(probability)
     for title, cells in _groups_of_costs(costs, results.cases.labels.tolist()):
         for factor in (0.5, 2.0):
@@ -96,7 +96,7 @@ def cost_sensitivity(results: Results) -> pd.DataFrame | None:
 
 
 def _cases(results: Results, rows: IntArray, columns: dict[str, Any]) -> pd.DataFrame:
-    first = {"true label": results.cases.labels[results.scoring.codes[rows]]}
+    first = {"true label": results.cases.labels[results.evaluation.codes[rows]]}
     return pd.DataFrame(first | columns, results.cases.obs[rows].rename("case"))
 
 

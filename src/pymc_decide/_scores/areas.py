@@ -13,7 +13,7 @@ from pymc_decide._data.names import fraction, one_of
 from pymc_decide._results import Intervals, Variables, ratio, with_bounds
 from pymc_decide._runtime import gather
 from pymc_decide._scores.bootstrap import Bootstrap, LacksClass, Sample
-from pymc_decide._scores.scoring import Scores
+from pymc_decide._scores.scoring import Predictor
 from pymc_decide._types import Array, FloatArray, IntArray
 
 _LEVELS = 512
@@ -116,7 +116,7 @@ class Order:
         return cls(order % scores.shape[1], np.r_[closes, 2])
 
     @classmethod
-    def of_scores(cls, scores: Scores, label: int, sample: Sample) -> "Order":
+    def of_scores(cls, scores: Predictor, label: int, sample: Sample) -> "Order":
         fit = None if scores.folds is None else scores.folds.fit[:, sample.rows]
         return cls.of(scores.of(label, sample), fit)
 

@@ -13,7 +13,7 @@ import numpy as np
 from pymc_decide._data.names import quote
 from pymc_decide._data.prevalence import Prevalence
 from pymc_decide._prediction.draws import group_positions, same_rows
-from pymc_decide._results import Sampling
+from pymc_decide._results import MonteCarlo
 from pymc_decide._runtime import slices
 from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
 
@@ -169,7 +169,7 @@ class Bootstrap:
     """
 
     sample: Sample
-    sampling: Sampling
+    sampling: MonteCarlo
     n_groups: int = 0
     stream: int = 0
     n_rows: int = 0  #: of all subgroups together
@@ -258,7 +258,11 @@ class Bootstrap:
         return rng.gamma(1 / self.variance, self.variance, shape)
 
     def _sums(self, rows: FloatArray, counts: FloatArray) -> FloatArray:
-        """(obs, m) -> (draw, m). Of many distinct rows, the unremarkable make one normal term."""
+        """(obs, m) -> (draw, m).
+
+        For large samples, the sum over rows of little influence is drawn from its normal
+        approximation.
+        """
         cells = same_rows(rows)
         rows = rows[np.unique(cells, return_index=True)[1]]
         counts = np.bincount(cells, counts) * 1.0

@@ -130,7 +130,7 @@ class _Regression:
     """A weighted logistic regression, with the bootstrap of its coefficients to first order."""
 
     coefficients: FloatArray
-    deviations: FloatArray  #: (draw, term)
+    residuals: FloatArray  #: (draw, term)
     expected: FloatArray  #: their covariance, if the fitted probabilities were the true ones
 
     @classmethod
@@ -150,19 +150,19 @@ class _Regression:
         inverse = np.linalg.inv((curvature.reshape(-1, width).T * shares) @ x + penalty)
         leverage = np.minimum(each * (curvature @ inverse * terms).sum(axis=2), 0.5)
         scores = (terms * ((sample.codes - fitted) / (1 - leverage))[..., None]).mean(axis=0)
-        deviations = (boot.means(scores) - sample.mean(scores)) @ inverse
+        residuals = (boot.means(scores) - sample.mean(scores)) @ inverse
         noise = (
             curvature.reshape(-1, width).T * (shares * np.tile(each, len(terms)))
         ) @ x + penalty * each.mean()
-        return cls(coefficients, deviations, inverse @ noise @ inverse)
+        return cls(coefficients, residuals, inverse @ noise @ inverse)
 
     def read(self, terms: FloatArray) -> tuple[FloatArray, FloatArray]:
         """(m, term) -> (m,), and (draw, m). Where few rows went against the fit, the bootstrap is
         too sure, so the draws are at least as wide as the fit itself implies."""
-        estimate, deviations = terms @ self.coefficients, self.deviations @ terms.T
+        estimate, residuals = terms @ self.coefficients, self.residuals @ terms.T
         least = np.sqrt(np.maximum((terms @ self.expected * terms).sum(axis=1), 0))
-        return estimate, estimate + deviations * np.maximum(
-            ratio(least, deviations.std(axis=0) + 1e-300), 1
+        return estimate, estimate + residuals * np.maximum(
+            ratio(least, residuals.std(axis=0) + 1e-300), 1
         )
 
 

@@ -10,9 +10,9 @@ import xarray as xr
 
 from pymc_decide._decision.costs import Costs, case_actions
 from pymc_decide._decision.loss import Loss, costs_for
-from pymc_decide._results import DRAWS, Intervals, Sampling, Variables
+from pymc_decide._results import DRAWS, Intervals, MonteCarlo, Variables
 from pymc_decide._scores.bootstrap import Bootstrap, LacksClass, discord, widened
-from pymc_decide._scores.scoring import Scores, Scoring, Weighting, inflation
+from pymc_decide._scores.scoring import Evaluation, Predictor, Weighting, inflation
 from pymc_decide._scores.table import SCORES, Found, shown_in
 from pymc_decide._types import Array, FloatArray, Seed
 
@@ -56,21 +56,21 @@ def compare(
         ``probability(model, obs, label)``, ``truth(obs)`` and ``disagree(obs)``. With `by`,
         differences from the first subgroup end in ``_subgroup_diff``.
     """
-    intervals, sampling = Intervals(ci_prob, ci_kind), Sampling.read(draws, random_state)
+    intervals, sampling = Intervals(ci_prob, ci_kind), MonteCarlo.read(draws, random_state)
     weighting = Weighting(prevalence, counts, weights, groups, by)
-    scoring = Scoring.of_several(predictions, y, weighting, markers=True)
-    models = list(scoring.models.values())
+    evaluation = Evaluation.of_several(predictions, y, weighting, markers=True)
+    models = list(evaluation.models.values())
     modelled = np.array([one.cases is not None for one in models])
-    place = scoring.positive(positive, required=not modelled.all())
+    place = evaluation.positive(positive, required=not modelled.all())
     if place is not None and positive is None and not all(one.ranks(place) for one in models):
         place = None
-    costs = costs_for(loss, scoring.labels, (len(scoring.codes), scoring.index))
+    costs = costs_for(loss, evaluation.labels, (len(evaluation.codes), evaluation.index))
 
-    def metric(function: Any, boot: Bootstrap, some: list[Scores]) -> Found:
+    def metric(function: Any, boot: Bootstrap, some: list[Predictor]) -> Found:
         try:
             return function(boot, some, costs, place)
         except LacksClass:
-            if by is None or len(boot.sample.members) == len(scoring.sample.members):
+            if by is None or len(boot.sample.members) == len(evaluation.sample.members):
                 raise
             return np.full(len(some), np.nan), np.full((boot.size, len(some)), np.nan), 0
 
@@ -89,20 +89,26 @@ def compare(
                     "model",
                     np.where(contested, _share_of_least(joint), np.nan),
                 )
-        covers = f"{scoring.covers}; differences are paired"
-        return intervals.dataset(variables, {"model": scoring.names}, covers)
+        covers = f"{evaluation.covers}; differences are paired"
+        return intervals.dataset(variables, {"model": evaluation.names}, covers)
 
-    result = scoring.run(score, sampling, intervals, "subgroup_diff")
-    obs = pd.RangeIndex(len(scoring.codes), name="obs") if scoring.index is None else scoring.index
-    result = result.assign_coords(obs=obs, label=scoring.labels).assign(_by_case(scoring, costs))
-    return result if place is None else result.assign_attrs(positive=str(scoring.labels[place]))
+    result = evaluation.run(score, sampling, intervals, "subgroup_diff")
+    obs = (
+        pd.RangeIndex(len(evaluation.codes), name="obs")
+        if evaluation.index is None
+        else evaluation.index
+    )
+    result = result.assign_coords(obs=obs, label=evaluation.labels).assign(
+        _by_case(evaluation, costs)
+    )
+    return result if place is None else result.assign_attrs(positive=str(evaluation.labels[place]))
 
 
 def _paired(
     name: str,
-    metric: Callable[[Bootstrap, list[Scores]], Found],
+    metric: Callable[[Bootstrap, list[Predictor]], Found],
     boot: Bootstrap,
-    models: list[Scores],
+    models: list[Predictor],
     able: Array,
     intervals: Intervals,
 ) -> tuple[Variables, FloatArray]:
@@ -136,8 +142,8 @@ def _paired(
     return variables, run(together[0])[2]
 
 
-def _first_alike(one: Scores, models: list[Scores]) -> int:
-    def alike(other: Scores) -> bool:
+def _first_alike(one: Predictor, models: list[Predictor]) -> int:
+    def alike(other: Predictor) -> bool:
         if one.cases is None or other.cases is None or (one.folds is None) != (other.folds is None):
             return one is other
         if one.cases.own is not other.cases.own:
@@ -154,12 +160,12 @@ def _share_of_least(draws: FloatArray) -> FloatArray:
     return (least / least.sum(axis=1, keepdims=True)).mean(axis=0)
 
 
-def _by_case(scoring: Scoring, costs: Costs) -> Variables:
+def _by_case(evaluation: Evaluation, costs: Costs) -> Variables:
     """After validation, a case's probabilities are the mean over the repeats."""
-    codes, every = scoring.codes, [one.cases for one in scoring.models.values()]
+    codes, every = evaluation.codes, [one.cases for one in evaluation.models.values()]
     modelled, times = np.array([cases is not None for cases in every]), np.zeros(len(codes))
-    times[scoring.sample.rows] = scoring.sample.counts
-    blank = np.full((len(codes), len(scoring.labels)), np.nan)
+    times[evaluation.sample.rows] = evaluation.sample.counts
+    blank = np.full((len(codes), len(evaluation.labels)), np.nan)
     probability = np.array(
         [blank if cases is None else np.exp(cases.log_probability) for cases in every]
     )
@@ -176,6 +182,6 @@ def _by_case(scoring: Scoring, costs: Costs) -> Variables:
         "decision": (("model", "obs"), decision),
         "cost": (("model", "obs"), incurred),
         "probability": (("model", "obs", "label"), probability),
-        "truth": ("obs", scoring.labels[codes]),
+        "truth": ("obs", evaluation.labels[codes]),
         "disagree": ("obs", (actions[modelled] != actions[modelled][:1]).any(axis=0)),
     }

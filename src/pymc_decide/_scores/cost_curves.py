@@ -11,11 +11,11 @@ import xarray as xr
 from pymc_decide._data.labels import require_positive
 from pymc_decide._data.names import finite_array
 from pymc_decide._data.prevalence import log
-from pymc_decide._results import DRAWS, Intervals, Sampling, Variables
+from pymc_decide._results import DRAWS, Intervals, MonteCarlo, Variables
 from pymc_decide._runtime import require_memory
 from pymc_decide._scores.bootstrap import Bootstrap, Sample, discord, widened
 from pymc_decide._scores.rates import Rates, label_rates
-from pymc_decide._scores.scoring import Scores, Scoring, Weighting, inflation
+from pymc_decide._scores.scoring import Evaluation, Predictor, Weighting, inflation
 from pymc_decide._types import FloatArray, Seed
 
 
@@ -71,9 +71,15 @@ def cost_curve(
     if not grid.size or grid[0] <= 0:
         raise ValueError("ratios must be one or more numbers above 0.")
     curve = _Curve("risk", "ratio", grid, 1 / grid, lambda r, odds: r.misses / odds + r.alarms)
-    scoring = Scoring.of_several(predictions, y, Weighting(prevalence, counts, weights, groups, by))
+    evaluation = Evaluation.of_several(
+        predictions, y, Weighting(prevalence, counts, weights, groups, by)
+    )
     return _trace(
-        curve, scoring, positive, Intervals(ci_prob, ci_kind), Sampling.read(draws, random_state)
+        curve,
+        evaluation,
+        positive,
+        Intervals(ci_prob, ci_kind),
+        MonteCarlo.read(draws, random_state),
     )
 
 
@@ -124,16 +130,22 @@ def decision_curve(
         grid / (1 - grid),
         lambda r, odds: r.hits - odds * r.alarms,
     )
-    scoring = Scoring.of_several(predictions, y, Weighting(prevalence, counts, weights, groups, by))
+    evaluation = Evaluation.of_several(
+        predictions, y, Weighting(prevalence, counts, weights, groups, by)
+    )
     return _trace(
-        curve, scoring, positive, Intervals(ci_prob, ci_kind), Sampling.read(draws, random_state)
+        curve,
+        evaluation,
+        positive,
+        Intervals(ci_prob, ci_kind),
+        MonteCarlo.read(draws, random_state),
     )
 
 
 def _trace(
-    curve: _Curve, scoring: Scoring, positive: Any, intervals: Intervals, sampling: Sampling
+    curve: _Curve, evaluation: Evaluation, positive: Any, intervals: Intervals, sampling: MonteCarlo
 ) -> xr.Dataset:
-    place, models = require_positive(positive, scoring.labels), list(scoring.models.values())
+    place, models = require_positive(positive, evaluation.labels), list(evaluation.models.values())
     cuts, shape = log(curve.odds) - 1e-12, (len(models), len(curve.grid))
     what = f"{sampling.size:,} draws at {len(models) * len(cuts):,} points"
     require_memory(
@@ -173,14 +185,14 @@ def _trace(
             shares = sample.mix[place], run(1.0)[2].share
             values = [curve.value(Rates(share, rate, rate), curve.odds) for share in shares]
             variables |= intervals.variables(name, values[0], values[1], dims[1:])
-        coords = {"model": scoring.names, curve.dim: curve.grid}
-        attrs = {"positive": str(scoring.labels[place]), "band": "pointwise"}
-        return intervals.dataset(variables, coords, scoring.covers, **attrs)
+        coords = {"model": evaluation.names, curve.dim: curve.grid}
+        attrs = {"positive": str(evaluation.labels[place]), "band": "pointwise"}
+        return intervals.dataset(variables, coords, evaluation.covers, **attrs)
 
-    return scoring.run(score, sampling, intervals)
+    return evaluation.run(score, sampling, intervals)
 
 
-def _log_odds(scores: Scores, label: int, sample: Sample) -> FloatArray:
+def _log_odds(scores: Predictor, label: int, sample: Sample) -> FloatArray:
     """(repeat, obs), also where a prevalence of 0 or 1 settles the label."""
     if scores.ranks(label):
         return scores.of(label, sample)

@@ -10,7 +10,7 @@ from pymc_decide._data.names import find, places_of, quote
 from pymc_decide._decision.costs import Costs
 from pymc_decide._decision.loss import Loss, costs_for
 from pymc_decide._prediction.prediction import Prediction
-from pymc_decide._results import DRAWS, Intervals, Sampling, Variables, with_bounds
+from pymc_decide._results import DRAWS, Intervals, MonteCarlo, Variables, with_bounds
 from pymc_decide._scores.bootstrap import Bootstrap, Sample
 from pymc_decide._scores.calibration import COORDS, calibration
 from pymc_decide._scores.rates import (
@@ -23,7 +23,7 @@ from pymc_decide._scores.rates import (
     referral_curve,
     risks,
 )
-from pymc_decide._scores.scoring import Scoring, Weighting, inflation
+from pymc_decide._scores.scoring import Evaluation, Weighting, inflation
 from pymc_decide._scores.table import shown_in
 from pymc_decide._types import FloatArray, IntArray, Seed
 
@@ -114,14 +114,20 @@ def evaluate(
 
         Each estimate has a ``_ci``. A rate with nothing in its denominator is NaN.
     """
-    intervals, sampling = Intervals(ci_prob, ci_kind), Sampling.read(draws, random_state)
-    scoring = Scoring.of_one(prediction, y, Weighting(prevalence, counts, weights, groups, by))
-    scores, labels, place = scoring.only, scoring.labels, scoring.positive(positive, required=False)
-    all_costs = costs_for(loss, labels, (len(scoring.codes), scoring.index))
+    intervals, sampling = Intervals(ci_prob, ci_kind), MonteCarlo.read(draws, random_state)
+    evaluation = Evaluation.of_one(
+        prediction, y, Weighting(prevalence, counts, weights, groups, by)
+    )
+    scores, labels, place = (
+        evaluation.only,
+        evaluation.labels,
+        evaluation.positive(positive, required=False),
+    )
+    all_costs = costs_for(loss, labels, (len(evaluation.codes), evaluation.index))
     given = (
         None
         if decisions is None
-        else read_decisions(decisions, all_costs, len(scoring.codes), scoring.index)
+        else read_decisions(decisions, all_costs, len(evaluation.codes), evaluation.index)
     )
     own, referring = all_costs.roles(labels) or (None, np.empty(0, int))
     coords: dict[str, Any] = {"label": labels, "action": all_costs.actions, **COORDS}
@@ -134,7 +140,7 @@ def evaluate(
         actions = scores.actions(costs, sample) if given is None else given[None, sample.rows]
         on_losses = boot.inflated(inflation("log_loss", sample, scores))
         on_actions = boot.inflated(inflation("risk", sample, scores))
-        baseline = prior_only_actions(costs, known_mix(scoring, sample), len(sample))
+        baseline = prior_only_actions(costs, known_mix(evaluation, sample), len(sample))
         variables = _confusion(sample, actions, costs)
         variables |= _risks(on_actions, costs, [actions, baseline[None]], intervals)
         for name, one in shown_in("evaluate").items():
@@ -153,16 +159,16 @@ def evaluate(
             prices = int(referring[0]), coords["referral_cost"]
             variables |= referral_curve(on_actions, costs, probability, *prices, intervals)
         variables |= calibration(on_losses, probability, place, intervals)
-        return intervals.dataset(variables, coords, scoring.covers)
+        return intervals.dataset(variables, coords, evaluation.covers)
 
-    result = scoring.run(score, sampling, intervals)
+    result = evaluation.run(score, sampling, intervals)
     return result if place is None else result.assign_attrs(positive=str(labels[place]))
 
 
-def known_mix(scoring: Scoring, sample: Sample) -> FloatArray:
+def known_mix(evaluation: Evaluation, sample: Sample) -> FloatArray:
     """The class shares by which a rule without features decides: those that the model was given,
     where they are known. The rows' own would part it from a model that has learned nothing."""
-    cases = scoring.only.cases
+    cases = evaluation.only.cases
     return cases.scorer.prior.mean if cases is not None and cases.knows_prior else sample.mix
 
 

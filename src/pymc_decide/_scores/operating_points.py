@@ -11,16 +11,17 @@ from pymc_decide._data.labels import require_positive
 from pymc_decide._data.names import fraction, number
 from pymc_decide._decision.loss import Loss, costs_for
 from pymc_decide._decision.threshold import error_costs, require_two_by_two
-from pymc_decide._results import DRAWS, Intervals, Sampling, Variables, with_bounds
+from pymc_decide._results import DRAWS, Intervals, MonteCarlo, Variables, with_bounds
 from pymc_decide._scores.areas import Ranking
 from pymc_decide._scores.bootstrap import Bootstrap, Sample
 from pymc_decide._scores.rates import LIKELIHOOD_RATIOS, Rates, label_rates
-from pymc_decide._scores.scoring import Scores, Scoring, Weighting, at_least, inflation
+from pymc_decide._scores.scoring import Evaluation, Predictor, Weighting, at_least, inflation
 from pymc_decide._types import FloatArray, Seed
 
 _CAUTION = (
     "Each point but 'at' was chosen on the rows that give its rates, so those are optimistic. "
-    "Quote kept_sensitivity and kept_specificity, which are what such a cut keeps on new rows."
+    "Quote kept_sensitivity and kept_specificity: the rates to expect on new cases, corrected for "
+    "having chosen the cut-off on these."
 )
 _RATES = (
     "sensitivity",
@@ -93,10 +94,10 @@ def operating_points(
     >>> points["threshold"].sel(point="youden").item()
     3.5
     """
-    intervals, sampling = Intervals(ci_prob, ci_kind), Sampling.read(draws, random_state)
+    intervals, sampling = Intervals(ci_prob, ci_kind), MonteCarlo.read(draws, random_state)
     weighting = Weighting(prevalence, counts, weights, groups, by)
-    scoring = Scoring.of_one(prediction, y, weighting, marker=True)
-    scores, place = scoring.only, require_positive(positive, scoring.labels)
+    evaluation = Evaluation.of_one(prediction, y, weighting, marker=True)
+    scores, place = evaluation.only, require_positive(positive, evaluation.labels)
     if at is not None:
         at = number(at, "at") if scores.cases is None else fraction(at, "For a prediction, at")
 
@@ -126,13 +127,13 @@ def operating_points(
         return intervals.dataset(
             variables,
             {"point": [*choices, *([] if at is None else ["at"])]},
-            f"{scoring.covers.split(';')[0]}; the threshold is fixed",
-            positive=str(scoring.labels[place]),
+            f"{evaluation.covers.split(';')[0]}; the threshold is fixed",
+            positive=str(evaluation.labels[place]),
             threshold_scale=scores.scale,
             caution=_CAUTION,
         )
 
-    return scoring.run(score, sampling, intervals)
+    return evaluation.run(score, sampling, intervals)
 
 
 def _choices(
@@ -240,14 +241,14 @@ def _lowered(
     return lowered, np.sin(np.clip(angles, 0, np.pi / 2)) ** 2
 
 
-def _probability(scores: Scores, label: int, sample: Sample) -> FloatArray:
+def _probability(scores: Predictor, label: int, sample: Sample) -> FloatArray:
     if scores.folds is None:
         return scores.probability(sample)[..., label]
     return np.exp(scores.folds.log_probability[:, sample.rows, label])
 
 
 def _as_probabilities(
-    scores: Scores, label: int, sample: Sample, cuts: FloatArray, called: Any
+    scores: Predictor, label: int, sample: Sample, cuts: FloatArray, called: Any
 ) -> FloatArray:
     """Cuts that call the same rows when they are applied to the probabilities, with >=."""
     probability = _probability(scores, label, sample)[..., None]

@@ -12,7 +12,7 @@ from scipy.special import ndtri
 from pymc_decide._data.names import one_of, quote
 from pymc_decide._prediction.draws import log_odds
 from pymc_decide._prediction.prediction import Cases
-from pymc_decide._results import DRAWS, Intervals, Sampling, spread_out
+from pymc_decide._results import DRAWS, Intervals, MonteCarlo, spread_out
 from pymc_decide._runtime import BLOCK_FLOATS, gather, require_memory, slices
 from pymc_decide._scores.areas import (
     END_WEIGHT,
@@ -26,7 +26,7 @@ from pymc_decide._scores.areas import (
     paired_areas,
 )
 from pymc_decide._scores.bootstrap import Bootstrap, Sample
-from pymc_decide._scores.scoring import Scores, Scoring, Weighting, inflation
+from pymc_decide._scores.scoring import Evaluation, Predictor, Weighting, inflation
 from pymc_decide._types import FloatArray, Seed
 from pymc_decide._warnings import DataWarning, warn
 
@@ -93,7 +93,7 @@ class Curve:
 
 
 def label_curve(
-    boot: Bootstrap, scores: Scores, label: int, request: Band
+    boot: Bootstrap, scores: Predictor, label: int, request: Band
 ) -> tuple[Curves, Curves, FloatArray]:
     """The estimate, the draws, and the thresholds along the curve."""
     sample = boot.sample
@@ -196,18 +196,18 @@ def roc(
     """
     one_of(uncertainty, ("sample", *_COVERS), "uncertainty")
     request = Band(band, fpr_range, Intervals(ci_prob, ci_kind))
-    sampling = Sampling.read(draws, random_state)
-    scoring = Scoring.of_one(
+    sampling = MonteCarlo.read(draws, random_state)
+    evaluation = Evaluation.of_one(
         prediction, y, Weighting(None, counts, weights, groups, by), marker=True
     )
-    scores, labels = scoring.only, scoring.labels
-    place = scoring.positive(positive, required=scores.cases is None or len(labels) == 2)
+    scores, labels = evaluation.only, evaluation.labels
+    place = evaluation.positive(positive, required=scores.cases is None or len(labels) == 2)
     wanted = list(range(len(labels))) if place is None else [place]
     what = f"{sampling.size:,} draws of {len(wanted):,} curves"
     require_memory(2 * len(wanted) * sampling.size * len(FPR), what, "Pass fewer draws=.")
     cases = None if uncertainty == "sample" else _with_whole_draws(scores.cases)
-    if place is None and not scoring.sample.class_mass.all():
-        absent = quote(labels[scoring.sample.class_mass == 0])
+    if place is None and not evaluation.sample.class_mass.all():
+        absent = quote(labels[evaluation.sample.class_mass == 0])
         warn(f"y has no row with the label {absent}, so its curve is NaN.", DataWarning)
 
     def score(boot: Bootstrap) -> xr.Dataset:
@@ -232,11 +232,11 @@ def roc(
             estimates = averaged_areas(boot, orders, boot.sample.mass[None], None)[0]
             for i, name in enumerate(("macro_auc", "hand_till_auc")):
                 variables |= request.intervals.variables(name, estimates[i], averages[:, i])
-        covers = _COVERS.get(uncertainty, scoring.covers)
+        covers = _COVERS.get(uncertainty, evaluation.covers)
         attrs = {"uncertainty": uncertainty, "threshold_scale": scores.scale}
         return request.dataset(variables, labels, place, covers, **attrs)
 
-    return scoring.run(score, sampling, request.intervals)
+    return evaluation.run(score, sampling, request.intervals)
 
 
 def _averages(boot: Bootstrap, orders: dict[int, Order]) -> FloatArray:
@@ -248,7 +248,7 @@ def _averages(boot: Bootstrap, orders: dict[int, Order]) -> FloatArray:
 
 
 def _around(
-    boot: Bootstrap, scores: Scores, label: int, request: Band, draws: Curves
+    boot: Bootstrap, scores: Predictor, label: int, request: Band, draws: Curves
 ) -> tuple[Curves, Curves, FloatArray]:
     curve = Curve(boot.on(boot.sample.against_rest(label)), scores.of(label, boot.sample), request)
     return curve.estimate(), draws, curve.ranking.thresholds_at(FPR)

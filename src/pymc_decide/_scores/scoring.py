@@ -24,7 +24,7 @@ from pymc_decide._decision.costs import Costs, own_actions
 from pymc_decide._prediction.draws import log_odds
 from pymc_decide._prediction.held_out import Folds
 from pymc_decide._prediction.prediction import Cases, Prediction, cases_of
-from pymc_decide._results import Intervals, Sampling
+from pymc_decide._results import Intervals, MonteCarlo
 from pymc_decide._scores.bootstrap import Bootstrap, LacksClass, Sample
 from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
 from pymc_decide._warnings import DataWarning, ModelWarning, warn
@@ -37,21 +37,21 @@ _SURE = 6.0  #: log odds beyond which a change alters no score much
 #: What full instability adds to the variance of each kind of score, as a multiple of that on test
 #: rows. Each held-out row trains the others' fits, and the model's own true score varies too.
 #: The second is for paired differences. tests/benchmarks/validation.py measures the result.
-EXCESS = {"auc": (1.25, 1.7), "risk": (1.0, 0.6), "log_loss": (2.0, 1.8)}
+VARIANCE_INFLATION = {"auc": (1.25, 1.7), "risk": (1.0, 0.6), "log_loss": (2.0, 1.8)}
 TEST_SAMPLE = "the population behind the test rows; the classifier is fixed"
 VALIDATED = "the population behind the rows, for the model fitted on all rows"
 _FAR = np.log(2)  #: between two prevalences, in log odds
 
 
 @dataclass(frozen=True)
-class Scores:
+class Predictor:
     """Arrays lead with the repeat. A prediction for test rows, or a marker, has one."""
 
     source: Cases | FloatArray
     index: pd.Index | None
 
     @classmethod
-    def read(cls, given: Any, name: str, markers: bool) -> "Scores":
+    def read(cls, given: Any, name: str, markers: bool) -> "Predictor":
         if isinstance(given, Prediction) or not markers:
             cases = cases_of(given, name)
             return cls(cases, cases.rows.index)
@@ -96,7 +96,11 @@ class Scores:
         return self.cases is None or 0 < self.cases.scorer.prior.mean[label] < 1
 
     def of(self, label: int, sample: Sample) -> FloatArray:
-        """(repeat, obs): high where it favours `label`. Across fits they may only meet a cut."""
+        """(repeat, obs): high where it favours `label`.
+
+        Scores from different fits are not on one scale, so they are compared with a threshold but
+        never ranked together.
+        """
         cases = self.source
         if not isinstance(cases, Cases):
             return _without_rounding(cases[None, sample.rows], _MARKER_ROUNDING, 0)
@@ -145,7 +149,7 @@ def _without_rounding(scores: FloatArray, share: float = _ROUNDING, floor: float
     return result.reshape(scores.shape)
 
 
-def instability(sample: Sample, one: Scores, other: Scores | None = None) -> float:
+def instability(sample: Sample, one: Predictor, other: Predictor | None = None) -> float:
     """How much of the spread of the scores within a class, or of the difference between two
     models' scores, is owed to the chance of the training rows: from 0 to 1.
 
@@ -168,8 +172,8 @@ def instability(sample: Sample, one: Scores, other: Scores | None = None) -> flo
     return float(min(n_folds * moving * scores.size / within, 1.0)) if within > 0 else 1.0
 
 
-def inflation(kind: str, sample: Sample, one: Scores, other: Scores | None = None) -> float:
-    return 1 + EXCESS[kind][other is not None] * instability(sample, one, other)
+def inflation(kind: str, sample: Sample, one: Predictor, other: Predictor | None = None) -> float:
+    return 1 + VARIANCE_INFLATION[kind][other is not None] * instability(sample, one, other)
 
 
 @dataclass(frozen=True)
@@ -184,8 +188,8 @@ class Weighting:
 
 
 @dataclass(frozen=True)
-class Scoring:
-    models: dict[Any, Scores]
+class Evaluation:
+    models: dict[Any, Predictor]
     sample: Sample  #: without the rows that weigh nothing
     codes: IntArray  #: of every row
     index: pd.Index | None
@@ -194,26 +198,28 @@ class Scoring:
     @classmethod
     def of_one(
         cls, prediction: Any, y: Any, weighting: Weighting, *, marker: bool = False
-    ) -> "Scoring":
+    ) -> "Evaluation":
         name = "The score vector" if marker else "prediction"
-        return cls._read({"model": Scores.read(prediction, name, marker)}, y, weighting)
+        return cls._read({"model": Predictor.read(prediction, name, marker)}, y, weighting)
 
     @classmethod
     def of_several(
         cls, predictions: Any, y: Any, weighting: Weighting, *, markers: bool = False
-    ) -> "Scoring":
+    ) -> "Evaluation":
         """One prediction alone is called "model"."""
         if isinstance(predictions, Prediction):
             predictions = {"model": predictions}
         if not isinstance(predictions, Mapping | pd.DataFrame):
             raise TypeError("Pass the predictions as a mapping: {name: prediction}.")
-        models = {name: Scores.read(one, repr(name), markers) for name, one in predictions.items()}
+        models = {
+            name: Predictor.read(one, repr(name), markers) for name, one in predictions.items()
+        }
         if not models:
             raise ValueError("There are no predictions to score.")
         return cls._read(models, y, weighting)
 
     @classmethod
-    def _read(cls, models: dict[Any, Scores], y: Any, weighting: Weighting) -> "Scoring":
+    def _read(cls, models: dict[Any, Predictor], y: Any, weighting: Weighting) -> "Evaluation":
         every = {name: one.cases for name, one in models.items() if one.cases is not None}
         n_rows, index = len(next(iter(models.values()))), _common_index(models)
         target = read_labels(y, n_rows, index, "The prediction" if every else "The score vector")
@@ -232,7 +238,7 @@ class Scoring:
         return cls(models, sample, codes, index, by)
 
     @property
-    def only(self) -> Scores:
+    def only(self) -> Predictor:
         return next(iter(self.models.values()))
 
     @property
@@ -259,7 +265,7 @@ class Scoring:
     def run(
         self,
         score: Callable[[Bootstrap], xr.Dataset],
-        sampling: Sampling,
+        sampling: MonteCarlo,
         intervals: Intervals,
         difference: str = "diff",
     ) -> xr.Dataset:
@@ -314,7 +320,7 @@ def _with_differences(result: xr.Dataset, intervals: Intervals, suffix: str) -> 
     return result
 
 
-def _common_index(models: Mapping[Any, Scores]) -> pd.Index | None:
+def _common_index(models: Mapping[Any, Predictor]) -> pd.Index | None:
     (first_name, first), *others = models.items()
     index = first.index
     for name, one in others:

@@ -10,14 +10,14 @@ from pymc_decide._decision.costs import Costs
 from pymc_decide._scores import rates
 from pymc_decide._scores.areas import Order, paired_areas
 from pymc_decide._scores.bootstrap import Bootstrap
-from pymc_decide._scores.scoring import Scores
+from pymc_decide._scores.scoring import Predictor
 from pymc_decide._types import FloatArray
 
 #: Some models' estimates (model,) and draws (draw, model), from one bootstrap; and by how much an
 #: unseen row could part each from the first, which broadcasts to (label, model).
 Found = tuple[FloatArray, FloatArray, Any]
 #: It takes the costs of all rows, and the place of the positive label.
-Function = Callable[[Bootstrap, list[Scores], Costs, Any], Found]
+Function = Callable[[Bootstrap, list[Predictor], Costs, Any], Found]
 
 
 @dataclass(frozen=True)
@@ -31,13 +31,13 @@ class Score:
     inflated_as: str = "log_loss"
 
 
-def _risk(boot: Bootstrap, models: list[Scores], costs: Costs, positive: Any) -> Found:
+def _risk(boot: Bootstrap, models: list[Predictor], costs: Costs, positive: Any) -> Found:
     own = costs.at(boot.sample.rows)
     actions = [one.actions(own, boot.sample) for one in models]
     return *rates.risks(boot, own, actions), np.ptp(own.expected, axis=1).mean(axis=0)[:, None]
 
 
-def _log_loss(boot: Bootstrap, models: list[Scores], costs: Costs, positive: Any) -> Found:
+def _log_loss(boot: Bootstrap, models: list[Predictor], costs: Costs, positive: Any) -> Found:
     codes, rows = boot.sample.codes, boot.sample.rows
     each = [[rates.log_losses(one, codes) for one in m.log_probability[:, rows]] for m in models]
     losses = np.column_stack([np.mean(repeats, axis=0) for repeats in each])
@@ -45,7 +45,7 @@ def _log_loss(boot: Bootstrap, models: list[Scores], costs: Costs, positive: Any
     return *rates.mean_losses(boot, losses, worst), abs(losses - losses[:, :1]).max(axis=0)
 
 
-def _brier(boot: Bootstrap, models: list[Scores], costs: Costs, positive: Any) -> Found:
+def _brier(boot: Bootstrap, models: list[Predictor], costs: Costs, positive: Any) -> Found:
     """As scikit-learn's: summed over labels, and halved for two."""
     sample, losses = boot.sample, []
     scale = 0.5 if len(sample.labels) == 2 else 1.0
@@ -56,7 +56,7 @@ def _brier(boot: Bootstrap, models: list[Scores], costs: Costs, positive: Any) -
     return *rates.mean_losses(boot, np.column_stack(losses), 2 * scale), 2 * scale
 
 
-def _auc(boot: Bootstrap, models: list[Scores], costs: Costs, positive: Any) -> Found:
+def _auc(boot: Bootstrap, models: list[Predictor], costs: Costs, positive: Any) -> Found:
     sides = boot.on(boot.sample.against_rest(positive))
     orders = [Order.of_scores(one, positive, boot.sample) for one in models]
     boot.sample.require_both_sides(positive)

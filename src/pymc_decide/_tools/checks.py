@@ -21,7 +21,7 @@ from pymc_decide._models.discriminant.prior import Completed
 from pymc_decide._models.discriminant.product import Product
 from pymc_decide._models.moments import STRUCTURES, dense, flat, variances, whitening
 from pymc_decide._models.normal_scores import GAUSSIANIZED
-from pymc_decide._results import DRAWS, Intervals, Sampling, Variables, spread_out
+from pymc_decide._results import DRAWS, Intervals, MonteCarlo, Variables, spread_out
 from pymc_decide._runtime import BLOCK_FLOATS, gather, require_memory, slices
 from pymc_decide._scores.compare import compare
 from pymc_decide._tools.integration import TRUTH_DRAWS
@@ -58,7 +58,7 @@ def predictive_check(
         and ``covariance``. ``fits`` is false if any is below 0.05 divided by their number, and the
         attribute ``finding`` says it in words. A class with under three rows has NaN.
     """
-    posterior, sampling = generative_posterior(model), Sampling.read(draws, random_state)
+    posterior, sampling = generative_posterior(model), MonteCarlo.read(draws, random_state)
     given = Training.of(read_rows_for(X, posterior.schema).in_memory(), y)
     result = check_rows(posterior, given.rows, given.target.codes_among(posterior.labels), sampling)
     if not result["fits"]:
@@ -66,7 +66,9 @@ def predictive_check(
     return result
 
 
-def check_rows(posterior: Product, given: Rows, codes: IntArray, sampling: Sampling) -> xr.Dataset:
+def check_rows(
+    posterior: Product, given: Rows, codes: IntArray, sampling: MonteCarlo
+) -> xr.Dataset:
     if (block := gaussian_block(posterior)) is None:
         raise ValueError("The check concerns numeric columns, and this model has none.")
     rows, labels = block.coordinates.standard(given.values), posterior.labels
@@ -95,7 +97,8 @@ def _advice(failed: list[str], block: GaussianBlock, classes: Gaussians) -> str:
     """Only what this model does not have already."""
     full = classes.cov.shape[1] > 1 and (classes.cov.shape[-1] == classes.width)
     remedies = {
-        "gaussianize=True": block.coordinates.maps is None and {"skew", "flatness"} & set(failed),
+        "gaussianize=True": block.coordinates.transforms is None
+        and {"skew", "flatness"} & set(failed),
         "likelihood='student'": classes.dof is None and "tails" in failed,
         "covariance='full'": not full and "covariance" in failed,
     }
@@ -103,7 +106,7 @@ def _advice(failed: list[str], block: GaussianBlock, classes: Gaussians) -> str:
     return f"Try {listed([*apt, 'Stack()'], 'or')}."
 
 
-def _p_values(classes: Gaussians, label: int, rows: FloatArray, sampling: Sampling) -> FloatArray:
+def _p_values(classes: Gaussians, label: int, rows: FloatArray, sampling: MonteCarlo) -> FloatArray:
     if len(rows) < FEWEST_ROWS:
         return np.full(len(_FINDINGS), np.nan)
     seen, chosen = ~np.isnan(rows), spread_out(sampling.size, len(classes))
@@ -196,7 +199,7 @@ def covariance_difference(model: Any, *, ci_prob: float = 0.95, ci_kind: str = "
         variables |= intervals.variables(name, values.mean(axis=0), values, ("pair",))
     pairs = [f"{a} vs {b}" for a, b in zip(labels[first], labels[second], strict=True)]
     coords = {"pair": pairs, "first": ("pair", labels[first]), "second": ("pair", labels[second])}
-    scale = {} if block.coordinates.maps is None else GAUSSIANIZED
+    scale = {} if block.coordinates.transforms is None else GAUSSIANIZED
     return intervals.dataset(variables, coords, "uncertainty about the covariances", **scale)
 
 
@@ -235,7 +238,7 @@ def compare_covariances(
         so that ``log_loss_diff_ci`` is each one's paired distance from the best; and what
         :func:`covariance_difference` gives for the full model.
     """
-    sampling = Sampling.read(draws, random_state)
+    sampling = MonteCarlo.read(draws, random_state)
     base = clone(BayesianDiscriminant() if model is None else require_discriminant(model))
     if base.random_state is None:
         base.set_params(random_state=sampling.seed)

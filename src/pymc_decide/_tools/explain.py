@@ -15,7 +15,7 @@ from pymc_decide._data.prevalence import log, stated_prevalence
 from pymc_decide._data.rows import read_rows_for
 from pymc_decide._models.discriminant.absences import leaving_out, telling_features
 from pymc_decide._models.discriminant.known import generative_posterior
-from pymc_decide._results import Sampling
+from pymc_decide._results import MonteCarlo
 from pymc_decide._runtime import for_each, require_memory
 from pymc_decide._tools.rule import Rule
 from pymc_decide._types import BoolArray, FloatArray, IntArray, Seed
@@ -67,7 +67,7 @@ def explain(
     >>> explain(model, [[2.0, 0.0]])["evidence"].values.round(6).tolist()
     [[2.0, -0.5]]
     """
-    posterior, sampling = generative_posterior(model), Sampling.read(draws, random_state)
+    posterior, sampling = generative_posterior(model), MonteCarlo.read(draws, random_state)
     rows, labels = read_rows_for(X, posterior.schema).in_memory(), posterior.labels
     place, width = require_positive(positive, labels), len(posterior.schema.features)
     require_memory(12 * rows.values.size, f"Explaining {len(rows):,} rows", "Pass fewer at a time.")
@@ -118,7 +118,7 @@ def _over_subsets(ratio: Ratio, shape: tuple[int, int]) -> FloatArray:
 
 
 def _over_orders(
-    ratio: Ratio, shape: tuple[int, int], sampling: Sampling
+    ratio: Ratio, shape: tuple[int, int], sampling: MonteCarlo
 ) -> tuple[FloatArray, FloatArray]:
     """Each order goes with its reverse, which makes the part owed to pairs of features exact."""
     width, sums, size = shape[1], np.zeros((2, *shape)), _n_pairs(sampling)
@@ -137,5 +137,5 @@ def _over_orders(
     return mean, np.sqrt(np.maximum(square - mean**2, 0) / (size - 1))
 
 
-def _n_pairs(sampling: Sampling) -> int:
+def _n_pairs(sampling: MonteCarlo) -> int:
     return max(sampling.size // 2, 2)

@@ -11,7 +11,7 @@ from pymc_decide._decision.costs import Costs
 from pymc_decide._decision.loss import Loss, costs_for
 from pymc_decide._models.discriminant.known import generative_posterior
 from pymc_decide._prediction.draws import log_odds
-from pymc_decide._results import Intervals, Sampling, Variables
+from pymc_decide._results import Intervals, MonteCarlo, Variables
 from pymc_decide._scores.areas import FPR, Band, Curves, Ranking, along_labels
 from pymc_decide._tools.integration import (
     MOST_RULE_DRAWS,
@@ -75,7 +75,7 @@ def implied_risk(
     0.158655
     """
     posterior, intervals = generative_posterior(model), Intervals(ci_prob, ci_kind)
-    labels, sampling = posterior.labels, Sampling.read(draws, random_state)
+    labels, sampling = posterior.labels, MonteCarlo.read(draws, random_state)
     stated, costs = stated_prevalence(prevalence, labels), costs_for(loss, labels)
     judged = posterior if rule is None else generative_posterior(rule)
     fixed = Rule.of(judged, posterior, stated, MOST_RULE_DRAWS)
@@ -115,7 +115,7 @@ def implied_risk(
 
 
 def _action_rates(
-    truth: Truth, rule: Rule, others: list[Rule], costs: Costs, sampling: Sampling
+    truth: Truth, rule: Rule, others: list[Rule], costs: Costs, sampling: MonteCarlo
 ) -> tuple[FloatArray, FloatArray, float]:
     """(draw, label, action) for the rule and for each draw's best one, and the error."""
     classes, taken = truth.classes, np.eye(len(costs.actions))
@@ -186,7 +186,7 @@ def implied_roc(
     """
     posterior = generative_posterior(model)
     request = Band(band, fpr_range, Intervals(ci_prob, ci_kind))
-    labels, sampling = posterior.labels, Sampling.read(draws, random_state)
+    labels, sampling = posterior.labels, MonteCarlo.read(draws, random_state)
     place = find_positive(positive, labels, required=len(labels) == 2)
     if optimal and rule is not None:
         raise ValueError("optimal=True judges the best classifier, so it takes no rule=.")
@@ -225,7 +225,7 @@ def implied_roc(
 
 
 def _by_integration(
-    truth: Truth, rule: Rule | None, place: int | None, request: Band, sampling: Sampling
+    truth: Truth, rule: Rule | None, place: int | None, request: Band, sampling: MonteCarlo
 ) -> tuple[list[Traced], FloatArray, float]:
     """Each label's curves, the draws of the Hand-Till AUC, and the error."""
     classes, every = truth.classes, np.arange(truth.classes.n_labels)

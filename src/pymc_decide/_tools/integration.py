@@ -20,7 +20,7 @@ from pymc_decide._decision.costs import Costs
 from pymc_decide._models.discriminant.posterior import GaussianDraws
 from pymc_decide._models.discriminant.product import Classes, Product
 from pymc_decide._models.moments import flat
-from pymc_decide._results import Sampling, ratio, spread_out
+from pymc_decide._results import MonteCarlo, ratio, spread_out
 from pymc_decide._runtime import gather, require_memory
 from pymc_decide._scores.areas import FPR, Band, Curves
 from pymc_decide._types import Array, FloatArray
@@ -141,7 +141,7 @@ Measure = Callable[[Nodes, int], tuple[FloatArray, Any]]
 
 
 def integrate(
-    truth: Classes, measure: Measure, sampling: Sampling, cuts: FloatArray, unit: float = 1.0
+    truth: Classes, measure: Measure, sampling: MonteCarlo, cuts: FloatArray, unit: float = 1.0
 ) -> tuple[list[Any], float]:
     """The result for each draw, or for replicates of a single one, and the error of the figures.
 
@@ -199,7 +199,7 @@ def _on_line(cells: int, cuts: FloatArray, classes: Classes, rng: np.random.Gene
     return Nodes(coordinates.user(points[:, None]), masses_between(shape, standard))
 
 
-def _sobol(truth: Classes, power: int, sampling: Sampling) -> Callable[..., Nodes]:
+def _sobol(truth: Classes, power: int, sampling: MonteCarlo) -> Callable[..., Nodes]:
     engine = scipy.stats.qmc.Sobol(truth.n_uniforms, bits=_BITS, rng=sampling.rng(power))
     return partial(_in_space, (engine.random_base2(power) * 2**_BITS).astype(np.int64))
 

@@ -14,7 +14,7 @@ from pymc_decide._models.discriminant.posterior import gaussian_block
 from pymc_decide._models.moments import flat
 from pymc_decide._prediction.draws import RowJob
 from pymc_decide._prediction.prediction import Cases, Prediction, cases_of
-from pymc_decide._results import Intervals, Sampling, spread_out, with_bounds
+from pymc_decide._results import Intervals, MonteCarlo, spread_out, with_bounds
 from pymc_decide._runtime import BLOCK_FLOATS, gather, slices
 from pymc_decide._types import FloatArray, Seed
 from pymc_decide._warnings import ModelWarning, warn
@@ -61,7 +61,7 @@ def estimate_prevalence(
     [0.9, 0.1]
     """
     cases, intervals = cases_of(prediction), Intervals(ci_prob, ci_kind)
-    sampling, n_labels = Sampling.read(draws, random_state), len(cases.labels)
+    sampling, n_labels = MonteCarlo.read(draws, random_state), len(cases.labels)
     if not cases.knows_prior:
         raise ValueError(
             "This prediction does not know the prevalence that its probabilities hold. Make it "
@@ -72,7 +72,10 @@ def estimate_prevalence(
     cases = replace(cases, rows=cases.rows.in_memory())
     scorer, uncertain = cases.scorer, cases.scorer.n_parameter_draws > 1 and cases.shares_draws
     job = RowJob(
-        lambda rows, _: scorer.integrate(rows)[:1], ((n_labels,),), scorer.floats_per_row, "Scoring"
+        lambda rows, _: scorer.integrate(rows)[:1],
+        ((n_labels,),),
+        scorer.floats_per_row,
+        "Evaluation",
     )
     integrated = softmax(job.on(cases.rows)[0], axis=1).T[None]
     drawn = _draws(cases, None if uncertain else integrated, sampling)
@@ -113,7 +116,7 @@ def _centred(best: FloatArray, drawn: FloatArray) -> tuple[FloatArray, FloatArra
     return estimate, mirrored / mirrored.sum(axis=1, keepdims=True)
 
 
-def _draws(cases: Cases, fixed: FloatArray | None, sampling: Sampling) -> FloatArray:
+def _draws(cases: Cases, fixed: FloatArray | None, sampling: MonteCarlo) -> FloatArray:
     """(draw, label). Each takes a draw of the parameters, and bootstrap weights for the rows.
 
     The rows do not reweight the parameter draws. With many rows one draw would get all the

@@ -1,4 +1,4 @@
-"""A fixed classifier, applied to the rows of the model that judges it."""
+"""A fixed classifier, applied to the rows of the data-generating model."""
 
 from dataclasses import dataclass, replace
 
@@ -23,24 +23,24 @@ _REACH = 1e8
 class Rule:
     posterior: Product
     scorer: Scorer
-    place: IntArray  #: of its features among the judge's
+    place: IntArray  #: of its features among the data-generating model's
     codes: dict[int, FloatArray]  #: for its categorical features: its code of each level there
 
     @classmethod
     def of(
-        cls, own: Product, judge: Product, stated: Prevalence | None, most: int | None = None
+        cls, own: Product, truth: Product, stated: Prevalence | None, most: int | None = None
     ) -> "Rule":
         """A rule that averages over draws keeps at `most` so many."""
-        locate(judge.labels, own.labels, "The rule", "label")
-        names = judge.schema.names if judge.schema.named else None
-        place = own.schema.find(names, len(judge.schema.names), "The model", "the rule")
+        locate(truth.labels, own.labels, "The rule", "label")
+        names = truth.schema.names if truth.schema.named else None
+        place = own.schema.find(names, len(truth.schema.names), "The model", "the rule")
         place = locate(
-            judge.schema.names[place], judge.schema.features, "The model", "column", extra=True
+            truth.schema.names[place], truth.schema.features, "The model", "column", extra=True
         )
         if most is not None and not own.closed_forms and len(own.draws) > most:
             kept = own.draws.thinned(most).parts
             own = replace(own, blocks=kept, prevalence=Prevalence(own.prevalence.mean))
-        return cls(own, own.scorer(stated), place, _codes(own.schema, judge.schema, place))
+        return cls(own, own.scorer(stated), place, _codes(own.schema, truth.schema, place))
 
     def log_probability(self, points: FloatArray) -> FloatArray:
         rows = points[:, self.place]
@@ -58,17 +58,17 @@ class Rule:
     def actions(self, points: FloatArray, costs: Costs) -> IntArray:
         return costs.choose(np.exp(self.log_probability(points)))
 
-    def plane(self, judge: GaussianDraws | None) -> tuple[FloatArray, FloatArray] | None:
+    def plane(self, truth: GaussianDraws | None) -> tuple[FloatArray, FloatArray] | None:
         """Slope (1, d) and intercept (1,) of the second label's log odds, if those are linear in
-        the standard units of a `judge` whose features are all numeric."""
+        the standard units of a `truth` whose features are all numeric."""
         own, *others = self.posterior.blocks
-        if judge is None or others or not isinstance(own, GaussianDraws):
+        if truth is None or others or not isinstance(own, GaussianDraws):
             return None
         if len(own) > 1 or not own.classes.linear or own.classes.n_labels != 2:
             return None
-        if own.coordinates.maps is not judge.coordinates.maps:
+        if own.coordinates.transforms is not truth.coordinates.transforms:
             return None
-        mine, theirs = own.coordinates.units, judge.coordinates.units
+        mine, theirs = own.coordinates.units, truth.coordinates.units
         slope, intercept = (part[1] - part[0] for part in own.classes.planes)
         intercept = intercept + slope @ ((theirs.center[self.place] - mine.center) / mine.scale)
         whole = np.zeros((1, len(theirs.scale)))
@@ -101,15 +101,15 @@ class Rule:
         return block.coordinates.user(cuts[changes, None])[:, 0], after[np.r_[True, changes]]
 
 
-def _codes(own: Schema, judge: Schema, place: IntArray) -> dict[int, FloatArray]:
-    if (odd := own.numeric != judge.numeric[place]).any():
+def _codes(own: Schema, truth: Schema, place: IntArray) -> dict[int, FloatArray]:
+    if (odd := own.numeric != truth.numeric[place]).any():
         raise ValueError(
             f"The column {quote(own.features[odd])} is categorical for only one of the model and "
             "the rule. Fit both with the same categorical=."
         )
     codes = {}
     for j, levels in enumerate(own.feature_levels):
-        if levels is not None and (given := judge.feature_levels[place[j]]) is not None:
+        if levels is not None and (given := truth.feature_levels[place[j]]) is not None:
             known = {level: float(i) for i, level in enumerate(levels.tolist())}
             codes[j] = np.array([known.get(level, np.nan) for level in given.tolist()])
     return codes

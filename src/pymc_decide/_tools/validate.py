@@ -41,9 +41,9 @@ def validate(
 ) -> Prediction:
     """Score every row by fits that never saw it, in repeated stratified folds.
 
-    Everything is refitted in each fold: the prior, the maps, a stack's weights, a pipeline's steps.
-    Pass the result to any function that scores a prediction. Each respects the folds, and its
-    intervals are for the model fitted on all rows.
+    Everything is refitted in each fold: the prior, the transforms, a stack's weights, a pipeline's
+    steps. Pass the result to any function that scores a prediction. Each respects the folds, and
+    its intervals are for the model fitted on all rows.
 
     Parameters
     ----------

@@ -27,14 +27,14 @@ from pymc_decide._models.discriminant.categorical import (
 )
 from pymc_decide._models.discriminant.fit import Design, Discriminant
 from pymc_decide._models.discriminant.numeric import (
-    GAPS,
     MOMENTS,
+    PATTERNS,
 )
 from pymc_decide._models.discriminant.problem import (
     Settings,
-    refuse_gaps,
+    refuse_missing,
 )
-from pymc_decide._models.missing_values import Gaps, Statistics
+from pymc_decide._models.missing_values import MissingPatterns, Statistics
 from pymc_decide._models.normal_scores import FEWEST_ROWS
 from pymc_decide._models.saving import Record
 from pymc_decide._models.tally import Tally
@@ -96,7 +96,7 @@ class Batches:
         numeric = self.tally.numeric
         record.values["batches"] = {"declared": self.declared, "entangled": self.entangled}
         record.put("batches", numeric and numeric.moments, MOMENTS)
-        record.put("gaps", numeric and numeric.gaps, GAPS)
+        record.put("gaps", numeric and numeric.incomplete, PATTERNS)
         record.put_list("batch_level_counts", self.tally.levels)
 
     @classmethod
@@ -104,7 +104,9 @@ class Batches:
         if "batches" not in record.values:
             return None
         posterior, moments = fit.posterior, record.get("batches", MOMENTS)
-        numeric = moments and Statistics(fit.settings.structure, moments, record.get("gaps", GAPS))
+        numeric = moments and Statistics(
+            fit.settings.structure, moments, record.get("gaps", PATTERNS)
+        )
         schema = replace(posterior.schema, used=np.ones_like(posterior.schema.used))
         levels = record.get_list("batch_level_counts")
         among = np.flatnonzero(posterior.schema.used[[one is not None for one in schema.levels]])
@@ -141,11 +143,13 @@ class Batches:
                 "evidence about the label. Use fit."
             )
         numeric = self.tally.numeric
-        if numeric is not None and numeric.gaps is not None:
+        if numeric is not None and numeric.incomplete is not None:
             used = numeric.by_feature.count.sum(axis=0) > 0
-            if (gaps := numeric.select(used).gaps) is not None:
+            if (incomplete := numeric.select(used).incomplete) is not None:
                 names = self.tally.schema.numeric_part().names[used]
-                refuse_gaps(gaps, names, "partial_fit", "Use fit, or covariance='diagonal'.")
+                refuse_missing(
+                    incomplete, names, "partial_fit", "Use fit, or covariance='diagonal'."
+                )
         return self
 
 
@@ -164,9 +168,9 @@ def _require_one_spelling(old: Array, new: Array, owner: str) -> None:
     require_one_spelling([name for name in (*old, *new) if loose(name) in fresh], owner)
 
 
-def rare_patterns(gaps: Gaps | None) -> str | None:
+def rare_patterns(incomplete: MissingPatterns | None) -> str | None:
     """For later batches, a file has the moments of each class and pattern of missing values."""
-    if gaps is None or gaps.count.min() >= FEWEST_ROWS:
+    if incomplete is None or incomplete.count.min() >= FEWEST_ROWS:
         return None
     return (
         f"under {FEWEST_ROWS} rows of a class share a pattern of missing values, and the file has "

@@ -20,7 +20,7 @@ from pymc_decide._models.moments import (
     squared_distances,
     whitening,
 )
-from pymc_decide._models.sampling import allot, interleaving
+from pymc_decide._models.sampling import apportion, interleaving
 from pymc_decide._runtime import require_memory
 from pymc_decide._types import BoolArray, FloatArray, IntArray
 
@@ -265,7 +265,7 @@ class Conjugates:
     def draw(self, size: int, rng: np.random.Generator) -> Gaussians:
         """Independent draws of all parameters."""
         self.stack.require_room_for(size, len(self))
-        counts = allot(self.weights, size)
+        counts = apportion(self.weights, size)
         parts = [self[m].draw(count, rng) for m, count in enumerate(counts) if count]
         draws = self.drifted(Gaussians.join(parts, self.n_covariances), counts, rng)
         return draws if len(parts) == 1 else draws.take(interleaving(counts, rng))

@@ -16,7 +16,7 @@ from pymc_decide._models.discriminant.problem import Settings
 from pymc_decide._models.sampling import inference_data
 from pymc_decide._models.saving import Record, saved_as
 from pymc_decide._prediction.prediction import Prediction
-from pymc_decide._results import Sampling
+from pymc_decide._results import MonteCarlo
 from pymc_decide._types import Seed
 from pymc_decide.priors import Reference
 
@@ -43,12 +43,12 @@ class BayesianDiscriminant(Classifier):
         categorical type. Given the class they are independent of the numbers, and each may
         depend on one other categorical column.
     gaussianize
-        Give each numeric feature a monotone map toward normality, learned from the training rows.
+        Give each numeric feature a normal-score transform, learned from the training rows.
         ``mu`` and ``cov`` are then on that scale; cut points and regions stay in your units.
     sampler
-        ``"exact"``, independent draws in closed form; ``"gibbs"``, for gaps or Student-t classes
-        under a conjugate or the reference prior; ``"nuts"``, for any model; or ``"auto"``, the
-        first of these that applies. All give the same posterior.
+        ``"exact"``, independent draws in closed form; ``"gibbs"``, for missing values or Student-t
+        classes under a conjugate or the reference prior; ``"nuts"``, for any model; or ``"auto"``,
+        the first of these that applies. All give the same posterior.
     draws, chains
         As in ``pm.sample``: `draws` for each chain.
     random_state
@@ -124,9 +124,9 @@ class BayesianDiscriminant(Classifier):
         settings, earlier = self._settings(), self._batches
         if settings.gaussianize:
             raise ValueError(
-                "partial_fit cannot take gaussianize=True, whose maps need all rows. Use fit."
+                "partial_fit cannot take gaussianize=True, whose transforms need all rows. Use fit."
             )
-        if settings.sampler_for(gaps=False) != "exact" or (
+        if settings.sampler_for(incomplete=False) != "exact" or (
             earlier is None and self.__sklearn_is_fitted__()
         ):
             raise ValueError(
@@ -176,7 +176,7 @@ class BayesianDiscriminant(Classifier):
 
         It needs no fit. X and y give the names, and whatever the prior leaves to the data.
         """
-        settings, sampling = self._settings(), Sampling.read(draws, random_state)
+        settings, sampling = self._settings(), MonteCarlo.read(draws, random_state)
         if isinstance(settings.prior, Reference):
             raise ValueError("Reference() is improper, so there is nothing to draw from.")
         design = Design.of(settings, self._read_training(X, y))
@@ -225,8 +225,8 @@ class BayesianDiscriminant(Classifier):
 
     def _disclosure(self) -> str | None:
         numeric = self._batches.tally.numeric if self._batches else None
-        gaps = numeric.gaps if numeric else None
-        return super()._disclosure() or rare_patterns(gaps)
+        incomplete = numeric.incomplete if numeric else None
+        return super()._disclosure() or rare_patterns(incomplete)
 
     def _takes_wild_cells(self) -> bool:
         return bool(self.gaussianize) or self.likelihood == "student"

@@ -47,7 +47,7 @@ from pymc_decide._models.discriminant.problem import (
 )
 from pymc_decide._models.discriminant.product import Block, Draws, Product
 from pymc_decide._models.moments import STRUCTURES
-from pymc_decide._models.normal_scores import FEWEST_ROWS, Maps
+from pymc_decide._models.normal_scores import FEWEST_ROWS, NormalScores
 from pymc_decide._models.posterior import Description, Fit, describe_absences
 from pymc_decide._models.sampling import (
     Diagnostics,
@@ -88,13 +88,15 @@ class Design:
 
     @classmethod
     def of(cls, settings: Settings, training: Training | LazyTraining) -> "Design":
-        numeric, maps, raw = training.rows.schema.numeric, None, training
-        if settings.sampler_for(gaps=False) == "nuts":  # refused before the rows are summed
+        numeric, transforms, raw = training.rows.schema.numeric, None, training
+        if settings.sampler_for(incomplete=False) == "nuts":  # refused before the rows are summed
             require_small_graph(settings.structure, 2, int(numeric.sum()))
         if settings.student:
             training = training.in_memory("likelihood='student'")
         if settings.gaussianize and numeric.any():
-            maps, training = Maps.learn_and_apply(training.in_memory("gaussianize=True"))
+            transforms, training = NormalScores.learn_and_apply(
+                training.in_memory("gaussianize=True")
+            )
         settings, given, sample = _tally(settings, training)
         sample, rows = raw.sample() if isinstance(raw, Training) else sample, None
         if not is_refit():
@@ -108,8 +110,8 @@ class Design:
             rows = training.rows.values[:, numeric & used], training.codes
         tally = given.select(used)
         absences = find_absences(replace(sample, rows=sample.rows.used_by(tally.schema)))
-        maps = maps and maps.select(used[numeric])
-        return cls._complete(settings, given, tally, absences, maps, rows)
+        transforms = transforms and transforms.select(used[numeric])
+        return cls._complete(settings, given, tally, absences, transforms, rows)
 
     @classmethod
     def of_tally(cls, settings: Settings, given: Tally) -> "Design":
@@ -125,13 +127,13 @@ class Design:
         given: Tally,
         tally: Tally,
         absences: tuple[Absence, ...],
-        maps: Maps | None,
+        transforms: NormalScores | None,
         rows: Any,
     ) -> "Design":
         concentration = positive_by_label(settings.concentration, tally.labels, "concentration")
         problem = None
         if tally.numeric is not None:
-            problem = Problem.of(settings, tally, concentration, maps, rows)
+            problem = Problem.of(settings, tally, concentration, transforms, rows)
         return cls(settings, given, tally, concentration, problem, absences)
 
     @property
@@ -226,8 +228,11 @@ class Discriminant(Fit):
     def groups(self) -> dict[str, xr.Dataset]:
         posterior, gaussian = self.posterior.dataset(self.settings.run.chains), self.gaussian
         groups = with_statistics(posterior, None if gaussian is None else gaussian.sample_stats)
-        if gaussian is not None and (maps := gaussian.block.coordinates.maps) is not None:
-            groups["constant_data"] = maps.dataset(posterior["feature"].values)
+        if (
+            gaussian is not None
+            and (transforms := gaussian.block.coordinates.transforms) is not None
+        ):
+            groups["constant_data"] = transforms.dataset(posterior["feature"].values)
         return groups
 
     @property
@@ -380,7 +385,7 @@ def _describe_model(fit: Discriminant) -> str:
         family = (
             "Student-t, with learned degrees of freedom and" if settings.student else "normal, with"
         )
-        mapped = ", after a monotone map to normal scores," if settings.gaussianize else ""
+        mapped = ", after a normal-score transform," if settings.gaussianize else ""
         parts.append(
             f"{counted(width, 'numeric feature')}{mapped} {'was' if width == 1 else 'were'} "
             f"modelled as {family} {_STRUCTURES[settings.structure.name]}"

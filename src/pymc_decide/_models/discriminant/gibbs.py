@@ -10,9 +10,9 @@ from pymc_decide._data.names import whole_number
 from pymc_decide._models.discriminant.conjugate import Conjugates, NormalInverseWishart
 from pymc_decide._models.discriminant.gaussians import Gaussians
 from pymc_decide._models.discriminant.problem import Problem
-from pymc_decide._models.missing_values import Completion
+from pymc_decide._models.missing_values import Imputation
 from pymc_decide._models.moments import STRUCTURES, Moments
-from pymc_decide._models.sampling import Diagnostics, allot, interleaving, standardised_by_run
+from pymc_decide._models.sampling import Diagnostics, apportion, interleaving, standardised_by_run
 from pymc_decide._runtime import for_each, require_memory
 from pymc_decide._types import FloatArray, IntArray
 
@@ -55,7 +55,7 @@ class Chains:
 
 
 def sample(problem: Problem) -> tuple[Chains, Conjugates | None]:
-    """The chains, and for normal classes the posteriors of some of their completed tables.
+    """The chains, and for normal classes the posteriors of some of their imputed data sets.
 
     Chains that mix slowly run once more, and keep every fifth sweep.
     """
@@ -69,8 +69,8 @@ def sample_briefly(problem: Problem) -> tuple[Gaussians, Conjugates | None]:
     """One short chain, which is enough for the predictions of a refit."""
     run, student = problem.settings.run, problem.settings.student
     draws = run.case_draws if student else 2 * _BRIEF_TABLES
-    chain = _Chain.start(problem, _completion(problem), 0)
-    lengths, priors = allot(_priors(problem).weights, draws), _priors(problem)
+    chain = _Chain.start(problem, _imputation(problem), 0)
+    lengths, priors = apportion(_priors(problem).weights, draws), _priors(problem)
     for step in _steps(problem, lengths, _BRIEF_TABLES, _BRIEF_WARM_UP, settling=2):
         chain.advance(step, 1)
     return chain.joined(priors), _tables([chain], priors, lengths, student)
@@ -81,13 +81,13 @@ class _Step:
     member: int
     sweeps: int
     kept: bool
-    table: bool = False  #: its last completed table is kept too
+    table: bool = False  #: its last imputed data set is kept too
 
 
 @dataclass
 class _Chain:
     priors: Conjugates
-    completion: Completion
+    imputation: Imputation
     mean: FloatArray
     precision: FloatArray
     dof: FloatArray
@@ -96,7 +96,7 @@ class _Chain:
     tables: list[tuple[int, NormalInverseWishart]]
 
     @classmethod
-    def start(cls, problem: Problem, completion: Completion, number: int) -> "_Chain":
+    def start(cls, problem: Problem, imputation: Imputation, number: int) -> "_Chain":
         """From a draw of its own, near the posterior."""
         rng = np.random.default_rng([problem.settings.run.seed, 3, number])
         priors = _priors(problem)
@@ -104,11 +104,11 @@ class _Chain:
         dof = np.array([2 + rng.gamma(2, 10) if problem.settings.student else np.inf])
         precision = first.whiten[0].mT @ first.whiten[0]
         return cls(
-            priors, completion, first.mean[0] - completion.anchor, precision, dof, rng, [], []
+            priors, imputation, first.mean[0] - imputation.anchor, precision, dof, rng, [], []
         )
 
     def advance(self, step: _Step, thin: int) -> None:
-        prior, anchor = self.priors[step.member], self.completion.anchor
+        prior, anchor = self.priors[step.member], self.imputation.anchor
         if len(self.precision) != len(prior.psi):
             self.precision = np.broadcast_to(self.precision.mean(axis=0), prior.psi.shape).copy()
         parts = prior.mean - anchor, prior.kappa, prior.nu, prior.psi
@@ -116,10 +116,10 @@ class _Chain:
         last = tuple(np.empty_like(part) for part in arrays)
         mean = np.empty((step.sweeps, *anchor.shape))
         cov = np.empty((step.sweeps, *prior.psi.shape))
-        dof, whole = np.empty(step.sweeps), self.completion.sums_for(len(prior.psi))
+        dof, whole = np.empty(step.sweeps), self.imputation.sums_for(len(prior.psi))
         state = self.mean, self.precision, self.dof
         _kernels.gibbs.sweep(
-            self.completion.pieces, whole, arrays, state, last, (mean, cov, dof), thin, self.rng
+            self.imputation.pieces, whole, arrays, state, last, (mean, cov, dof), thin, self.rng
         )
         if not np.isfinite(cov[-1]).all():
             raise ValueError(
@@ -136,17 +136,17 @@ class _Chain:
 
 
 def _sample(problem: Problem, thin: int) -> tuple[Chains, Conjugates | None]:
-    run, priors, completion = problem.settings.run, _priors(problem), _completion(problem)
+    run, priors, imputation = problem.settings.run, _priors(problem), _imputation(problem)
     floats = priors.stack.psi[0].size
     what = f"Gibbs sampling with {run.size:,} draws of {priors.stack.mean[0, 0].size:,} features"
     require_memory(
         6 * run.size * floats, what, "Use fewer draws= or features, or covariance='diagonal'."
     )
     warm_up = whole_number(run.sample_kwargs.get("tune", _WARM_UP), "tune", least=0)
-    lengths = allot(priors.weights, run.draws)
+    lengths = apportion(priors.weights, run.draws)
     n_tables = np.clip(_TABLE_FLOATS // floats, 16, _TABLES)
     steps = _steps(problem, lengths, -(-n_tables // run.chains), warm_up, _SETTLING)
-    chains = [_Chain.start(problem, completion, number) for number in range(run.chains)]
+    chains = [_Chain.start(problem, imputation, number) for number in range(run.chains)]
 
     def advance_all(step: _Step) -> None:
         for chain in chains:
@@ -156,7 +156,7 @@ def _sample(problem: Problem, thin: int) -> tuple[Chains, Conjugates | None]:
     draws = Gaussians.join([chain.joined(priors) for chain in chains], priors.n_covariances)
     draws = priors.drifted(draws, lengths, np.random.default_rng([run.seed, 7]))
     result = Chains.of(draws, None, None, lengths, run.seed)
-    if problem.gaps is not None and not problem.settings.student:
+    if problem.incomplete is not None and not problem.settings.student:
         for chain in chains:
             chain.tables = [(m, _masked(table, chain.rng)) for m, table in chain.tables]
     return result, _tables(chains, priors, lengths, problem.settings.student)
@@ -167,7 +167,7 @@ def _steps(
 ) -> list[_Step]:
     """Each member of the prior has a run of its own. A step is short enough to be interrupted."""
     moments = problem.expected
-    n_rows = len(problem.gaps or ()) if problem.rows is None else len(problem.rows[1])
+    n_rows = len(problem.incomplete or ()) if problem.rows is None else len(problem.rows[1])
     operations = moments.scatter[0].size * (n_rows + moments.mean.shape[2] * len(moments.scatter))
     most = max(_OPERATIONS_A_CALL // (10 * operations), 1)
     steps: list[_Step] = []
@@ -178,7 +178,7 @@ def _steps(
     for member in np.flatnonzero(lengths).tolist():
         add(member, settling if steps else warm_up, False)
         count = np.clip(round(n_tables * lengths[member] / lengths.sum()), 1, lengths[member])
-        for sweeps in allot(np.full(count, 1 / count), lengths[member]).tolist():
+        for sweeps in apportion(np.full(count, 1 / count), lengths[member]).tolist():
             add(member, sweeps, True)
             steps[-1] = replace(steps[-1], table=True)
     return steps
@@ -215,8 +215,8 @@ def _priors(problem: Problem) -> Conjugates:
     return problem.prior.members
 
 
-def _completion(problem: Problem) -> Completion:
+def _imputation(problem: Problem) -> Imputation:
     anchor = problem.expected.mean
     if problem.rows is None:
-        return Completion.of_gaps(problem.moments, problem.gaps, anchor)
-    return Completion.of_rows(*problem.rows, problem.moments, anchor)
+        return Imputation.of_patterns(problem.moments, problem.incomplete, anchor)
+    return Imputation.of_rows(*problem.rows, problem.moments, anchor)

@@ -36,11 +36,11 @@ from pymc_decide._models.discriminant.graph_priors import (
 )
 from pymc_decide._models.discriminant.posterior import parameter_dims
 from pymc_decide._models.discriminant.problem import Problem
-from pymc_decide._models.missing_values import Gaps
+from pymc_decide._models.missing_values import MissingPatterns
 from pymc_decide._models.moments import Moments, pool
 from pymc_decide._models.nuts import Target
 from pymc_decide._models.posterior import level_names, link_names
-from pymc_decide._models.sampling import CLASS, allot
+from pymc_decide._models.sampling import CLASS, apportion
 from pymc_decide._prediction.draws import same_rows
 from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
 from pymc_decide.priors import LKJ
@@ -60,18 +60,22 @@ def of_moments(parameters: Parameters, moments: Moments) -> Tensor:
     return (rows * parameters.log_det).sum() - squares / 2
 
 
-def of_gaps(parameters: Parameters, gaps: Gaps, whiten: Whiten) -> Tensor:
+def of_patterns(parameters: Parameters, incomplete: MissingPatterns, whiten: Whiten) -> Tensor:
     """Incomplete normal rows. A group's mean and the root of its scatter are p + 1 vectors."""
-    factor, log_det, shift = (part[:, 0] for part in _of_labels(parameters, gaps.label, "gap"))
-    weight = np.sqrt(gaps.count)[:, None, None]
-    lead = weight * parameters.offsets(gaps.mean[:, None], gaps.label)
-    roots = (parameters.basis[gaps.label % len(parameters.basis), 0] @ _root(gaps.scatter)).mT
+    factor, log_det, shift = (
+        part[:, 0] for part in _of_labels(parameters, incomplete.label, "gap")
+    )
+    weight = np.sqrt(incomplete.count)[:, None, None]
+    lead = weight * parameters.offsets(incomplete.mean[:, None], incomplete.label)
+    roots = (
+        parameters.basis[incomplete.label % len(parameters.basis), 0] @ _root(incomplete.scatter)
+    ).mT
     residuals = multiply(data("gap_vectors", np.concatenate([lead, roots], axis=1)), factor)
     first = np.eye(roots.shape[1] + 1)[:, :1]
     residuals -= data("gap_weight", weight * first) * shift[:, None]
-    span, lost = _missing_span(parameters, factor, gaps.label, gaps.observed, whiten)
+    span, lost = _missing_span(parameters, factor, incomplete.label, incomplete.observed, whiten)
     squares = (residuals**2).sum() - (multiply(residuals, span) ** 2).sum()
-    return (data("gap_rows", gaps.count) * (log_det - lost)).sum() - squares / 2
+    return (data("gap_rows", incomplete.count) * (log_det - lost)).sum() - squares / 2
 
 
 def of_student_rows(
@@ -239,9 +243,9 @@ class Graph:
             pm.Deterministic("cov", cov[0] if pooled else cov, dims=dims["cov"])
             shares = class_probabilities(model["class_breaks"], len(labels), pt)
             pm.Deterministic("class_prob", shares, dims=dims["class_prob"])
-            if (maps := self.problem.coordinates.maps) is not None:
+            if (transforms := self.problem.coordinates.transforms) is not None:
                 pm.Deterministic("gaussianized", pt.ones(()))  # so that the draws say so
-                for name, knots in maps.dataset(self.problem.schema.features).items():
+                for name, knots in transforms.dataset(self.problem.schema.features).items():
                     pm.Data(name, knots.values, dims=knots.dims)
         model.check_bounds = True
         return model
@@ -275,16 +279,16 @@ def _likelihood(problem: Problem, parameters: Parameters, whiten: Whiten) -> Any
     own = problem.moments
     moments = Moments(own.count, own.mean, pool(own.scatter, len(parameters.basis)))
     total = of_moments(parameters, moments)
-    if problem.gaps is None:
+    if problem.incomplete is None:
         return total
-    return total + of_gaps(parameters, problem.gaps, whiten)
+    return total + of_patterns(parameters, problem.incomplete, whiten)
 
 
 def sample(problem: Problem) -> Chains:
     """One graph for the whole mixture would be a funnel. Its members share compiled models."""
     run, n_covariances = problem.settings.run, len(problem.moments.scatter)
     prior = None if problem.prior is None else problem.prior.members
-    lengths = allot(np.ones(1) if prior is None else prior.weights, run.draws)
+    lengths = apportion(np.ones(1) if prior is None else prior.weights, run.draws)
     whiten = portable_whitening if run.needs_pymc else Whitening()
     classes, shares, stats = [], [], []
     for turn, member in enumerate(np.flatnonzero(lengths).tolist()):

@@ -35,7 +35,7 @@ from pymc_decide.priors import LKJ
 
 Tensor = Any
 Whiten = Callable[[Tensor], Tensor]
-MEAN_WIDTH = 2.5  #: total deviations
+MEAN_WIDTH = 2.5  #: total standard deviations
 
 
 @dataclass(frozen=True)
@@ -214,7 +214,7 @@ def stated_means(stated: Any, problem: Problem, width: FloatArray) -> Tensor:
     return (values - center) / scale
 
 
-def stated_deviations(stated: Any, problem: Problem) -> Tensor:
+def stated_standard_deviations(stated: Any, problem: Problem) -> Tensor:
     """(G, d), in standard units."""
     scale, count = problem.units.scale, len(problem.expected.scatter)
     values = _place(stated, "sd", count, problem, lambda j: pm.LogNormal.dist(np.log(scale[j]), 1))
@@ -288,7 +288,7 @@ def lkj_parameters(prior: LKJ, problem: Problem, whiten: Whiten) -> Parameters:
     if prior.sd is None:
         log_sd = pm.Normal("standard_log_sd", 0, 1, shape=shape)
     else:
-        log_sd = pt.log(stated_deviations(prior.sd, problem)).reshape(shape)
+        log_sd = pt.log(stated_standard_deviations(prior.sd, problem)).reshape(shape)
     if shape[-1] == 1:
         factor, log_scale = pt.exp(-log_sd)[..., None], -log_sd
     else:

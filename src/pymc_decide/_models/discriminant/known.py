@@ -23,7 +23,7 @@ from pymc_decide._models.discriminant.prior import (
     require_covariances,
 )
 from pymc_decide._models.discriminant.product import Block, Product
-from pymc_decide._models.normal_scores import GAUSSIANIZED, Maps
+from pymc_decide._models.normal_scores import GAUSSIANIZED, NormalScores
 from pymc_decide._models.posterior import read_levels_named
 from pymc_decide._models.recognition import Recogniser
 from pymc_decide._models.sampling import CLASS, group_of
@@ -81,7 +81,7 @@ def _levels(group: xr.Dataset, schema: Schema, places: list[list[int]]) -> Level
 
 
 def _gaussians(group: xr.Dataset, columns: IntArray, idata: Any) -> GaussianDraws:
-    dims, maps = parameter_dims(CLASS not in group["cov"].dims, CLASS), None
+    dims, transforms = parameter_dims(CLASS not in group["cov"].dims, CLASS), None
     mean, cov = (_stacked(group, name, dims[name]) for name in ("mu", "cov"))
     names = name_array(group["feature"].values)
     across = locate(names, group["feature_bis"].values, "feature_bis", "feature")
@@ -94,12 +94,12 @@ def _gaussians(group: xr.Dataset, columns: IntArray, idata: Any) -> GaussianDraw
         constants = group_of(idata, "constant_data")
         if "map_knots" not in getattr(constants, "data_vars", ()):
             raise ValueError(
-                "These draws are on the gaussianized scale, whose maps are in the group "
+                "These draws are on the gaussianized scale, whose transforms are in the group "
                 "constant_data. Pass the whole of idata."
             )
         own = constants.sel(feature=names)
-        maps = Maps(own["map_knots"].values, own["map_scores"].values)
-    return GaussianDraws.of(columns, mean, cov, dof, maps)
+        transforms = NormalScores(own["map_knots"].values, own["map_scores"].values)
+    return GaussianDraws.of(columns, mean, cov, dof, transforms)
 
 
 def _stacked(group: xr.Dataset, name: str, dims: tuple[str, ...]) -> FloatArray:
@@ -196,7 +196,7 @@ class GaussianClasses(Model):
             classes = block.draws.classes
             parts.append("one covariance" if classes.cov.shape[1] == 1 else "a covariance for each")
             parts += [] if classes.dof is None else ["Student-t"]
-            parts += [] if block.coordinates.maps is None else ["gaussianized"]
+            parts += [] if block.coordinates.transforms is None else ["gaussianized"]
         parts.append(counted(n_draws, "draw") if n_draws > 1 else "known parameters")
         return f"<GaussianClasses: {'; '.join(parts)}>"
 

@@ -159,7 +159,11 @@ def _downdated_cases(
     if learned or others or not isinstance(block, ConjugateBlock):
         return None
     members = block.members
-    if block.coordinates.maps or len(members) > 1 or len(members[0].nu) < members.n_covariances:
+    if (
+        block.coordinates.transforms
+        or len(members) > 1
+        or len(members[0].nu) < members.n_covariances
+    ):
         return None
     rows = _positions(training)
     scorer = ExactLeftOut(posterior, block, training, stated or posterior.prevalence, not stated)
@@ -192,7 +196,7 @@ def pointwise_log_likelihood(fit: Discriminant, training: Training, joint: bool)
     what = f"The log likelihood of {len(rows):,} rows under {run.size:,} draws"
     require_memory(2 * len(rows) * run.size, what, "Use leave_one_out.")
     work = partial(densities.log_likelihood, joint)
-    values = RowJob(work, ((run.size,),), densities.floats_per_row, "Scoring").on(rows)[0]
+    values = RowJob(work, ((run.size,),), densities.floats_per_row, "Evaluation").on(rows)[0]
     if joint:
         values += densities.classes.log_jacobian(training.rows.values)[:, None]
     return likelihood_dataset(values, run, rows.index)

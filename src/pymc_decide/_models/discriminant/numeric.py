@@ -25,12 +25,12 @@ from pymc_decide._models.discriminant.problem import (
     warn_of_conflict,
 )
 from pymc_decide._models.discriminant.product import Product
-from pymc_decide._models.missing_values import Gaps, Statistics, whole_moments
+from pymc_decide._models.missing_values import MissingPatterns, Statistics, whole_moments
 from pymc_decide._models.moments import STRUCTURES, Moments, Structure, pool
 from pymc_decide._models.normal_scores import FEWEST_ROWS, Coordinates, Units
 from pymc_decide._models.posterior import Degenerate
 from pymc_decide._models.sampling import Diagnostics, Run, is_refit, refitting
-from pymc_decide._models.saving import MAPS, Layout, Record
+from pymc_decide._models.saving import TRANSFORM, Layout, Record
 from pymc_decide._models.tally import Tally
 from pymc_decide._prediction.draws import log_posterior
 from pymc_decide._runtime import slices
@@ -38,7 +38,7 @@ from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
 from pymc_decide._warnings import holding_warnings
 
 MOMENTS: Layout = Moments, ("count", "mean", "scatter")
-GAPS: Layout = Gaps, ("label", "observed", "count", "mean", "scatter")
+PATTERNS: Layout = MissingPatterns, ("label", "observed", "count", "mean", "scatter")
 _UNITS: Layout = Units, ("center", "scale")
 _DRAWS: Layout = Gaussians, ("mean", "cov", "dof")
 _STACK: Layout = NormalInverseWishart, ("mean", "kappa", "nu", "psi")
@@ -91,11 +91,11 @@ class GaussianFit:
         if not is_refit():
             warn_of_conflict(problem, block)
         estimate: Moments | Statistics | None = problem.moments
-        if problem.gaps is not None:
+        if problem.incomplete is not None:
             estimate = (
                 statistics if is_refit() else whole_moments(statistics, problem.units, ridge=0)
             )
-        exposed = problem.gaps is not None and problem.gaps.expose_a_row(FEWEST_ROWS)
+        exposed = problem.incomplete is not None and problem.incomplete.expose_a_row(FEWEST_ROWS)
         fit = cls(block, statistics.by_feature, estimate, problem.prior, exposes_a_row=exposed)
         if chains is None:
             return fit, None
@@ -157,7 +157,7 @@ def record_fit(fit: GaussianFit) -> Record:
     record = Record({"learned": fit.learned, "diagnostics": diagnostics})
     record.values["exposes_a_row"] = fit.exposes_a_row
     record.put("units", block.coordinates.units, _UNITS)
-    record.put("maps", block.coordinates.maps, MAPS)
+    record.put("maps", block.coordinates.transforms, TRANSFORM)
     if isinstance(block, ConjugateBlock):
         _put_members(record, "posterior", block.members)
         record.put("draws", block.sampled, _DRAWS)
@@ -173,8 +173,8 @@ def record_fit(fit: GaussianFit) -> Record:
 
 
 def read_fit(record: Record, schema: Schema, run: Run) -> GaussianFit:
-    units, maps = record.get("units", _UNITS), record.get("maps", MAPS)
-    coordinates = Coordinates(np.flatnonzero(schema.numeric), units, maps)
+    units, transforms = record.get("units", _UNITS), record.get("maps", TRANSFORM)
+    coordinates = Coordinates(np.flatnonzero(schema.numeric), units, transforms)
     members, draws = _get_members(record, "posterior"), record.get("draws", _DRAWS)
     block: GaussianBlock = GaussianDraws(coordinates, draws)
     if members is not None:
@@ -204,7 +204,8 @@ def _get_members(record: Record, name: str) -> Conjugates | None:
 
 
 def choose_structure(settings: Settings, training: Training) -> Structure:
-    """From labelled rows, after any maps. Where none can be held out, it is that of `settings`."""
+    """From labelled rows, after any transforms. Where none can be held out, it is that of
+    `settings`."""
     if not (losses := _held_out_losses(settings, training)):
         return settings.structure
 

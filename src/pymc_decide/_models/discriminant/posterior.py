@@ -20,7 +20,7 @@ from pymc_decide._models.discriminant.conjugate import (
 from pymc_decide._models.discriminant.gaussians import Gaussians
 from pymc_decide._models.discriminant.product import Product
 from pymc_decide._models.moments import dense, flat, variances
-from pymc_decide._models.normal_scores import GAUSSIANIZED, Coordinates, Maps, Units
+from pymc_decide._models.normal_scores import GAUSSIANIZED, Coordinates, NormalScores, Units
 from pymc_decide._models.sampling import boundaries
 from pymc_decide._prediction.draws import group_positions, patterns
 from pymc_decide._runtime import require_memory
@@ -165,7 +165,8 @@ class Marginals(Generic[Model]):
     _kept: dict[bytes, Model] = field(default_factory=dict)
 
     def groups(self, rows: FloatArray) -> Iterator[tuple[Model, FloatArray, IntArray]]:
-        """For each pattern of gaps: the marginal, its rows in standard units, and their places."""
+        """For each pattern of missing values: the marginal, its rows in standard units, and their
+        places."""
         rows = self.coordinates.standard(rows)
         if not (missing := np.isnan(rows)).any():
             yield self.whole, rows, np.arange(len(rows))
@@ -210,14 +211,15 @@ class GaussianDraws:
         mean: FloatArray,
         cov: FloatArray,
         dof: FloatArray | None = None,
-        maps: Maps | None = None,
+        transforms: NormalScores | None = None,
     ) -> "GaussianDraws":
         """From mean (draw, K, d) and cov (draw, G, d, d), before standardising."""
         mean, cov = mean[:, :, None], cov[:, :, None]
         center, variance = (np.median(one, axis=(0, 1)) for one in (flat(mean), variances(cov)))
         units = Units(center, np.sqrt(variance))
         return cls(
-            Coordinates(columns, units, maps), Gaussians(units.mean(mean), units.cov(cov), dof)
+            Coordinates(columns, units, transforms),
+            Gaussians(units.mean(mean), units.cov(cov), dof),
         )
 
     def __len__(self) -> int:
@@ -254,7 +256,7 @@ class GaussianDraws:
         return self.classes.mean.mean(axis=0), self.classes.cov.mean(axis=0)
 
     def outline(self) -> tuple[FloatArray, FloatArray]:
-        """Roughly, each class's means (K, d) and deviations (G, d), in standard units."""
+        """Roughly, each class's means (K, d) and standard deviations (G, d), in standard units."""
         cov = np.median(self.classes.cov, axis=0)
         return flat(self.classes.mean.mean(axis=0)), np.sqrt(variances(cov))
 
@@ -291,7 +293,7 @@ class GaussianDraws:
             "mu": flat(units.user_mean(classes.mean)),
             "cov": cov[:, 0] if cov.shape[1] == 1 else cov,
         }
-        attrs = {} if self.coordinates.maps is None else GAUSSIANIZED
+        attrs = {} if self.coordinates.transforms is None else GAUSSIANIZED
         dims = parameter_dims(cov.shape[1] == 1)
         features = schema.features[self.coordinates.columns]
         variables: dict[str, Any] = {
@@ -381,7 +383,8 @@ def parameter_dims(pooled: bool, label: str = "label") -> dict[str, tuple[str, .
 def conditional_spread(
     block: GaussianBlock, rows: FloatArray, feature: int
 ) -> tuple[FloatArray, FloatArray]:
-    """Means (obs, K) and deviations (G,) in standard units, for rows with one pattern of gaps."""
+    """Means (obs, K) and standard deviations (G,) in standard units, for rows with one pattern of
+    missing values."""
     means, cov = block.typical
     mean, variance = flat(means), variances(cov)[:, feature]
     points = block.coordinates.standard(rows)

@@ -275,7 +275,7 @@ class Prior:
 
 
 def complete_prior(stated: Stated, moments: Moments, observed: FloatArray) -> Prior:
-    """`observed` (B, p) is the share of each feature's values that are no gaps."""
+    """`observed` (B, p) is the share of each feature's values that are observed."""
     covariances = learn_covariances(stated.cov, stated.cov_strength, moments)
     learned, strengths, average = dict(covariances.learned), None, stated.mean_strength
     if average is None:

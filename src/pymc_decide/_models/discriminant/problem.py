@@ -17,9 +17,9 @@ from pymc_decide._models.discriminant.prior import (
     complete_prior,
     require_no_units,
 )
-from pymc_decide._models.missing_values import Gaps, Statistics, whole_moments
+from pymc_decide._models.missing_values import MissingPatterns, Statistics, whole_moments
 from pymc_decide._models.moments import STRUCTURES, Moments, Structure, flat, pool, variances
-from pymc_decide._models.normal_scores import Coordinates, Maps, Units
+from pymc_decide._models.normal_scores import Coordinates, NormalScores, Units
 from pymc_decide._models.posterior import Degenerate
 from pymc_decide._models.sampling import Run
 from pymc_decide._models.tally import Spread, Tally
@@ -34,7 +34,7 @@ _MOST_OPERATIONS = 2e7  #: in one evaluation of the likelihood
 _WILD = 4 * 1.4826  #: median absolute deviations that make four standard ones
 LabelledRows = tuple[FloatArray, IntArray]
 _STANDARD_ERRORS = 4.0
-_FACTOR = 1.5  #: between two deviations, beyond what chance explains
+_FACTOR = 1.5  #: between two standard deviations, beyond what chance explains
 _FEWEST_ROWS = 3
 _MOST_NAMED = 4
 
@@ -87,13 +87,13 @@ class Settings:
     def student(self) -> bool:
         return self.likelihood == "student"
 
-    def sampler_for(self, gaps: bool) -> str:
-        """The sampler that runs. `gaps` are those among features that share a covariance."""
+    def sampler_for(self, incomplete: bool) -> str:
+        """The sampler that runs. `incomplete` rows lack some features that share a covariance."""
         if self.sampler != "auto":
             return self.sampler
         if isinstance(self.prior, LKJ):
             return "nuts"
-        return "gibbs" if gaps or self.student else "exact"
+        return "gibbs" if incomplete or self.student else "exact"
 
     def _refuse_conflicts(self) -> None:
         lkj = isinstance(self.prior, LKJ)
@@ -184,8 +184,8 @@ class Problem:
     coordinates: Coordinates
     statistics: Statistics  #: before standardising
     moments: Moments  #: of the complete rows
-    gaps: Gaps | None
-    expected: Moments  #: of rows with no gap and no wild value: they set the prior and the start
+    incomplete: MissingPatterns | None
+    expected: Moments  #: with no missing or wild value: they set the prior and the start
     rows: LabelledRows | None  #: for the Student-t likelihood alone
     prior: Prior | None = None
 
@@ -195,15 +195,15 @@ class Problem:
         settings: Settings,
         tally: Tally,
         concentration: FloatArray,
-        maps: Maps | None,
+        transforms: NormalScores | None,
         rows: LabelledRows | None,
     ) -> "Problem":
-        """`rows` hold the numeric features, after the `maps` as the tally does."""
+        """`rows` hold the numeric features, after the `transforms` as the tally does."""
         statistics, schema = tally.numeric, tally.schema.numeric_part()
         assert statistics is not None
-        if statistics.gaps is not None and settings.sampler == "exact":
+        if statistics.incomplete is not None and settings.sampler == "exact":
             remedy = "Use sampler='auto', or covariance='diagonal'."
-            refuse_gaps(statistics.gaps, schema.features, "The exact sampler", remedy)
+            refuse_missing(statistics.incomplete, schema.features, "The exact sampler", remedy)
         typical = statistics
         if rows is not None:
             kept = ~np.isnan(rows[0]).all(axis=1)
@@ -212,8 +212,10 @@ class Problem:
             typical = Statistics.of(settings.structure, len(tally.labels), inliers, codes, False)
         units = Spread.of(typical.by_feature).units()
         moments = statistics.moments.standardised(units)
-        gaps = None if statistics.gaps is None else statistics.gaps.standardised(units)
-        expected = whole_moments(typical, units, ridge=1.0) if rows or gaps else moments
+        incomplete = (
+            None if statistics.incomplete is None else statistics.incomplete.standardised(units)
+        )
+        expected = whole_moments(typical, units, ridge=1.0) if rows or incomplete else moments
         assert expected is not None
         problem = cls(
             settings,
@@ -221,15 +223,15 @@ class Problem:
             tally.rows,
             concentration,
             schema,
-            Coordinates(np.flatnonzero(tally.schema.numeric), units, maps),
+            Coordinates(np.flatnonzero(tally.schema.numeric), units, transforms),
             statistics,
             moments,
-            gaps,
+            incomplete,
             expected,
             None if rows is None else (units.rows(values), codes),
         )
         if problem.sampler == "nuts":
-            n_groups, n_rows = len(gaps or ()), 0 if rows is None else len(codes)
+            n_groups, n_rows = len(incomplete or ()), 0 if rows is None else len(codes)
             require_small_graph(
                 settings.structure, len(tally.labels), statistics.width, n_groups, n_rows
             )
@@ -241,11 +243,11 @@ class Problem:
 
     @property
     def sampler(self) -> str:
-        return self.settings.sampler_for(self.gaps is not None)
+        return self.settings.sampler_for(self.incomplete is not None)
 
     def _with_prior(self) -> "Problem":
         prior = self.settings.prior
-        if self.coordinates.maps is not None:
+        if self.coordinates.transforms is not None:
             require_no_units(prior)
         if not isinstance(prior, Conjugate):
             lenient = isinstance(prior, LKJ)
@@ -253,7 +255,7 @@ class Problem:
                 self.moments, self.labels, self.schema.features, few_rows_allowed=lenient
             )
             if fault is not None:
-                among = "" if self.gaps is None else " Only complete rows count for this."
+                among = "" if self.incomplete is None else " Only complete rows count for this."
                 raise Degenerate(
                     f"The posterior under {type(prior).__name__}() is degenerate: {fault}.{among}",
                     "Use the default prior, priors.Conjugate(), or drop such columns.",
@@ -285,11 +287,13 @@ def require_small_graph(
         )
 
 
-def refuse_gaps(gaps: Gaps, features: Array, what: str, remedy: str) -> NoReturn:
+def refuse_missing(
+    incomplete: MissingPatterns, features: Array, what: str, remedy: str
+) -> NoReturn:
     raise ValueError(
         f"{what} cannot take missing values (NaN) with a full or shared covariance. X has them in "
-        f"{counted(int(gaps.count.sum()), 'row')}, in column "
-        f"{quote(features[~gaps.observed.all(axis=0)])}. {remedy}"
+        f"{counted(int(incomplete.count.sum()), 'row')}, in column "
+        f"{quote(features[~incomplete.observed.all(axis=0)])}. {remedy}"
     )
 
 

@@ -93,7 +93,7 @@ class Logistic(Fit):
             points, scales, stats = sample(regression, run)
             every = np.c_[points, scales].reshape(run.chains, run.draws, -1)
             checks = Diagnostics.of(every, stats)
-            found = sampler.Sampled(points, np.log(scales), np.nan, checks)
+            found = sampler.CorrectedDraws(points, np.log(scales), np.nan, checks)
         else:
             run.require_only(set(), "Laplace's approximation")
             rng = np.random.default_rng([run.seed, 0])
@@ -206,9 +206,9 @@ class BayesianLogistic(Classifier):
     boundaries, with no assumption about the distribution of the features. Separated classes give
     finite answers.
 
-    Each level of a categorical column has a coefficient. In training, a gap stands at its
+    Each level of a categorical column has a coefficient. In training, a missing value stands at its
     expectation given the row's other features. In prediction, every draw fills it anew, so the
-    doubt about it reaches the intervals.
+    uncertainty about it reaches the intervals.
 
     Parameters
     ----------
@@ -283,7 +283,8 @@ class BayesianLogistic(Classifier):
 
     @property
     def learned_(self) -> dict[str, float]:
-        """``prior_scale``: the median deviation of a coefficient, for standardised features."""
+        """``prior_scale``: the median standard deviation of a coefficient, for standardised
+        features."""
         return {"prior_scale": float(np.median(self._fit.scales))}
 
     @property

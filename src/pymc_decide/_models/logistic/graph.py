@@ -48,8 +48,8 @@ def _graph(regression: Regression) -> tuple[pm.Model, pt.TensorVariable]:
         log_scale = center + SIGNAL_SPREAD * pm.Normal("standard_log_scale")
         scale = pm.Deterministic("prior_scale", pt.exp(log_scale))
         intercept = pm.Normal("standard_intercept", 0, INTERCEPT_SD, shape=(n_contrasts, 1))
-        spread = (data("axis_curvature", near.curvature[own]) + scale**-2) ** -0.5
-        lead = data("axis_pull", near.pull[own]) * spread
+        spread = (data("axis_curvature", near.negative_hessian[own]) + scale**-2) ** -0.5
+        lead = data("axis_pull", near.gradient[own]) * spread
         offsets = pm.Normal("standard_offsets", -lead, scale / spread, shape=int(own.sum()))
         slopes = data("axes", near.axes[np.ix_(own, own)]) @ (spread * (lead + offsets))
         slopes = slopes.reshape((n_contrasts, n_terms - 1))

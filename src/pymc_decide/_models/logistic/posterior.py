@@ -13,9 +13,9 @@ from pymc_decide._data.rows import Schema
 from pymc_decide._models.covariance_prior import learn_covariances
 from pymc_decide._models.missing_values import Statistics, whole_moments
 from pymc_decide._models.moments import STRUCTURES
-from pymc_decide._models.normal_scores import GAUSSIANIZED, Coordinates, Maps, Units
+from pymc_decide._models.normal_scores import GAUSSIANIZED, Coordinates, NormalScores, Units
 from pymc_decide._models.posterior import Posterior, level_names
-from pymc_decide._models.saving import MAPS, Layout, Record
+from pymc_decide._models.saving import TRANSFORM, Layout, Record
 from pymc_decide._models.tally import Spread
 from pymc_decide._prediction.draws import Scorer, WeightedDraws, group_positions, patterns
 from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
@@ -28,7 +28,7 @@ _FURTHEST = 1e100
 class Terms:
     """The constant, each numeric feature in standard units, and a centred 0/1 for each level.
 
-    A numeric gap is normal given the row's other numbers, and a categorical one has the levels'
+    A missing number is normal given the row's other numbers, and a categorical one has the levels'
     shares. Neither looks at the label, so the same model serves new rows. Last comes a standardised
     0/1 for each column whose absence depends on the label.
     """
@@ -44,16 +44,16 @@ class Terms:
     def learn(
         cls, values: FloatArray, schema: Schema, gaussianize: bool, telling: list[int]
     ) -> "Terms":
-        numbers, maps, shares = values[:, schema.numeric], None, []
+        numbers, transforms, shares = values[:, schema.numeric], None, []
         if gaussianize and numbers.size:
-            maps = Maps.learn(numbers)
-            numbers = maps.forward(numbers)
+            transforms = NormalScores.learn(numbers)
+            numbers = transforms.forward(numbers)
         for column, levels in zip(values.T, schema.feature_levels, strict=True):
             if levels is not None:
                 counts = np.bincount(column[~np.isnan(column)].astype(int), minlength=len(levels))
                 shares.append(counts / counts.sum())
         units, precision = _joint_normal(numbers)
-        coordinates = Coordinates(np.flatnonzero(schema.numeric), units, maps)
+        coordinates = Coordinates(np.flatnonzero(schema.numeric), units, transforms)
         absent = np.isnan(values[:, telling]).mean(axis=0)
         return cls(schema, coordinates, precision, tuple(shares), np.array(telling, int), absent)
 
@@ -74,7 +74,7 @@ class Terms:
         return [*map(str, numeric), *level_names(self.schema), *absent]
 
     def design(self, rows: FloatArray) -> FloatArray:
-        """(obs, term), with each gap at its expectation."""
+        """(obs, term), with each missing value at its expectation."""
         result, width = np.zeros((len(rows), self.width)), len(self.precision)
         result[:, 0] = 1
         result[:, self.edges[-1] :] = (
@@ -94,19 +94,20 @@ class Terms:
             result[seen, start + codes[seen].astype(int)] += 1
         return result
 
-    def deviations(
+    def residuals(
         self, rows: FloatArray, normal: FloatArray, uniform: FloatArray
     ) -> Iterator[tuple[IntArray, IntArray, FloatArray]]:
-        """For each pattern of gaps: its rows, the terms that it hides, and draws of those around
-        their expectation (draw, term). The variates are (draw, numeric) and (draw, categorical)."""
+        """For each pattern of missing values: its rows, the terms that it hides, and draws of those
+        around their expectation (draw, term). The variates are (draw, numeric) and (draw,
+        categorical)."""
         numeric = self.schema.numeric
         unknown = np.where(numeric, np.isnan(rows), ~(rows >= 0))
         # The coefficient of an absence was fitted to such rows as they are, their spread included.
         unknown[np.isnan(rows[:, self.telling]).any(axis=1)] = False
         for missing, places in _incomplete(unknown):
-            gaps = np.flatnonzero(missing[numeric])
-            root = np.linalg.cholesky(np.linalg.inv(self.precision[np.ix_(gaps, gaps)]))
-            terms, parts = [1 + gaps], [normal[:, gaps] @ root.T]
+            hidden = np.flatnonzero(missing[numeric])
+            root = np.linalg.cholesky(np.linalg.inv(self.precision[np.ix_(hidden, hidden)]))
+            terms, parts = [1 + hidden], [normal[:, hidden] @ root.T]
             for j in np.flatnonzero(missing[~numeric]):
                 shares = self.shares[j]
                 levels = np.searchsorted(np.cumsum(shares)[:-1], uniform[:, j], "right")
@@ -119,7 +120,9 @@ class Terms:
         result = np.ones(len(rows))
         if not len(self.precision):
             return result
-        numbers = self.design(rows)[:, 1 : self.edges[0]]  # a gap at its expectation adds nothing
+        numbers = self.design(rows)[
+            :, 1 : self.edges[0]
+        ]  # a missing value at its expectation adds nothing
         squares = np.einsum("nd,nd->n", numbers @ self.precision, numbers)
         width = (~np.isnan(rows[:, self.schema.numeric])).sum(axis=1)
         seen = width > 0
@@ -142,7 +145,7 @@ class Terms:
     def add_to(self, record: Record) -> None:
         record.put_schema(self.schema)
         record.put("units", self.coordinates.units, _UNITS)
-        record.put("maps", self.coordinates.maps, MAPS)
+        record.put("maps", self.coordinates.transforms, TRANSFORM)
         record.put_list("level_shares", self.shares)
         record.arrays["precision"] = self.precision
         if len(self.telling):
@@ -152,8 +155,8 @@ class Terms:
     def read(cls, record: Record) -> "Terms":
         schema = record.get_schema()
         units = record.get("units", _UNITS)
-        maps = record.get("maps", MAPS)
-        coordinates = Coordinates(np.flatnonzero(schema.numeric), units, maps)
+        transforms = record.get("maps", TRANSFORM)
+        coordinates = Coordinates(np.flatnonzero(schema.numeric), units, transforms)
         arrays, shares = record.arrays, record.get_list("level_shares")
         absences = arrays.get("telling", np.empty(0, int)), arrays.get("absent", np.empty(0))
         return cls(schema, coordinates, arrays["precision"], shares, *absences)
@@ -210,8 +213,8 @@ class Coefficients(Posterior):
     def log_density(
         self, rows: FloatArray, draws: IntArray | None = None
     ) -> tuple[FloatArray, FloatArray]:
-        """Each draw fills a row's gaps anew. Chosen `draws` serve many rows at once, whose gaps
-        must not move together, so there they stay at their expectation."""
+        """Each draw fills a row's missing values anew. Chosen `draws` serve many rows at once,
+        whose missing values must not move together, so there they stay at their expectation."""
         logs = self.log_probability(rows, draws, fill=draws is None and self.n_draws > 1)
         logs -= np.log(self.prevalence.mean)[:, None]
         return logs, np.zeros(logs.shape[::2])
@@ -224,7 +227,7 @@ class Coefficients(Posterior):
         logs = np.zeros((len(rows), len(self.labels), by_term.shape[2]))
         logs[:, 1:] = np.tensordot(self.terms.design(rows), by_term, 1)
         if fill:
-            for places, hidden, values in self.terms.deviations(rows, *self._variates):
+            for places, hidden, values in self.terms.residuals(rows, *self._variates):
                 logs[places, 1:] += np.einsum("st,tks->ks", values, by_term[hidden])
         logs -= logs.max(axis=1, keepdims=True)
         logs -= np.log(np.exp(logs).sum(axis=1, keepdims=True))
@@ -234,7 +237,7 @@ class Coefficients(Posterior):
         """Along ``sample``, for the features as they were given."""
         odds = self.odds @ self.terms.to_user.T
         attrs = {"against": str(self.labels[0])}
-        attrs |= {} if self.terms.coordinates.maps is None else GAUSSIANIZED
+        attrs |= {} if self.terms.coordinates.transforms is None else GAUSSIANIZED
         variables = {
             "intercept": (("sample", "other_label"), odds[..., 0], attrs),
             "coef": (("sample", "other_label", "feature"), odds[..., 1:], attrs),

@@ -7,7 +7,7 @@ The likelihood is taken as normal, around the mode at the most probable scale. A
 axes the coordinates are then independent given the scale, which so integrates out on a grid.
 
 It does where classes are nearly separated or rows are few: the posterior is then skewed away from
-its mode. Many walkers start from the approximation and take Hamiltonian steps in its coordinates,
+its mode. Many chains start from the approximation and take Hamiltonian steps in its coordinates,
 in which the posterior is nearly round, so that a few dozen steps are enough.
 """
 
@@ -33,9 +33,9 @@ _GRID = np.linspace(-6, 6, 241) * SIGNAL_SPREAD
 _MOST_ROUNDS = 12
 GOOD_ENOUGH = 0.97  #: efficiency, from which the approximation stands as it is
 _CHECKED = 200
-_WALKERS, _FEWEST_WALKERS, _STEPS_EACH = 100, 24, 12
+_CHAINS, _FEWEST_CHAINS, _STEPS_EACH = 100, 24, 12
 _WARM_UP, _MOST_WARM_UPS, _MOST_RUNS = 8, 6, 6
-_PATH, _MOST_LEAPS = 1.6, 12
+_PATH, _MOST_LEAPFROGS = 1.6, 12
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class Regression:
         gradient = self.to_odds.T @ gradient.reshape(len(points), *self.shape)
         return total, gradient.reshape(points.shape)
 
-    def curvature(self, points: FloatArray) -> FloatArray:
+    def negative_hessian(self, points: FloatArray) -> FloatArray:
         """(D, D): minus the second derivative of the log likelihood, averaged over the points."""
         odds, result = self.as_odds(points), np.zeros((*self.shape, *self.shape))
         for block in slices(len(self.codes), len(points) * self.n_labels):
@@ -116,7 +116,9 @@ class Regression:
 
         point, (value, gradient) = start, objective(start)
         for _ in range(_MOST_STEPS):
-            step = np.linalg.solve(self.curvature(point[None]) + np.diag(precision), gradient)
+            step = np.linalg.solve(
+                self.negative_hessian(point[None]) + np.diag(precision), gradient
+            )
             while (trial := objective(point + step))[0] < value - 1e-9 * abs(value):
                 step /= 2
             point, gain, (value, gradient) = point + step, step @ gradient / 2, trial
@@ -133,8 +135,8 @@ class Regression:
 class Laplace:
     regression: Regression
     axes: FloatArray  #: (D, axis). Those of the slopes are orthonormal, so their prior stays round
-    curvature: FloatArray  #: (axis,)
-    pull: FloatArray  #: (axis,): the gradient of the normal log likelihood at the origin
+    negative_hessian: FloatArray  #: (axis,)
+    gradient: FloatArray  #: (axis,): the gradient of the normal log likelihood at the origin
 
     @classmethod
     def of(cls, regression: Regression) -> "Laplace":
@@ -150,21 +152,21 @@ class Laplace:
 
     @classmethod
     def around(cls, regression: Regression, points: FloatArray) -> "Laplace":
-        """With the likelihood's mean gradient and curvature over these points (point, D).
+        """With the likelihood's mean gradient and negative Hessian over these points (point, D).
 
-        The intercepts, with their prior, are profiled out of the slopes' curvature.
+        The intercepts, with their prior, are profiled out of the slopes' negative Hessian.
         """
-        slopes, whole = regression.slopes, regression.curvature(points)
-        pull = (regression.at(points, values=False)[1] + points @ whole).mean(axis=0)
+        slopes, whole = regression.slopes, regression.negative_hessian(points)
+        gradient = (regression.at(points, values=False)[1] + points @ whole).mean(axis=0)
         own = whole[np.ix_(~slopes, ~slopes)] + np.diag(regression.precision(1)[~slopes])
         across = whole[np.ix_(~slopes, slopes)]
         follow = np.linalg.solve(own, across)
         values, vectors = np.linalg.eigh(whole[np.ix_(slopes, slopes)] - across.T @ follow)
-        axes, curvature = np.zeros_like(whole), np.ones(len(whole))
+        axes, negative_hessian = np.zeros_like(whole), np.ones(len(whole))
         axes[np.ix_(slopes, slopes)], axes[np.ix_(~slopes, slopes)] = vectors, -follow @ vectors
         axes[np.ix_(~slopes, ~slopes)] = np.linalg.inv(np.linalg.cholesky(own)).T
-        curvature[slopes] = np.maximum(values, 0)
-        return cls(regression, axes, curvature, pull @ axes)
+        negative_hessian[slopes] = np.maximum(values, 0)
+        return cls(regression, axes, negative_hessian, gradient @ axes)
 
     @property
     def slopes(self) -> BoolArray:
@@ -179,20 +181,20 @@ class Laplace:
         return softmax(self.log_scale_density(self.grid))
 
     def given(self, log_scale: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """(point,) -> the means and the deviations of the coordinates (point, axis)."""
-        variance = 1 / (self.curvature + np.exp(-2 * log_scale)[:, None] * self.slopes)
-        return self.pull * variance, np.sqrt(variance)
+        """(point,) -> the means and the standard deviations of the coordinates (point, axis)."""
+        variance = 1 / (self.negative_hessian + np.exp(-2 * log_scale)[:, None] * self.slopes)
+        return self.gradient * variance, np.sqrt(variance)
 
     def log_scale_density(self, log_scale: FloatArray) -> FloatArray:
         mean, spread = self.given(log_scale)
-        evidence = (mean * self.pull / 2 + np.log(spread)).sum(axis=1)
+        evidence = (mean * self.gradient / 2 + np.log(spread)).sum(axis=1)
         return evidence - self.slopes.sum() * log_scale + self.regression.log_scale_prior(log_scale)
 
     def draw(self, size: int, rng: np.random.Generator) -> tuple[FloatArray, FloatArray]:
         """Standard normals (draw, axis), and log scales."""
         log_scale = rng.choice(self.grid, size, p=self.scale_weights)
         jitter = (rng.random(size) - 0.5) * (_GRID[1] - _GRID[0])
-        return rng.standard_normal((size, len(self.pull))), log_scale + jitter
+        return rng.standard_normal((size, len(self.gradient))), log_scale + jitter
 
     def coordinates(self, normal: FloatArray, log_scale: FloatArray) -> FloatArray:
         mean, spread = self.given(log_scale)
@@ -204,15 +206,15 @@ class Laplace:
 
 
 @dataclass(frozen=True)
-class Sampled:
+class CorrectedDraws:
     points: FloatArray  #: (draw, D)
     log_scale: FloatArray
     efficiency: float  #: the effective share of the approximation's draws, as importance samples
     diagnostics: Diagnostics | None  #: of the correction, if there was one
 
 
-def sample(laplace: Laplace, size: int, rng: np.random.Generator, checked: bool) -> Sampled:
-    """Where the result is `checked`, the walkers go on until their draws are enough."""
+def sample(laplace: Laplace, size: int, rng: np.random.Generator, checked: bool) -> CorrectedDraws:
+    """Where the result is `checked`, the chains go on until their draws are enough."""
     normal, log_scale = laplace.draw(_CHECKED, rng)
     logs = _log_posterior(laplace, normal, log_scale)[0] + (normal**2).sum(axis=1) / 2
     logs -= laplace.log_scale_density(log_scale)
@@ -221,28 +223,30 @@ def sample(laplace: Laplace, size: int, rng: np.random.Generator, checked: bool)
     if efficiency >= GOOD_ENOUGH:
         normal, log_scale = laplace.draw(size, rng)
         points = laplace.coordinates(normal, log_scale) @ laplace.axes.T
-        return Sampled(points, log_scale, efficiency, None)
-    n_walkers = int(np.clip(size // _STEPS_EACH, _FEWEST_WALKERS, _WALKERS))
-    walkers, n_steps = _Walkers(laplace, n_walkers, rng), max(-(-size // n_walkers), 2)
+        return CorrectedDraws(points, log_scale, efficiency, None)
+    n_chains = int(np.clip(size // _STEPS_EACH, _FEWEST_CHAINS, _CHAINS))
+    chains, n_steps = _Chains(laplace, n_chains, rng), max(-(-size // n_chains), 2)
     with progress("Correcting the approximation", _MOST_WARM_UPS + _MOST_RUNS) as advance:
         for _ in range(_MOST_WARM_UPS):
-            before = walkers.log_scale.copy()
-            walkers.walk(_WARM_UP, adapt=True)
+            before = chains.log_scale.copy()
+            chains.advance(_WARM_UP, adapt=True)
             advance()
-            if not _drifted(walkers.log_scale - before) and walkers.at_home():
+            if not _drifted(chains.log_scale - before) and chains.at_home():
                 break
-            walkers.recentre()
+            chains.recentre()
         else:
-            walkers.walk(_WARM_UP, adapt=True)
-        paths = walkers.walk(n_steps, adapt=False)
+            chains.advance(_WARM_UP, adapt=True)
+        paths = chains.advance(n_steps, adapt=False)
         for _ in range(_MOST_RUNS - 1 if checked else 0):
             if (found := _diagnose(paths)).ess >= size / 4 and not found.faults:
                 break
-            paths = np.hstack([paths, walkers.walk(n_steps, adapt=False)])
+            paths = np.hstack([paths, chains.advance(n_steps, adapt=False)])
             advance()
     every = paths.reshape(-1, paths.shape[2])
     kept = every[spread_out(size, len(every))]
-    return Sampled(kept[:, 1:] @ walkers.laplace.axes.T, kept[:, 0], efficiency, _diagnose(paths))
+    return CorrectedDraws(
+        kept[:, 1:] @ chains.laplace.axes.T, kept[:, 0], efficiency, _diagnose(paths)
+    )
 
 
 def _log_posterior(
@@ -259,7 +263,7 @@ def _log_posterior(
     return total, (gradient - precision * points) @ laplace.axes * spread
 
 
-class _Walkers:
+class _Chains:
     """Independent chains that move in step."""
 
     def __init__(self, laplace: Laplace, size: int, rng: np.random.Generator) -> None:
@@ -268,13 +272,13 @@ class _Walkers:
         self.value, self.gradient = _log_posterior(laplace, self.normal, self.log_scale)
         self.widths = np.array([0.5, *[self.log_scale.std()] * 2])  #: of the three kinds of move
         self.path = _PATH
-        self.leaps = np.zeros(size)  #: that each one has taken
+        self.n_accepted = np.zeros(size)  #: that each one has taken
 
-    def walk(self, n_steps: int, adapt: bool) -> FloatArray:
-        """(walker, step, 1 + axis): the log scale, and the coordinates."""
+    def advance(self, n_steps: int, adapt: bool) -> FloatArray:
+        """(chain, step, 1 + axis): the log scale, and the coordinates."""
         states = []
         for _ in range(n_steps):
-            accepted = np.mean([self._leap(), self._rescale(), self._stretch()], axis=1)
+            accepted = np.mean([self._trajectory(), self._rescale(), self._stretch()], axis=1)
             if adapt:
                 self.widths *= np.exp(accepted - [0.8, 0.45, 0.45])
                 self.widths[0] = min(self.widths[0], _PATH / 2)
@@ -285,33 +289,38 @@ class _Walkers:
     def at_home(self) -> bool:
         """Whether the approximation's coordinates still suit the place that they have reached."""
         near = (self.normal**2).mean(axis=0).max() < 2 + 20 / len(self.normal)
-        return bool(near and self.leaps.all())
+        return bool(near and self.n_accepted.all())
 
     def recentre(self) -> None:
         """Fit the approximation to where they are. Those that got stuck join the others."""
         regression, size = self.laplace.regression, len(self.value)
         points = self.laplace.coordinates(self.normal, self.log_scale) @ self.laplace.axes.T
-        kept = np.resize(np.flatnonzero(self.leaps >= np.median(self.leaps) / 2), size)
-        points, self.log_scale, self.leaps = points[kept], self.log_scale[kept], np.zeros(size)
+        kept = np.resize(np.flatnonzero(self.n_accepted >= np.median(self.n_accepted) / 2), size)
+        points, self.log_scale, self.n_accepted = points[kept], self.log_scale[kept], np.zeros(size)
         self.laplace = laplace = Laplace.around(regression, points)
         self.normal = laplace.normal(np.linalg.solve(laplace.axes, points.T).T, self.log_scale)
         self.value, self.gradient = _log_posterior(laplace, self.normal, self.log_scale)
         self.path = _PATH * max(float(self.normal.std(axis=0).max()) / 1.3, 1)
 
-    def _leap(self) -> BoolArray:
+    def _trajectory(self) -> BoolArray:
         """A Hamiltonian step, with the scale held."""
-        size, n_leaps = len(self.value), min(int(np.ceil(self.path / self.widths[0])), _MOST_LEAPS)
+        size, n_leapfrogs = (
+            len(self.value),
+            min(int(np.ceil(self.path / self.widths[0])), _MOST_LEAPFROGS),
+        )
         step = self.widths[0] * self.rng.uniform(0.1, 1.5, (size, 1))
         start = self.rng.standard_normal(self.normal.shape)
         normal, momentum, gradient = self.normal, start, self.gradient
-        for leap in range(1, n_leaps + 1):
+        for leapfrog in range(1, n_leapfrogs + 1):
             momentum = momentum + step / 2 * gradient
             normal = normal + step * momentum
-            value, gradient = _log_posterior(self.laplace, normal, self.log_scale, leap == n_leaps)
+            value, gradient = _log_posterior(
+                self.laplace, normal, self.log_scale, leapfrog == n_leapfrogs
+            )
             momentum = momentum + step / 2 * gradient
         energy = (start**2 - momentum**2).sum(axis=1) / 2
         taken = self._accept(normal, self.log_scale, (value, gradient), energy)
-        self.leaps += taken
+        self.n_accepted += taken
         return taken
 
     def _rescale(self) -> BoolArray:
@@ -348,7 +357,7 @@ def _drifted(change: FloatArray) -> bool:
 
 
 def _diagnose(paths: FloatArray) -> Diagnostics:
-    """From (walker, step, quantity). Walkers are short and independent, so R-hat sets their early
+    """From (chain, step, quantity). Chains are short and independent, so R-hat sets their early
     steps against their late ones, and the ESS comes from the spread of their means."""
     variance, half = paths.var(axis=(0, 1)), paths.shape[1] // 2
     change = paths[:, half:].mean(axis=1) - paths[:, :half].mean(axis=1)
