@@ -8,10 +8,12 @@ from pymc_decide import priors
 from pymc_decide._decision.decide import decide
 from pymc_decide._decision.loss import Loss
 from pymc_decide._decision.threshold import threshold
+from pymc_decide._models.bambi import BambiClassifier
 from pymc_decide._models.base import load
 from pymc_decide._models.discriminant.estimator import BayesianDiscriminant
 from pymc_decide._models.discriminant.known import GaussianClasses
 from pymc_decide._models.logistic.estimator import BayesianLogistic
+from pymc_decide._models.pymc import PyMCClassifier
 from pymc_decide._models.stack import Stack
 from pymc_decide._prediction.prediction import Prediction
 from pymc_decide._report.report import Report, report
@@ -37,6 +39,7 @@ from pymc_decide._warnings import DataWarning, DecideWarning, ModelWarning, Samp
 
 __version__ = _version("pymc-decide")
 __all__ = [
+    "BambiClassifier",
     "BayesianDiscriminant",
     "BayesianLogistic",
     "DataWarning",
@@ -45,6 +48,7 @@ __all__ = [
     "Loss",
     "ModelWarning",
     "Prediction",
+    "PyMCClassifier",
     "Report",
     "SamplingWarning",
     "Stack",

@@ -187,8 +187,13 @@ def read_numbers(column: pd.Series, name: Any) -> FloatArray:
         raise TypeError(f"Column {name!r} holds {odd!r}, which is no number: {error}") from error
 
 
-def read_levels(column: pd.Series, name: Any, known: Array | None) -> tuple[FloatArray, Array]:
-    """Each row's code, or NaN, and the levels: the `known` ones, or else the column's own."""
+def read_levels(
+    column: pd.Series, name: Any, known: Array | None, new: str = "warning"
+) -> tuple[FloatArray, Array]:
+    """Each row's code, or NaN, and the levels: the `known` ones, or else the column's own.
+
+    A `new` level gives a "warning", an "error" or "nothing".
+    """
     codes, distinct = pd.factorize(column)
     found = [_level(value) for value in distinct]
     present = [level for level in found if not _is_blank(level)]
@@ -197,13 +202,36 @@ def read_levels(column: pd.Series, name: Any, known: Array | None) -> tuple[Floa
         require_one_spelling(levels, f"Column {name!r}")
     declared = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else ()
     place = _match(present, levels, name, {identity(level) for level in declared})
-    if unknown := [level for level in present if place[level] == UNKNOWN_LEVEL]:
-        warn(
-            f"Column {name!r} has the level {quote(unknown)}, which training never had. Such a "
-            f"row is classified by its other columns. The known levels are {quote(levels)}.",
-            DataWarning,
-        )
+    if (
+        unknown := [level for level in present if place[level] == UNKNOWN_LEVEL]
+    ) and new != "nothing":
+        fault = f"Column {name!r} has the level {quote(unknown)}, which training never had."
+        others = f"The known levels are {quote(levels)}."
+        if new == "error":
+            raise ValueError(f"{fault} This model has no parameter for it. {others}")
+        warn(f"{fault} Such a row is classified by its other columns. {others}", DataWarning)
     return np.array([*(place.get(level, np.nan) for level in found), np.nan])[codes], levels
+
+
+def write_column(values: FloatArray, levels: Array | None, dtype: Any, categorical: bool) -> Any:
+    """The way back, to the column's own `dtype` where that can hold the values."""
+    if levels is None:
+        whole = dtype is not None and dtype.kind in "biu" and not (values % 1).any()
+        exact = whole and isinstance(dtype, np.dtype) and (values.astype(dtype) == values).all()
+        return values.astype(dtype) if exact else values
+    codes = np.nan_to_num(values, nan=-1).astype(int)
+    if declared := [identity(level) for level in declared_levels(dtype)]:
+        places = np.array([*(declared.index(identity(level)) for level in levels.tolist()), -1])
+        return pd.Categorical.from_codes(places[codes], dtype=dtype)
+    column = pd.Categorical.from_codes(codes, pd.Index(levels.tolist()))
+    if categorical:
+        return column
+    return column.astype(dtype) if isinstance(dtype, pd.StringDtype) else np.asarray(column)
+
+
+def declared_levels(dtype: Any) -> list[Any]:
+    """In the order of a categorical type; none for any other."""
+    return [*map(_level, dtype.categories)] if isinstance(dtype, pd.CategoricalDtype) else []
 
 
 def sort_levels(levels: Iterable[Any]) -> Array:

@@ -40,6 +40,7 @@ class Target:
     index: Any  #: names the rows in errors
     typed: bool = False  #: y has a categorical type, so its spellings are meant
     marks: tuple[str, ...] = ()  #: text that stood for a missing label
+    ranks: IntArray | None = None  #: each class's place, where y is an ordered categorical
 
     def require_labels(self, excused: BoolArray | np.bool_ | bool = False) -> None:
         """Raise if a row has no label, unless it is `excused`."""
@@ -90,7 +91,16 @@ def read_labels(y: Any, n_rows: int, index: Any, owner: str = "X") -> Target:
     rank = np.full(len(seen) + 1, MISSING)
     rank[np.flatnonzero(~blank)[order]] = np.arange(len(classes))
     index = own_index if index is None else index
-    return Target(classes, rank[codes], index, has_categorical_type(values), marks)
+    return Target(
+        classes, rank[codes], index, has_categorical_type(values), marks, _ranks(values, classes)
+    )
+
+
+def _ranks(values: Any, classes: Array) -> IntArray | None:
+    if not (isinstance(values, pd.Categorical) and values.ordered):
+        return None
+    place = places_of(values.categories)
+    return np.argsort(np.argsort([find(label, place) or 0 for label in classes.tolist()]))
 
 
 def _factorize(values: Any) -> tuple[IntArray, Any]:

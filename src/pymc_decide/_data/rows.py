@@ -9,7 +9,15 @@ import numpy as np
 import pandas as pd
 
 from pymc_decide import _kernels
-from pymc_decide._data.columns import NO_COLUMNS, is_categorical, read_levels, read_numbers
+from pymc_decide._data.columns import (
+    NO_COLUMNS,
+    declared_levels,
+    is_categorical,
+    read_levels,
+    read_numbers,
+    sort_levels,
+    write_column,
+)
 from pymc_decide._data.names import counted, locate, plain, quote, require_distinct
 from pymc_decide._data.outliers import plausible_range, require_no_codes
 from pymc_decide._data.tables import is_lazy, read_table, row_name, unmasked
@@ -31,6 +39,10 @@ class Schema:
     nonnegative: BoolArray | None = None
     #: (2, column): beyond these, a number such as -999 is a code. NaN where they are not known.
     bounds: FloatArray | None = None
+    #: Of a DataFrame's columns, for a model that takes the table as it was. They are not saved.
+    dtypes: tuple[Any, ...] | None = None
+    #: For each column, what a level that training never had gives. By default "warning".
+    new_levels: tuple[str, ...] | None = None
 
     @classmethod
     def of(cls, names: Array, levels: Levels | None = None) -> "Schema":
@@ -87,7 +99,8 @@ class Schema:
                     values[:, j] = read_numbers(column, name)
                 else:
                     known = None if own_levels else levels[at]
-                    values[:, j], levels[at] = read_levels(column, name, known)
+                    new = "warning" if self.new_levels is None else self.new_levels[at]
+                    values[:, j], levels[at] = read_levels(column, name, known, new)
         least, most, holed = _kernels.tables.extremes(values)
         if np.isneginf(least).any() or np.isposinf(most).any():
             _refuse_infinity(values, self.features, index)
@@ -97,6 +110,24 @@ class Schema:
         else:
             self.require_no_codes(values, index, (least, most))
         return Rows(values, schema, index, not holed)
+
+    def frame(self, values: FloatArray, *, categoricals: bool = False) -> pd.DataFrame:
+        """The way back from `encode`. With `categoricals`, all levels have a categorical type."""
+        columns = {}
+        for column, at in zip(values.T, np.flatnonzero(self.used), strict=True):
+            dtype = None if self.dtypes is None else self.dtypes[at]
+            columns[plain(self.names[at])] = write_column(
+                column, self.levels[at], dtype, categoricals
+            )
+        return pd.DataFrame(columns)
+
+    def table(self, values: FloatArray) -> Any:
+        """As the user's own table was: an array, if that had no names."""
+        frame = self.frame(values)
+        return frame if self.named or self.dtypes is not None else frame.to_numpy()
+
+    def using(self, names: Any) -> "Schema":
+        return replace(self, used=np.array([name in names for name in self.names.tolist()]))
 
     def require_no_codes(self, values: FloatArray, index: Any, ends: Any = None) -> None:
         """In rows that are new to a model. `ends` are their extremes, where those are at hand."""
@@ -158,6 +189,18 @@ class Rows:
     def in_memory(self) -> "Rows":
         return self.schema.encode(self.values.compute(), self.index) if self.lazy else self
 
+    def with_declared_levels(self) -> "Rows":
+        """With those levels of a categorical type too that no row has."""
+        schema = self.schema
+        levels = tuple(
+            sort_levels([*known, *declared_levels(dtype)]) if known is not None else None
+            for known, dtype in zip(schema.levels, schema.dtypes or (), strict=False)
+        )
+        if not any(one is not None for one in levels):
+            return self
+        rows = replace(schema, levels=levels, bounds=None).encode(self.decoded(), self.index)
+        return replace(rows, schema=replace(schema, levels=levels))
+
     def used_by(self, schema: Schema) -> "Rows":
         """For a model that was fitted to rows of this table, and may use fewer of its columns."""
         kept = schema.used[self.schema.used]
@@ -181,7 +224,8 @@ def read_rows(X: Any, categorical: Any = None) -> Rows:
         for j in np.flatnonzero(~chosen):
             chosen[j] = is_categorical(frame.iloc[:, j], plain(names[j]))
     levels = tuple(np.empty(0) if one else None for one in chosen)
-    schema = Schema(names, table.names is not None, np.ones(width, bool), levels)
+    dtypes = tuple(cells.dtypes) if isinstance(cells, pd.DataFrame) else None
+    schema = Schema(names, table.names is not None, np.ones(width, bool), levels, dtypes=dtypes)
     return _rows_of(cells, schema, table.index, own_levels=True)
 
 

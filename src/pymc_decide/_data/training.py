@@ -81,7 +81,7 @@ class Training:
         return (
             labelled
             if len(labelled.rows) <= SAMPLED_ROWS
-            else labelled.take(_sampled(len(labelled.rows)))
+            else labelled.take(sampled_rows(len(labelled.rows)))
         )
 
     def in_memory(self, what: str) -> "Training":
@@ -118,7 +118,7 @@ class LazyTraining:
         else:
             labels = [y[span.start : span.stop] for span in spans]
         chunks = list(zip(self.rows.values.to_delayed().ravel(), labels, spans, strict=True))
-        reader, kept = _ChunkReader(self.rows.schema, work), _sampled(len(self.rows))
+        reader, kept = _ChunkReader(self.rows.schema, work), sampled_rows(len(self.rows))
         parts = [delayed(reader.read)(cells, own, span.start) for cells, own, span in chunks]
         picks = [
             delayed(_pick)(cells, own, kept[(kept >= span.start) & (kept < span.stop)] - span.start)
@@ -149,7 +149,7 @@ class _ChunkReader:
         return self.work(replace(training, rows=replace(rows, index=None)))
 
 
-def _sampled(n_rows: int) -> IntArray:
+def sampled_rows(n_rows: int) -> IntArray:
     """At random, since evenly spaced rows could keep step with the labels."""
     if n_rows <= SAMPLED_ROWS:
         return np.arange(n_rows)

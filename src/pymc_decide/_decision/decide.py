@@ -15,7 +15,6 @@ from pymc_decide._decision.costs import TIE, Costs, case_actions, own_actions
 from pymc_decide._decision.loss import Loss, costs_for
 from pymc_decide._prediction.draws import RowJob, Scorer, log_posterior
 from pymc_decide._prediction.prediction import (
-    PER_CASE,
     Cases,
     Prediction,
     cases_of,
@@ -186,7 +185,7 @@ def decide(
     coords = {"obs": cases.obs, "action": costs.actions}
     if intervals is None:
         return xr.Dataset(variables, coords)
-    covers = PER_CASE if costs.draws is None else f"{PER_CASE}, and about the costs"
+    covers = cases.scorer.covers + ("" if costs.draws is None else ", and about the costs")
     return intervals.dataset(
         variables | _certainty(cases, costs, chosen, intervals), coords, covers
     )

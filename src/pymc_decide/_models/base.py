@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from pymc_decide._data.labels import Target, read_labels
+from pymc_decide._data.labels import read_labels
 from pymc_decide._data.names import find, flag, places_of, quote
 from pymc_decide._data.rows import Rows, Schema, read_rows, read_rows_for
 from pymc_decide._data.training import LazyTraining, Training, check_table, read_training
@@ -18,7 +18,7 @@ from pymc_decide._models.recognition import Fingerprints, Recogniser
 from pymc_decide._models.refit import LEFT_OUT_DRAWS, Refits, folds_for_ranking, leave_each_out
 from pymc_decide._models.sampling import is_refit
 from pymc_decide._models.saving import Record, kind_saved_as, read_file, saved_name, write_file
-from pymc_decide._prediction.prediction import Cases, Origin, Prediction
+from pymc_decide._prediction.prediction import Cases, Origin, OwnActions, Prediction
 from pymc_decide._types import Array, FloatArray
 
 
@@ -75,6 +75,8 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
     categorical: Any = None
     random_state: Any = None
     classes_: Array
+    #: A stack goes on without it where the rows cannot support it. Otherwise that is an error.
+    _may_be_left_out = False
     _solved: Any
     _fingerprints: Fingerprints | None = None
 
@@ -205,13 +207,14 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
         posterior, rows = self._posterior, read_rows_for(X, self._posterior.schema)
         if rows.lazy:
             raise TypeError("This needs the training rows in memory. Pass X.compute().")
-        codes = Training.of(rows, y).target.codes_among(posterior.labels)
+        target = Training.of(rows, y).target
+        codes = target.codes_among(posterior.labels)
         if not self._recogniser.same_table(rows, codes):
             raise ValueError(
                 "X and y are not the training rows: their counts or their values differ from "
                 "those of the fit. For new rows, use classify."
             )
-        return Training(rows, Target(posterior.labels, codes, rows.index))
+        return Training(rows, replace(target, classes=posterior.labels, codes=codes))
 
     def _disclosure(self) -> str | None:
         """What a saved file would tell of single rows, if anything."""
@@ -276,8 +279,10 @@ def cases_for(
     posterior: Posterior, rows: Rows, prevalence: Any, trained_on: Recogniser | None = None
 ) -> Cases:
     stated, known = posterior.read_prevalence(prevalence), posterior.unknown_prevalence is None
+    named = posterior.own_actions(rows.values)
+    own = None if named is None else OwnActions(named[None])
     scorer = posterior.scorer(stated)
-    return Cases(scorer, rows, stated, posterior.labels, known, trained_on=trained_on)
+    return Cases(scorer, rows, stated, posterior.labels, known, trained_on=trained_on, own=own)
 
 
 def seeded(model: Any, seed: int) -> Any:

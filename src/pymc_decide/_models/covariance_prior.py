@@ -21,6 +21,8 @@ _LEAST_CLASS_STRENGTH = 2.0
 _HEDGE = 5  #: rows for each feature beyond the first
 _SHARES = 0.6, 0.2, 0.2  #: of separate covariances: hedged, as the data say, and apart
 _APART_STRENGTH = 0.5
+#: The log ratio of two classes' sizes from which they count as wholly unequal: about a third.
+_CLEARLY_UNEQUAL = 0.3
 _SLIGHT = 0.05  #: of a class's rows. A prior that is worth less needs no rivals
 _LOG_VARIANCE_NOISE = 6.0  #: times 1 / rows. Normal rows have 2; real ones have heavier tails.
 
@@ -118,7 +120,7 @@ def _for_each_class(scatter: FloatArray, dof: FloatArray, stated: FloatArray | N
 
 def _unequal(spread: FloatArray) -> float:
     """From 0 to 1: how much use the separate covariances made of having sizes of their own."""
-    return float(min(np.ptp(np.log(spread)) / 0.3, 1.0))
+    return float(min(np.ptp(np.log(spread)) / _CLEARLY_UNEQUAL, 1.0))
 
 
 def _identity(scatter: FloatArray) -> FloatArray:

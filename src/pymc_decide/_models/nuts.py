@@ -30,12 +30,13 @@ class Target:
     recorded: list[str]
     start: dict[Any, FloatArray]  #: it must not depend on the data, or it would outlive their swap
     key: Any  #: what tells its code from that of a graph with the same names; None if unique
+    portable: bool = False  #: only pm.sample has a sampler for it
 
 
 def sample(target: Target, run: Run) -> tuple[dict[str, FloatArray], xr.Dataset]:
     """The recorded variables (chain, draw, ...), and the sampler's statistics."""
     with notice(_PATIENCE if run.progressbar else None, seconds=5):
-        trace = _with_pymc(target, run) if run.needs_pymc else _with_nutpie(target, run)
+        trace = (_with_pymc if run.needs_pymc or target.portable else _with_nutpie)(target, run)
     posterior, stats = group_of(trace, "posterior"), group_of(trace, "sample_stats")
     draws = {name: posterior[name].values for name in target.recorded}
     # pm.sample swallows an interrupt, and gives fewer draws, or pads them with NaN.

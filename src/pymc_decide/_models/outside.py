@@ -9,17 +9,18 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from pymc_decide._data.labels import Target, read_labels
+from pymc_decide._data.labels import Target, read_labels, sort_labels
 from pymc_decide._data.names import locate
 from pymc_decide._data.prevalence import Prevalence, log
-from pymc_decide._data.rows import Rows, Schema, read_rows_for
-from pymc_decide._data.tables import length_and_index, take_rows
-from pymc_decide._data.training import Training
-from pymc_decide._models.base import Classifier, Model
+from pymc_decide._data.rows import Rows, Schema, read_rows, read_rows_for
+from pymc_decide._data.tables import as_frame, length_and_index, take_rows
+from pymc_decide._data.training import Training, sampled_rows
+from pymc_decide._models.base import Classifier, Model, cases_for
 from pymc_decide._models.posterior import Description, Fit, Posterior, class_shares
 from pymc_decide._models.refit import Refits
-from pymc_decide._prediction.draws import Scorer, WeightedDraws
-from pymc_decide._prediction.prediction import cases_of
+from pymc_decide._models.saving import Record
+from pymc_decide._prediction.draws import Scorer, WeightedDraws, log_probability
+from pymc_decide._prediction.prediction import Cases, Origin, cases_of
 from pymc_decide._results import spread_out
 from pymc_decide._types import Array, FloatArray, IntArray
 from pymc_decide._warnings import holding_warnings
@@ -41,7 +42,8 @@ def require_classifier(model: Any, name: str = "model") -> None:
     ):
         raise TypeError(
             f"{name} must be a classifier with fit and predict_proba, such as Stack() or a "
-            f"scikit-learn pipeline, not {model!r:.60}."
+            f"scikit-learn pipeline, not {model!r:.60}. For a PyMC model use PyMCClassifier, and "
+            "for a Bambi formula BambiClassifier."
         )
 
 
@@ -164,6 +166,9 @@ class Transformed(Posterior):
     def unknown_prevalence(self) -> str | None:
         return self.inner.unknown_prevalence
 
+    def thinned(self, most: int) -> "Transformed":
+        return self.of(self.inner.thinned(most), self.schema, self.pipeline, self.to_table)
+
     def inner_rows(self, rows: Array) -> FloatArray:
         """The table as the user gave it has been checked, so these rows are not."""
         if not len(rows):
@@ -243,10 +248,16 @@ class OutsideFit(Fit):
 
     def plug_in(self, estimate: str) -> Posterior:
         if self._inner is None or not isinstance(outer := self.posterior, Transformed):
-            return super().plug_in(estimate)
+            raise TypeError(
+                f"A {type(final_step(self.estimator)).__name__} has no posterior, so it has no "
+                "plug-in to set against Bayes. Use scikit-learn's learning_curve."
+            )
         return Transformed.of(
             self._inner.plug_in(estimate), outer.schema, outer.pipeline, outer.to_table
         )
+
+    def record(self) -> Record:
+        raise TypeError(f"A {type(self.estimator).__name__} has no saved form. Use joblib.dump.")
 
     def describe(self) -> Description:
         if self._inner is None:
@@ -270,3 +281,66 @@ def refits_for(model: Any, X: Any, y: Any, draws: int) -> Refits:
     target.require_one_spelling()
     solve = partial(OutsideFit.of, model, partial(take_rows, X))
     return Refits(solve, Training(rows, target), draws)
+
+
+def solver_for(model: Any) -> Callable[[Training], Fit]:
+    """For a table that has been read, as a stack's has."""
+    return model._solve if isinstance(model, Classifier) else partial(_fit_to_rows, model)
+
+
+def _fit_to_rows(model: Any, training: Training) -> Fit:
+    return OutsideFit.of(model, training.rows.schema.table, training)
+
+
+def posterior_of(model: Any, *tables: Any, like: Schema | None = None) -> Posterior:
+    """Of any fitted classifier. Another library's does not know its levels, so those come from
+    the `tables` that it is to classify, or from the schema that it is `like`."""
+    if isinstance(model, Model):
+        return model._posterior
+    require_classifier(model)
+    names = getattr(model, "feature_names_in_", None)
+    frames = [as_frame(one) for one in tables]
+    if not tables:
+        schema = like or Schema.of(np.arange(model.n_features_in_) if names is None else names)
+        schema = schema if names is None else schema.using(names.tolist())
+        return _fitted(model, schema, schema.table, np.zeros((1, len(schema.features))))
+    table = tables[0] if any(one is None for one in frames) else pd.concat(frames, join="inner")
+    if names is not None and (frame := as_frame(table)) is not None:
+        table = frame.iloc[:, locate(names, frame.columns, "background", "column", extra=True)]
+    rows = read_rows(table).in_memory()
+    schema = replace(rows.schema, new_levels=("error",) * len(rows.schema.names))
+    some = sampled_rows(length_and_index(tables[0])[0])
+    found = _fitted(model, schema, schema.table, rows.values[some])
+    given = _fitted(model, schema, partial(take_rows, table), some)
+    read = log_probability(found.scorer(), rows.values[some])
+    if not np.allclose(np.exp(read), np.exp(log_probability(given.scorer(), some)), atol=0.02):
+        raise ValueError(
+            "This model tells apart cells that are read as one here, such as text with and without "
+            "outer spaces. Tidy the table, and fit again."
+        )
+    if isinstance(found, Outside):  # the class shares of those rows stand in for its own
+        return replace(found, prevalence=class_shares(np.exp(read).sum(axis=0)))
+    return found
+
+
+def outside_cases(model: Any, X: Any, prevalence: Any) -> Cases:
+    """What `classify` would give."""
+    require_classifier(model)
+    rows = Rows.positions(*length_and_index(X))
+    if isinstance(final := final_step(model), Model):
+        return cases_of(final.classify(_transformed(model, X), prevalence=prevalence))
+    posterior = _fitted(model, rows.schema, partial(take_rows, X), rows.values)
+    return replace(
+        cases_for(posterior, rows, prevalence), origin=Origin(partial(describe_outside, model))
+    )
+
+
+def _fitted(model: Any, schema: Schema, to_table: ToTable, sample: Array) -> Posterior:
+    if isinstance(final := final_step(model), Model):
+        return Transformed.of(final._posterior, schema, model, to_table)
+    if not hasattr(model, "classes_"):
+        raise ValueError(f"This {type(model).__name__} has no classes_, so it is not fitted yet.")
+    labels = sort_labels(model.classes_, "The model")[0]
+    return Outside(
+        labels, schema, class_shares(np.ones(len(labels))), model, to_table, sample, None
+    )

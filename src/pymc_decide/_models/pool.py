@@ -1,6 +1,6 @@
 """A weighted pool of posteriors of any family."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,11 +10,12 @@ from scipy.special import logsumexp, softmax
 from pymc_decide import _kernels
 from pymc_decide._data.prevalence import Prevalence, log
 from pymc_decide._data.rows import Schema
+from pymc_decide._models.features import FeatureModel
 from pymc_decide._models.posterior import Posterior
 from pymc_decide._models.sampling import apportion, interleaving
 from pymc_decide._prediction.draws import Scorer, log_posterior
 from pymc_decide._results import spread_out
-from pymc_decide._types import Array, FloatArray, IntArray
+from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
 
 PRIOR_ROWS = 0.5  #: on each member
 _MOST_STEPS = 2000
@@ -50,6 +51,26 @@ class Pool(Posterior):
     def unknown_prevalence(self) -> str | None:
         return next(filter(None, (member.unknown_prevalence for member in self.members)), None)
 
+    def leaving_out(self, features: BoolArray) -> "Pool":
+        members = (m.leaving_out(features[m.schema.used[self.schema.used]]) for m in self.members)
+        return replace(self, members=tuple(members))
+
+    def informative_absences(self) -> BoolArray:
+        found = np.zeros(len(self.schema.names), bool)
+        for member in self.members:
+            found[member.schema.used] |= member.informative_absences()
+        return found[self.schema.used]
+
+    def thinned(self, most: int) -> "Pool":
+        return replace(self, members=tuple(member.thinned(most) for member in self.members))
+
+    def feature_model(self) -> FeatureModel | None:
+        """That of the member of most weight which has one of all the features."""
+        for member in (self.members[m] for m in np.argsort(-self.weights)):
+            if (member.schema.used == self.schema.used).all() and (own := member.feature_model()):
+                return replace(own, log_density=None)
+        return None
+
     def generative_part(self) -> Any:
         parts = (self.members[m].generative_part() for m in np.argsort(-self.weights))
         return next((part for part in parts if part is not None), None)
@@ -79,15 +100,21 @@ class PoolScorer(Scorer):
         return any(scorer.weighted for scorer in self._scorers)
 
     @property
+    def covers(self) -> str:
+        fixed = self.n_parameter_draws > 1 and any(one.n_draws == 1 for one in self._scorers)
+        taken = "; members without draws are taken as exact" if fixed else ""
+        return f"{super().covers}, and the members' disagreement{taken}"
+
+    @property
     def floats_per_row(self) -> int:
         return max(scorer.floats_per_row for scorer in self._scorers)
 
     def integrate(self, rows: FloatArray) -> tuple[FloatArray, FloatArray]:
-        logs, noise = [], np.zeros(len(rows))
+        logs, noise = [], np.full(len(rows), 1e-300)
         for m, (scorer, weight) in enumerate(zip(self._scorers, self.pool.weights, strict=True)):
             log_likelihood, ess = scorer.integrate(self._rows_for(m, rows))
             logs.append(np.log(weight) + log_posterior(log_likelihood, scorer.prior.mean))
-            noise += weight**2 / ess
+            noise += weight**2 / ess * (scorer.n_draws > 1)
         pooled = logsumexp(logs, axis=0) - np.log(self.pool.prevalence.mean)
         return pooled, np.minimum(1 / noise, self.n_draws)
 

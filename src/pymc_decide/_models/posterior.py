@@ -11,11 +11,12 @@ import numpy as np
 from pymc_decide._data.names import counted, plain, quote
 from pymc_decide._data.prevalence import Prevalence, stated_prevalence
 from pymc_decide._data.rows import Schema
+from pymc_decide._models.features import FeatureModel
 from pymc_decide._models.recognition import named_individuals
 from pymc_decide._models.sampling import Diagnostics
 from pymc_decide._models.saving import Record
 from pymc_decide._prediction.draws import Scorer
-from pymc_decide._types import Array, FloatArray, IntArray
+from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
 
 _LABELS_LISTED = 12
 
@@ -52,9 +53,35 @@ class Posterior(ABC):
         """The labels that it names, if those are not always the most probable ones."""
         return None
 
+    def leaving_out(self, features: BoolArray) -> "Posterior":
+        """For rows in which a NaN in these features is a value that is not known yet. It is
+        marginalised, and its absence says nothing about the label."""
+        if features.any():
+            raise ValueError(
+                "This model, or a member of it, cannot leave a feature out. Pass background=, rows "
+                "that show how the features are distributed, such as the training rows."
+            )
+        return self
+
+    def informative_absences(self) -> BoolArray:
+        """The features in which a missing value may be evidence."""
+        return np.ones(len(self.schema.features), bool)
+
+    def feature_model(self) -> FeatureModel | None:
+        """One that can leave features out must have it."""
+        return None
+
+    def thinned(self, most: int) -> "Posterior":
+        """With so many draws at most, where each one costs time."""
+        return self
+
     def generative_part(self) -> Any:
         """A `Product` that simulates rows: itself, or a stack's member of most weight; or None."""
         return None
+
+    def as_generative(self) -> Any:
+        """Itself, if it simulates rows; otherwise None."""
+        return self if self.generative_part() is self else None
 
     def require_known_prevalence(self) -> None:
         if why := self.unknown_prevalence:

@@ -3,17 +3,20 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 
 from pymc_decide._data.names import counted, fix_seed, quote, require_distinct
 from pymc_decide._data.prevalence import Prevalence
+from pymc_decide._data.rows import Schema
 from pymc_decide._data.training import Training
 from pymc_decide._models.base import Classifier, from_record, seeded
 from pymc_decide._models.discriminant.estimator import BayesianDiscriminant
 from pymc_decide._models.logistic.estimator import BayesianLogistic
+from pymc_decide._models.outside import OutsideFit, require_classifier, solver_for
 from pymc_decide._models.pool import PRIOR_ROWS, Pool, stacking_weights
 from pymc_decide._models.posterior import Description, Fit
 from pymc_decide._models.refit import Refits, run_refits, stratified_folds
@@ -21,7 +24,7 @@ from pymc_decide._models.sampling import describe_convergence, is_refit
 from pymc_decide._models.saving import Record, kind_saved_as, saved_as, saved_name
 from pymc_decide._models.tally import screened
 from pymc_decide._runtime import TooLarge
-from pymc_decide._types import Array, FloatArray, IntArray, Seed
+from pymc_decide._types import FloatArray, IntArray, Seed
 from pymc_decide._warnings import (
     ModelWarning,
     SamplingWarning,
@@ -38,7 +41,8 @@ _LEAST_LOG = np.log(np.finfo(float).eps)
 
 @dataclass(frozen=True)
 class Stacked(Fit):
-    members: dict[Any, Classifier]
+    members: dict[Any, Any]  #: the fitted models
+    fits: tuple[Fit, ...]
     scores: FloatArray  #: each one's held-out log loss
     class_rows: FloatArray
     posterior: Pool
@@ -49,53 +53,75 @@ class Stacked(Fit):
     ) -> "Stacked":
         """The user chose `stated` models, and so can act on what each one warns of."""
         with each_warning_once():
-            training = screened(training)
+            screened(training)  # for its warnings. Each member leaves out what it cannot use
+            training = training.labelled()
             work = partial(_try_member, training, _folds(training.codes, seed))
-            tried = run_refits(work, list(models.values()), "Fitting the members", n_jobs)
+            tried = run_refits(work, list(models.items()), "Fitting the members", n_jobs)
             fitted = _survivors(dict(zip(models, tried, strict=True)), stated)
-        logs, rows = np.array([one.logs for one in fitted.values()]), training.class_rows
-        members = {name: models[name]._keep(one.fit, training) for name, one in fitted.items()}
-        pool = _pool(members, training.rows.schema, stacking_weights(logs), seed)
-        return cls(members, -logs.mean(axis=1), rows, pool)
+        logs, fits = (
+            np.array([one.logs for one in fitted.values()]),
+            [one.fit for one in fitted.values()],
+        )
+        members = {
+            name: fit.estimator
+            if isinstance(fit, OutsideFit)
+            else models[name]._keep(fit, training)
+            for name, fit in zip(fitted, fits, strict=True)
+        }
+        pool = _pool(fits, training.rows.schema, stacking_weights(logs), seed)
+        return cls(members, tuple(fits), -logs.mean(axis=1), training.class_rows, pool)
 
     @property
     def estimates(self) -> tuple[str, ...]:
-        own = [member._fit.estimates for member in self.members.values()]
-        return tuple(name for name in _ESTIMATES if all(name in one for one in own))
+        own = [fit.estimates for fit in self.fits if _has_draws(fit)]
+        return tuple(name for name in _ESTIMATES if own and all(name in one for one in own))
 
     def plug_in(self, estimate: str) -> Pool:
-        members = tuple(one._fit.plug_in(estimate) for one in self.members.values())
-        return replace(self.posterior, members=members)
+        """A member without draws is its own."""
+        members = (fit.plug_in(estimate) if _has_draws(fit) else fit.posterior for fit in self.fits)
+        return replace(self.posterior, members=tuple(members))
 
     def disclosure(self) -> str | None:
         return next(filter(None, (one._disclosure() for one in self.members.values())), None)
 
     def describe(self) -> Description:
-        pairs = zip(self.members, self.posterior.weights, strict=True)
-        weights = "; ".join(f"{name}: {weight:.2f}" for name, weight in pairs)
-        chains = tuple(c for one in self.members.values() for c in one._fit.describe().chains)
+        each = [fit.describe() for fit in self.fits]
+        members = zip(self.members, each, self.posterior.weights, strict=True)
+        weights = "; ".join(f"{name}, {one.kind}: {weight:.2f}" for name, one, weight in members)
+        fixed = [
+            name for name, fit in zip(self.members, self.fits, strict=True) if not _has_draws(fit)
+        ]
+        exact = f" The members without draws ({quote(fixed)}) were taken as exact." if fixed else ""
         method = (
-            "Class probabilities came from a stack of Bayesian models, whose weights maximised the "
-            f"log score of {FOLDS}-fold held-out probabilities, with {PRIOR_ROWS} rows of prior on "
-            f"each ({weights}). Missing values were marginalised by discriminant members, and "
-            "modelled from the other features by logistic ones. Where their absence depended on "
-            f"the label, it counted as evidence. {self.fitted_to()}"
+            "Class probabilities came from a stack of models, whose weights maximised the log "
+            f"score of {FOLDS}-fold held-out probabilities, with {PRIOR_ROWS} rows of prior on "
+            f"each ({weights}).{exact} Any missing values were marginalised by discriminant "
+            "members, and modelled from the other features by logistic ones. Where their absence "
+            f"depended on the label, it counted as evidence. {self.fitted_to()}"
         )
+        chains = tuple(chain for one in each for chain in one.chains)
         needed = f"{len(chains)} of the members" if chains else "No member"
         sampler = (
             f"{needed} needed a Markov chain (seed {self.posterior.seed})"
             f"{describe_convergence(chains)}."
         )
-        kind = f"a weighted pool of {counted(len(self.members), 'Bayesian model')}"
-        return Description(kind, method, sampler, chains)
+        return Description(
+            f"a weighted pool of {counted(len(each), 'model')}", method, sampler, chains
+        )
 
     def record(self) -> Record:
         record, pool = Record(), self.posterior
         record.values.update(members=list(self.members), fitted_with={"random_state": pool.seed})
         record.arrays.update(weights=pool.weights, scores=self.scores, rows=self.class_rows)
         record.put_schema(pool.schema)
-        for m, member in enumerate(self.members.values()):
-            record.include(f"member_{m}", member._record())
+        for m, ((name, member), fit) in enumerate(
+            zip(self.members.items(), self.fits, strict=True)
+        ):
+            try:
+                own = member._record() if isinstance(member, Classifier) else fit.record()
+            except TypeError as error:
+                raise TypeError(f"The member {name!r} cannot be saved. {error}") from None
+            record.include(f"member_{m}", own)
         return record
 
     @classmethod
@@ -106,8 +132,13 @@ class Stacked(Fit):
             for m, name in enumerate(values["members"])
         }
         seed, rows = values["fitted_with"]["random_state"], arrays["rows"]
-        pool = _pool(members, record.get_schema(), arrays["weights"], seed)
-        return cls(members, arrays["scores"], rows, pool)
+        fits = [member._fit for member in members.values()]
+        pool = _pool(fits, record.get_schema(), arrays["weights"], seed)
+        return cls(members, tuple(fits), arrays["scores"], rows, pool)
+
+
+def _has_draws(fit: Fit) -> bool:
+    return fit.posterior.scorer().n_parameter_draws > 1
 
 
 @dataclass(frozen=True)
@@ -123,24 +154,25 @@ def _folds(codes: IntArray, seed: int) -> IntArray:
     return np.where(np.bincount(codes)[codes] > 1, fold, -1)
 
 
-def _try_member(training: Training, folds: IntArray, model: Classifier) -> _Fitted | ValueError:
-    refits, logs = Refits(model._solve, training, _FOLD_DRAWS), []
+def _try_member(
+    training: Training, folds: IntArray, member: tuple[Any, Any]
+) -> _Fitted | ValueError:
+    name, model = member
+    refits, logs = Refits(solver_for(model), training, _FOLD_DRAWS), []
     try:
         with holding_warnings() as held:
-            fit = model._solve(training)
+            fit = refits.solve(training)
         with holding_warnings():
             for fold in np.unique(folds[folds >= 0]):
-                own, posterior = (
-                    np.flatnonzero(folds == fold),
-                    refits.fit(np.flatnonzero(folds != fold)).posterior,
-                )
-                logs.append(
-                    refits.log_probability(posterior, own)[np.arange(len(own)), training.codes[own]]
-                )
-    except TooLarge:  # to leave the member out would make the result depend on the machine
+                own, others = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
+                found = refits.log_probability(refits.fit(others).posterior, own)
+                logs.append(found[np.arange(len(own)), training.codes[own]])
+    except TooLarge:  # a limit on memory is no reason for another result
         raise
     except ValueError as error:
-        return error
+        if getattr(model, "_may_be_left_out", False):
+            return error
+        raise ValueError(f"In the member {name!r}: {error}") from error
     return _Fitted(fit, np.maximum(np.concatenate(logs), _LEAST_LOG), held)
 
 
@@ -163,16 +195,16 @@ def _survivors(outcomes: dict[Any, _Fitted | ValueError], stated: bool) -> dict[
     return fitted
 
 
-def _pool(members: dict[Any, Classifier], schema: Any, weights: FloatArray, seed: int) -> Pool:
-    posteriors = tuple(member._posterior for member in members.values())
-    shares = weights @ np.array([one.prevalence.mean for one in posteriors])
-    labels: Array = posteriors[0].labels
-    return Pool(labels, schema, Prevalence(shares), posteriors, weights, seed)
+def _pool(fits: list[Fit], schema: Schema, weights: FloatArray, seed: int) -> Pool:
+    members = tuple(fit.posterior for fit in fits)
+    shares = Prevalence(weights @ np.array([one.prevalence.mean for one in members]))
+    schema = replace(schema, used=np.any([one.schema.used for one in members], axis=0))
+    return Pool(members[0].labels, schema, shares, members, weights, seed)
 
 
 @saved_as("Stack")
 class Stack(Classifier):
-    """A pool of this package's models, weighted by how well each predicts held-out labels.
+    """A pool of classifiers, weighted by how well each predicts held-out labels.
 
     Use it when you do not know which model suits your table. The weights maximise the log score
     of five-fold held-out probabilities, with half a row of prior on each member. A case's interval
@@ -182,8 +214,14 @@ class Stack(Classifier):
     ----------
     models
         ``{name: model}``. By default the three structures of :class:`BayesianDiscriminant` and a
-        :class:`BayesianLogistic`, each plain and gaussianized. They are cloned, and not changed.
-        One that cannot be fitted is left out, with a warning.
+        :class:`BayesianLogistic`, each plain and gaussianized. A member may also be a
+        :class:`PyMCClassifier`, a :class:`BambiClassifier`, another stack, or any scikit-learn
+        classifier with probabilities. They are cloned, and not changed, and
+        ``set_params(name__argument=...)`` reaches them. A discriminant or a logistic model that
+        the rows cannot support is left out, with a warning.
+
+        A member without draws gives the same probabilities in all of its share of the draws. An
+        interval then holds its disagreement with the others, but not its own uncertainty.
     categorical
         As in :class:`BayesianDiscriminant`, for all members.
     n_jobs
@@ -218,6 +256,27 @@ class Stack(Classifier):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """With `deep`, also those of the members that were given, as ``name__argument``."""
+        params = super().get_params(deep=False)
+        if deep and isinstance(self.models, Mapping):
+            for name, model in self.models.items():
+                if hasattr(model, "get_params") and not isinstance(model, type):
+                    params |= {f"{name}__{key}": one for key, one in model.get_params().items()}
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        """``name__argument`` changes a copy of that member."""
+        super().set_params(**{key: value for key, value in params.items() if "__" not in key})
+        for key in [key for key in params if "__" in key]:
+            members, (text, argument) = self._members(), key.split("__", 1)
+            if (name := {str(name): name for name in members}.get(text)) is None:
+                raise ValueError(f"{key} names no member. The members are {quote(members)}.")
+            self.models = members | {
+                name: clone(members[name]).set_params(**{argument: params[key]})
+            }
+        return self
+
     @property
     def models_(self) -> dict[Any, Any]:
         """The fitted members, by name."""
@@ -248,7 +307,7 @@ class Stack(Classifier):
         columns = {"weight": self._fit.posterior.weights, "held-out log loss": self._fit.scores}
         return pd.DataFrame(columns, pd.Index(list(self._fit.members), name="model"))
 
-    def _members(self) -> dict[Any, Classifier]:
+    def _members(self) -> dict[Any, Any]:
         if self.models is None:
             return _default_members()
         pairs = list(self.models.items()) if isinstance(self.models, Mapping) else self.models
@@ -259,20 +318,21 @@ class Stack(Classifier):
         if not pairs:
             raise ValueError("models is empty. Name at least one, or pass None for the usual ones.")
         require_distinct([name for name, _ in pairs], "models", "member")
-        if foreign := [name for name, model in pairs if not isinstance(model, Classifier)]:
-            raise TypeError(
-                f"The member {quote(foreign)} is none of this package's classifiers, so it has no "
-                "posterior to pool. Set it against the stack with validate and compare."
-            )
+        for name, model in pairs:
+            require_classifier(model, f"The member {name!r}")
         return dict(pairs)
 
     def _takes_wild_cells(self) -> bool:
         """The weight then goes to such a member."""
-        return any(model._takes_wild_cells() for model in self._members().values())
+        own = self._own_members()
+        return len(own) < len(self._members()) or any(one._takes_wild_cells() for one in own)
+
+    def _own_members(self) -> list[Classifier]:
+        return [model for model in self._members().values() if isinstance(model, Classifier)]
 
     def _categorical_columns(self) -> Any:
         """The table is read once, so a member cannot have categorical columns of its own."""
-        named = [model._categorical_columns() for model in self._members().values()]
+        named = [model._categorical_columns() for model in self._own_members()] or [None]
         chosen = named[0] if self.categorical is None else self.categorical
         inherit = self.categorical is not None
         if any(_names(one) != _names(chosen) for one in named if not (inherit and one is None)):
@@ -281,10 +341,10 @@ class Stack(Classifier):
 
     def _solve(self, training: Training) -> Stacked:
         seed, categorical = fix_seed(self.random_state), self._categorical_columns()
-        models = {
-            name: seeded(given, seed).set_params(categorical=categorical)
-            for name, given in self._members().items()
-        }
+        models = {name: seeded(given, seed) for name, given in self._members().items()}
+        for model in models.values():
+            if isinstance(model, Classifier) and "categorical" in vars(model):
+                model.set_params(categorical=categorical)
         n_jobs = None if is_refit() else self.n_jobs
         return Stacked.of(models, self.models is not None, training, seed, n_jobs)
 

@@ -202,7 +202,7 @@ class Tally:
 
     def screen(self) -> tuple[BoolArray, BoolArray]:
         """Warn of all that is odd. Give the features that say anything, and the likely leaks."""
-        _screen_labels(self.labels, self.rows)
+        screen_labels(self.labels, self.rows)
         names, found, useless = self.schema.features, self._findings, ~self.useful()
         if useless.all():
             raise ValueError(
@@ -284,7 +284,7 @@ def _places(some: Array, levels: Array) -> IntArray:
     return np.array([find(level, place) for level in some.tolist()], dtype=int)
 
 
-def _screen_labels(labels: Array, rows: FloatArray) -> None:
+def screen_labels(labels: Array, rows: FloatArray) -> None:
     n_rows = int(rows.sum())
     if n_rows == 0:
         raise ValueError("X and y have no rows (0 samples), so there is nothing to fit.")

@@ -41,6 +41,11 @@ class Scorer(ABC):
         return False
 
     @property
+    def covers(self) -> str:
+        """What an interval from `case_draws` is about."""
+        return "uncertainty about the parameters, for each case on its own"
+
+    @property
     @abstractmethod
     def floats_per_row(self) -> int:
         """The working memory of `integrate`."""

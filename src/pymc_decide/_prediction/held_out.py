@@ -88,6 +88,10 @@ class HeldOutScorer(Scorer):
         return self.n_parameter_draws
 
     @property
+    def covers(self) -> str:
+        return super().covers if self._first is None else self._first.covers
+
+    @property
     def floats_per_row(self) -> int:
         return self.log_probability[:, 0].size
 

@@ -23,7 +23,6 @@ from pymc_decide._runtime import require_memory
 from pymc_decide._types import Array, FloatArray, IntArray
 from pymc_decide._warnings import SamplingWarning, warn
 
-PER_CASE = "uncertainty about the parameters, for each case on its own"
 _ENOUGH_DRAWS = 100
 _LONG_JOB = 2**23  #: floats
 
@@ -258,7 +257,7 @@ class Prediction:
         bounds = cases.draws_job(work, ((n_labels, 2),), n_labels)[0]
         coords = {"obs": cases.obs, "label": cases.labels, "ci_bound": BOUNDS}
         return xr.DataArray(
-            bounds, coords, list(coords), "probability_ci", intervals.attrs(PER_CASE)
+            bounds, coords, list(coords), "probability_ci", intervals.attrs(cases.scorer.covers)
         )
 
     def isel(self, obs: Any) -> "Prediction":

@@ -79,8 +79,8 @@ def report(
     Parameters
     ----------
     model, X
-        One of this package's fitted models, and the test rows. If those are its training rows,
-        it is validated on them instead, and the report says so. Or a :class:`Prediction` from
+        Any fitted classifier, and the test rows. If one of this package's comes with its training
+        rows, it is validated on them instead, and the report says so. Or a :class:`Prediction` from
         any model, as from :func:`validate`, and no X.
     cases
         Whether the page lists single cases, with their index, true label and a measurement.

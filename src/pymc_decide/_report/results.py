@@ -18,6 +18,7 @@ from pymc_decide._decision.loss import Loss, costs_for
 from pymc_decide._models.base import Classifier, Model
 from pymc_decide._models.discriminant.known import from_product
 from pymc_decide._models.discriminant.product import Product
+from pymc_decide._models.outside import outside_cases
 from pymc_decide._models.posterior import Degenerate, Description, Posterior
 from pymc_decide._models.recognition import Recogniser
 from pymc_decide._models.refit import FEW_FOLDS
@@ -74,10 +75,7 @@ def predict(
             )
         return model, False
     if not isinstance(model, Model):
-        raise TypeError(
-            f"model must be one of this package's fitted models, or a Prediction, not "
-            f"{type(model).__name__}. For another library's model, pass validate(model, X, y)."
-        )
+        return Prediction(outside_cases(model, X, prevalence)), False
     prediction = model.classify(X, prevalence=prevalence)
     cases = cases_of(prediction)
     target = read_labels(y, len(cases), cases.rows.index)
@@ -127,8 +125,7 @@ class Results:
     @property
     def generative(self) -> Product | None:
         """The model, if it can simulate its rows."""
-        part: Any = self.posterior and self.posterior.generative_part()
-        return part if part is self.posterior else None
+        return None if self.posterior is None else self.posterior.as_generative()
 
     @cached_property
     def description(self) -> Description:
@@ -152,7 +149,7 @@ class Results:
         """The features of the cases, where they are known."""
         cases, origin = self.cases, self.cases.origin
         if origin is None or cases.shares_draws:
-            return None if origin is None else cases.rows.in_memory()
+            return None if self.posterior is None else cases.rows.in_memory()
         rows = origin.rows and origin.rows.take(cases.rows.values)
         return rows and (rows.used_by(self.posterior.schema) if self.posterior else rows)
 

@@ -1,7 +1,6 @@
 """Each feature's share of the evidence about a case."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,14 +10,15 @@ import xarray as xr
 from scipy.special import logit
 
 from pymc_decide._data.labels import require_positive
-from pymc_decide._data.prevalence import log, stated_prevalence
+from pymc_decide._data.names import counted
+from pymc_decide._data.prevalence import Prevalence, log
 from pymc_decide._data.rows import read_rows_for
-from pymc_decide._models.discriminant.absences import leaving_out, telling_features
-from pymc_decide._models.discriminant.known import generative_posterior
+from pymc_decide._models.posterior import Posterior
 from pymc_decide._results import MonteCarlo
-from pymc_decide._runtime import for_each, require_memory
-from pymc_decide._tools.rule import Rule
+from pymc_decide._runtime import for_each, require_memory, slices
+from pymc_decide._tools.rule import with_background
 from pymc_decide._types import BoolArray, FloatArray, IntArray, Seed
+from pymc_decide._warnings import ModelWarning, warn
 
 MOST_EXACT = 12
 #: The rows' log likelihood ratios (obs,) from the features that are marked alone.
@@ -31,6 +31,7 @@ def explain(
     *,
     positive: Any = None,
     prevalence: Any = None,
+    background: Any = None,
     draws: int = 100,
     random_state: Seed = 0,
 ) -> xr.Dataset:
@@ -43,13 +44,16 @@ def explain(
     Parameters
     ----------
     model
-        A fitted :class:`BayesianDiscriminant`, or a :class:`GaussianClasses`.
+        Any fitted classifier.
     X
         The rows. A missing value has a share of 0, unless its absence depends on the label.
     positive
         The label that the evidence is for, against all the rest.
     prevalence
         As in ``classify``. It gives the prior odds, and the mix of the rest.
+    background
+        Rows that show how the features are distributed, such as the training rows. A model that
+        cannot leave a feature out needs them: your own, scikit-learn's, or a stack with either.
     draws, random_state
         Beyond 12 features the orders are sampled: their number, and the seed.
 
@@ -58,7 +62,8 @@ def explain(
     xarray.Dataset
         ``evidence(obs, feature)``, which adds up to ``log_likelihood_ratio(obs)``; with
         ``prior_log_odds`` that gives the row's log odds. ``evidence_error`` is the standard error
-        from sampling the orders, or 0. ``feature_value`` has the rows as they were given.
+        from sampling the orders, or 0. ``feature_value`` has the rows as they were given. A row
+        to which the model gives a probability of exactly 0 or 1 has no shares, and gets NaN.
 
     Examples
     --------
@@ -67,23 +72,39 @@ def explain(
     >>> explain(model, [[2.0, 0.0]])["evidence"].values.round(6).tolist()
     [[2.0, -0.5]]
     """
-    posterior, sampling = generative_posterior(model), MonteCarlo.read(draws, random_state)
-    rows, labels = read_rows_for(X, posterior.schema).in_memory(), posterior.labels
-    place, width = require_positive(positive, labels), len(posterior.schema.features)
+    posterior, sampling = (
+        with_background(model, background, X),
+        MonteCarlo.read(draws, random_state),
+    )
+    width, labels = len(posterior.schema.features), posterior.labels
+    posterior.leaving_out(np.ones(width, bool))  # it is refused here if it cannot
+    rows, place = read_rows_for(X, posterior.schema).in_memory(), require_positive(positive, labels)
     require_memory(12 * rows.values.size, f"Explaining {len(rows):,} rows", "Pass fewer at a time.")
-    rule = Rule.of(posterior, posterior, stated_prevalence(prevalence, labels))
-    prior = rule.scorer.prior.mean
+    stated = posterior.read_prevalence(prevalence)
+    prior = (stated or posterior.prevalence).mean
     rest = np.delete(prior if prior[place] < 1 else posterior.prevalence.mean, place)
-    ratio = partial(_ratio, rule, rows.values, place, log(rest / rest.sum()))
+    ratio = partial(_ratio, posterior, stated, rows.values, place, log(rest / rest.sum()))
+    whole = ratio(np.ones(width, bool))
+    absent = np.isnan(rows.values) & ~posterior.informative_absences()
+    whole[absent.all(axis=1)] = 0
+    finite = partial(_among_present, ratio, whole, absent)
     if width <= MOST_EXACT:
-        evidence, error = _over_subsets(ratio, rows.values.shape), np.zeros(rows.values.shape)
+        evidence, error = _over_subsets(finite, rows.values.shape), np.zeros(rows.values.shape)
     else:
-        evidence, error = _over_orders(ratio, rows.values.shape, sampling)
-    absent, dims = np.isnan(rows.values) & ~telling_features(posterior), ("obs", "feature")
+        evidence, error = _over_orders(finite, rows.values.shape, sampling)
+    if (undefined := np.isnan(evidence).any(axis=1)).any():
+        evidence[undefined] = np.nan
+        warn(
+            f"For {counted(int(undefined.sum()), 'row')} the model gives a probability of exactly "
+            "0 or 1, which is infinite evidence, so their shares are NaN. Calibrate the model, as "
+            "with CalibratedClassifierCV.",
+            ModelWarning,
+        )
+    dims = ("obs", "feature")
     variables = {
         "evidence": (dims, np.where(absent, 0.0, evidence)),
         "evidence_error": (dims, np.where(absent, 0.0, error)),
-        "log_likelihood_ratio": ("obs", ratio(np.ones(width, bool))),
+        "log_likelihood_ratio": ("obs", whole),
         "prior_log_odds": logit(prior[place]),
         "feature_value": (dims, rows.decoded()),
     }
@@ -93,13 +114,28 @@ def explain(
 
 
 def _ratio(
-    rule: Rule, rows: FloatArray, label: int, rest: FloatArray, known: BoolArray
+    posterior: Posterior,
+    stated: Prevalence | None,
+    rows: FloatArray,
+    label: int,
+    rest: FloatArray,
+    known: BoolArray,
 ) -> FloatArray:
     if not known.any() or not len(rows):
         return np.zeros(len(rows))
-    rule = replace(rule, posterior=leaving_out(rule.posterior, ~known))
-    logs = rule.log_likelihood(np.where(known, rows, np.nan))
+    scorer, masked = posterior.leaving_out(~known).scorer(stated), np.where(known, rows, np.nan)
+    blocks = slices(len(rows), scorer.floats_per_row)
+    logs = np.concatenate([scorer.integrate(masked[block])[0] for block in blocks])
     return logs[:, label] - np.logaddexp.reduce(np.delete(logs, label, axis=1) + rest, axis=1)
+
+
+def _among_present(
+    ratio: Ratio, whole: FloatArray, absent: BoolArray, known: BoolArray
+) -> FloatArray:
+    """A value that is `absent` changes nothing by becoming known. An infinite ratio gives NaN."""
+    found = np.where((absent | known).all(axis=1), whole, ratio(known))
+    found[(absent | ~known).all(axis=1)] = 0
+    return np.where(np.isfinite(found), found, np.nan)
 
 
 def _over_subsets(ratio: Ratio, shape: tuple[int, int]) -> FloatArray:

@@ -10,6 +10,8 @@ from pymc_decide._data.prevalence import log, stated_prevalence
 from pymc_decide._decision.costs import Costs
 from pymc_decide._decision.loss import Loss, costs_for
 from pymc_decide._models.discriminant.known import generative_posterior
+from pymc_decide._models.discriminant.product import Product
+from pymc_decide._models.outside import posterior_of
 from pymc_decide._prediction.draws import log_odds
 from pymc_decide._results import Intervals, MonteCarlo, Variables
 from pymc_decide._scores.areas import FPR, Band, Curves, Ranking, along_labels
@@ -23,7 +25,7 @@ from pymc_decide._tools.integration import (
     integrate,
     on_a_line,
 )
-from pymc_decide._tools.rule import Rule
+from pymc_decide._tools.rule import FixedRule
 from pymc_decide._types import FloatArray, Seed
 
 Traced = tuple[Curves, FloatArray]  #: and their thresholds (draw, fpr)
@@ -52,7 +54,7 @@ def implied_risk(
     loss
         Zero-one by default, under which the risk is the error rate.
     rule
-        Another such model, as from ``plug_in()``, whose decisions are judged instead.
+        Any fitted classifier, or a ``plug_in()``, whose decisions are judged instead.
     prevalence
         Replaces the class probabilities of the model and of the rule.
     ci_prob, ci_kind, draws, random_state
@@ -77,11 +79,12 @@ def implied_risk(
     posterior, intervals = generative_posterior(model), Intervals(ci_prob, ci_kind)
     labels, sampling = posterior.labels, MonteCarlo.read(draws, random_state)
     stated, costs = stated_prevalence(prevalence, labels), costs_for(loss, labels)
-    judged = posterior if rule is None else generative_posterior(rule)
-    fixed = Rule.of(judged, posterior, stated, MOST_RULE_DRAWS)
+    judged = posterior if rule is None else posterior_of(rule, like=posterior.schema)
+    fixed = FixedRule.of(judged.thinned(MOST_RULE_DRAWS), posterior, stated)
     truth = Truth.of(posterior, stated, sampling.size)
-    own_cuts = [Rule.of(posterior, posterior, stated)] if len(truth.classes) == 1 else []
-    rates, best, error = _action_rates(truth, fixed, own_cuts, costs, sampling)
+    own_cuts = [FixedRule.of(posterior, posterior, stated)] if len(truth.classes) == 1 else []
+    cuts = _cuts(posterior, [fixed, *own_cuts], costs) if on_a_line(truth.classes) else np.empty(0)
+    rates, best, error = _action_rates(truth, fixed, cuts, costs, sampling)
 
     size = len(rates) if costs.draws is None else max(len(rates), sampling.size)
     priced = np.resize(truth.prevalence, (size, len(labels)))[..., None] * costs.tables(size).mT
@@ -114,8 +117,16 @@ def implied_risk(
     return intervals.dataset(variables, coords, covers, integration_error=error)
 
 
+def _cuts(posterior: Product, rules: list[FixedRule], costs: Costs) -> FloatArray:
+    """Each rule's, which is searched around its own classes if it has densities."""
+    searched = ((rule.posterior.generative_part() or posterior).feature_model() for rule in rules)
+    return np.concatenate(
+        [rule.cuts(costs, one)[0] for rule, one in zip(rules, searched, strict=True)]
+    )
+
+
 def _action_rates(
-    truth: Truth, rule: Rule, others: list[Rule], costs: Costs, sampling: MonteCarlo
+    truth: Truth, rule: FixedRule, cuts: FloatArray, costs: Costs, sampling: MonteCarlo
 ) -> tuple[FloatArray, FloatArray, float]:
     """(draw, label, action) for the rule and for each draw's best one, and the error."""
     classes, taken = truth.classes, np.eye(len(costs.actions))
@@ -137,10 +148,7 @@ def _action_rates(
         rates /= rates.sum(axis=2, keepdims=True)
         return (rates * costs.expected[0].T).sum(axis=2) @ truth.prevalence[s], rates
 
-    cuts = [one.cuts(costs)[0] for one in (rule, *others) if on_a_line(classes)]
-    results, error = integrate(
-        classes, measure, sampling, np.concatenate([np.empty(0), *cuts]), costs.regret.max()
-    )
+    results, error = integrate(classes, measure, sampling, cuts, costs.regret.max())
     both = np.array(results) if len(classes) > 1 else np.mean(results, axis=0, keepdims=True)
     return both[:, 0] if exact is None else exact, both[:, 1], error
 
@@ -190,7 +198,7 @@ def implied_roc(
     place = find_positive(positive, labels, required=len(labels) == 2)
     if optimal and rule is not None:
         raise ValueError("optimal=True judges the best classifier, so it takes no rule=.")
-    judged = posterior if rule is None else generative_posterior(rule)
+    judged = posterior if rule is None else posterior_of(rule, like=posterior.schema)
     for shares in (posterior.prevalence.mean, judged.prevalence.mean):
         if np.isin(shares if place is None else shares[place : place + 1], [0, 1]).any():
             raise ValueError("A label has a curve only if its prevalence lies between 0 and 1.")
@@ -199,7 +207,7 @@ def implied_roc(
     if optimal:
         plane = LogOdds.optimal(block, truth.prevalence)
     else:
-        fixed = Rule.of(judged, posterior, None, MOST_RULE_DRAWS)
+        fixed = FixedRule.of(judged.thinned(MOST_RULE_DRAWS), posterior, None)
         plane = LogOdds.of(block, fixed.plane(block))
     pairwise: FloatArray
     if plane is not None and place is not None:
@@ -225,7 +233,7 @@ def implied_roc(
 
 
 def _by_integration(
-    truth: Truth, rule: Rule | None, place: int | None, request: Band, sampling: MonteCarlo
+    truth: Truth, rule: FixedRule | None, place: int | None, request: Band, sampling: MonteCarlo
 ) -> tuple[list[Traced], FloatArray, float]:
     """Each label's curves, the draws of the Hand-Till AUC, and the error."""
     classes, every = truth.classes, np.arange(truth.classes.n_labels)

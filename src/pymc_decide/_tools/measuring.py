@@ -8,15 +8,14 @@ import xarray as xr
 from scipy.special import softmax
 
 from pymc_decide._data.names import as_mapping, locate, number
-from pymc_decide._data.prevalence import log, stated_prevalence
+from pymc_decide._data.prevalence import log
 from pymc_decide._data.rows import Schema, read_rows_for
 from pymc_decide._decision.costs import Costs
 from pymc_decide._decision.loss import Loss, costs_for
-from pymc_decide._models.discriminant.absences import leaving_out
-from pymc_decide._models.discriminant.known import generative_posterior
-from pymc_decide._models.discriminant.posterior import conditional_spread, gaussian_block
-from pymc_decide._prediction.draws import RowJob, group_positions, patterns
-from pymc_decide._tools.rule import Rule
+from pymc_decide._models.features import FeatureModel
+from pymc_decide._prediction.draws import RowJob, Scorer, group_positions, log_probability, patterns
+from pymc_decide._runtime import slices
+from pymc_decide._tools.rule import with_background
 from pymc_decide._types import BoolArray, FloatArray, IntArray
 
 _MOST_DRAWS = 400
@@ -25,7 +24,13 @@ _NEGLIGIBLE = 1e-9  #: of the largest cost
 
 
 def value_of_measuring(
-    model: Any, X: Any, loss: Loss | None = None, *, costs: Any = None, prevalence: Any = None
+    model: Any,
+    X: Any,
+    loss: Loss | None = None,
+    *,
+    costs: Any = None,
+    prevalence: Any = None,
+    background: Any = None,
 ) -> xr.Dataset:
     """What it would save to measure each feature that a row lacks.
 
@@ -35,7 +40,7 @@ def value_of_measuring(
     Parameters
     ----------
     model
-        A fitted :class:`BayesianDiscriminant`, or a :class:`GaussianClasses`.
+        Any fitted classifier.
     X
         The rows, with NaN for what is not measured yet. Here that says nothing about the label.
     loss
@@ -45,6 +50,8 @@ def value_of_measuring(
         some row lacks. Infinity means that a feature cannot be had.
     prevalence
         As in ``classify``.
+    background
+        As in :func:`explain`.
 
     Returns
     -------
@@ -60,17 +67,24 @@ def value_of_measuring(
     >>> round(value_of_measuring(model, [[float("nan")]])["value"].item(), 3)
     0.341
     """
-    posterior = generative_posterior(model)
-    posterior = leaving_out(posterior, np.ones(len(posterior.schema.features), bool))
+    posterior = with_background(model, background, X)
+    posterior = posterior.leaving_out(np.ones(len(posterior.schema.features), bool))
     rows, labels = read_rows_for(X, posterior.schema).in_memory(), posterior.labels
     table = costs_for(loss, labels, (len(rows), rows.index))
-    rule = Rule.of(posterior, posterior, stated_prevalence(prevalence, labels), _MOST_DRAWS)
+    posterior = posterior.thinned(_MOST_DRAWS)
+    scorer, outline = (
+        posterior.scorer(posterior.read_prevalence(prevalence)),
+        posterior.feature_model(),
+    )
+    assert outline is not None
     features = posterior.schema.features
     prices = _read_prices(costs, posterior.schema, np.isnan(rows.values).any(axis=0))
     floats = _NODES * max(
-        len(features), len(labels), len(table.actions), rule.scorer.floats_per_row // 8
+        len(features), len(labels), len(table.actions), scorer.floats_per_row // 8
     )
-    job = RowJob(_Values(rule, table), ((len(features),), ()), floats, "Valuing measurements")
+    job = RowJob(
+        _Values(scorer, outline, table), ((len(features),), ()), floats, "Valuing measurements"
+    )
     value, risk = job.on(rows)
     net = value - np.where(np.isnan(prices), 0, prices)
     pays = net.max(axis=1) > _NEGLIGIBLE * table.regret.max(initial=0)
@@ -110,38 +124,48 @@ class _Values:
     """Over the outcomes t of a measurement, the mean of R(a | x, t) - min R(. | x, t), where a is
     the best action now. No term is negative, so no error of integration can make the value so."""
 
-    rule: Rule
+    scorer: Scorer
+    features: FeatureModel
     costs: Costs
 
     def __call__(self, rows: FloatArray, at: IntArray) -> tuple[FloatArray, FloatArray]:
-        now, costs = np.exp(self.rule.log_probability(rows)), self.costs.at(at)
+        now, costs = np.exp(log_probability(self.scorer, rows)), self.costs.at(at)
         chosen, value, missing = costs.choose(now), np.zeros(rows.shape), np.isnan(rows)
         for group in group_positions(patterns(missing)):
             for feature in np.flatnonzero(missing[group[0]]).tolist():
-                joint = self._chances(rows[group], feature) * now[group, None]
+                joint = self._chances(rows[group], feature, now[group]) * now[group, None]
                 risks = joint @ costs.at(group).regret.mT  # (obs, outcome, action)
                 present = risks[np.arange(len(group)), :, chosen[group]]
                 value[group, feature] = (present - risks.min(axis=2)).sum(axis=1)
         return value, costs.risk(now).min(axis=1)
 
-    def _chances(self, rows: FloatArray, feature: int) -> FloatArray:
-        """(obs, outcome, label): of each outcome given the row and the label."""
-        outcomes, widths = self._outcomes(rows, feature)
+    def _chances(self, rows: FloatArray, feature: int, now: FloatArray) -> FloatArray:
+        """(obs, outcome, label): of each outcome given the row and the label.
+
+        A generative model has their densities. For another, Bayes' rule gives them from its
+        probabilities after each outcome, and the chance of that outcome.
+        """
+        outcomes, widths, chances = self._outcomes(rows, feature)
         filled = np.repeat(rows, outcomes.shape[1], axis=0)
         filled[:, feature] = outcomes.ravel()
-        logs = self.rule.log_likelihood(filled).reshape(*outcomes.shape, -1)
-        return softmax(logs + log(widths)[..., None], axis=1)
+        if (log_density := self.features.log_density) is not None:
+            blocks = slices(len(filled), self.scorer.floats_per_row)
+            logs = np.concatenate([log_density(filled[block]) for block in blocks])
+            return softmax(logs.reshape(*outcomes.shape, -1) + log(widths)[..., None], axis=1)
+        after = np.exp(log_probability(self.scorer, filled)).reshape(*outcomes.shape, -1)
+        joint = after * (widths * (chances * now[:, None]).sum(axis=2))[..., None]
+        return joint / np.maximum(joint.sum(axis=1, keepdims=True), np.finfo(float).tiny)
 
-    def _outcomes(self, rows: FloatArray, feature: int) -> tuple[FloatArray, FloatArray]:
-        """(obs, outcome) each: every level; or nodes around where each class expects the feature,
-        with their widths on the scale of the densities."""
-        posterior = self.rule.posterior
-        if (levels := posterior.schema.feature_levels[feature]) is not None:
-            return np.tile(np.arange(len(levels), dtype=float), (len(rows), 1)), np.ones(1)
-        block = gaussian_block(posterior)
-        assert block is not None
-        j = int(np.searchsorted(block.coordinates.columns, feature))
-        mean, spread = conditional_spread(block, rows, j)
+    def _outcomes(self, rows: FloatArray, feature: int) -> tuple[FloatArray, ...]:
+        """Every level, or nodes around where each class expects the feature (obs, outcome); their
+        widths; and roughly their densities in each class (obs, outcome, label)."""
+        features, numeric = self.features, self.features.schema.numeric
+        j = int((numeric[:feature] == numeric[feature]).sum())  # among those of its kind
+        if not numeric[feature]:
+            shares = features.levels[j].T
+            return np.tile(1.0 * np.arange(len(shares)), (len(rows), 1)), np.ones(1), shares
+        mean, spread = features.conditional(rows, j)
         steps = 1.5 * np.sinh(np.linspace(-2.8, 2.8, max(_NODES // mean.shape[1], _FEWEST_NODES)))
         nodes = np.sort((mean[..., None] + spread[..., None] * steps).reshape(len(rows), -1))
-        return block.coordinates.only(j).user(nodes[..., None])[..., 0], np.gradient(nodes, axis=1)
+        densities = np.exp(-(((nodes[..., None] - mean[:, None]) / spread) ** 2) / 2) / spread
+        return features.in_user_units(nodes, j), np.gradient(nodes, axis=1), densities

@@ -1,6 +1,7 @@
 """Where in feature space each action is taken."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,37 +15,45 @@ from pymc_decide._data.names import (
     require_distinct,
     whole_number,
 )
-from pymc_decide._data.prevalence import stated_prevalence
-from pymc_decide._data.rows import Rows
+from pymc_decide._data.rows import Rows, Schema
 from pymc_decide._decision.decide import decide
 from pymc_decide._decision.loss import Loss, costs_for
-from pymc_decide._models.base import cases_for
-from pymc_decide._models.discriminant.absences import leaving_out
-from pymc_decide._models.discriminant.estimator import BayesianDiscriminant
-from pymc_decide._models.discriminant.known import generative_posterior
-from pymc_decide._models.discriminant.posterior import GaussianBlock, gaussian_block
-from pymc_decide._models.discriminant.product import Product
-from pymc_decide._models.posterior import Degenerate
+from pymc_decide._models.background import WithBackground
+from pymc_decide._models.base import Classifier, cases_for
+from pymc_decide._models.features import FeatureModel
+from pymc_decide._models.posterior import Degenerate, Posterior
 from pymc_decide._prediction.prediction import Cases, Prediction
 from pymc_decide._runtime import require_memory
-from pymc_decide._tools.rule import Rule
-from pymc_decide._types import FloatArray, IntArray
+from pymc_decide._tools.rule import FixedRule, with_background
+from pymc_decide._types import BoolArray, FloatArray, IntArray
 from pymc_decide._warnings import DataWarning, holding_warnings, warn
+
+_REACH = 3  #: standard deviations around the classes, for a grid
 
 
 def cut_points(
-    model: Any, loss: Loss | None = None, *, limits: Any = None, prevalence: Any = None
+    model: Any,
+    loss: Loss | None = None,
+    *,
+    limits: Any = None,
+    prevalence: Any = None,
+    background: Any = None,
 ) -> xr.Dataset:
     """The values of a single feature at which the action changes.
 
     Cuts far out in the tails are listed too: that is where unequal variances, or the heavy tails
-    of a predictive density, turn the decision again. After NUTS the search ends 12 standard
-    deviations from the classes, and otherwise at 1e8.
+    of a predictive density, turn the decision again. Where the model's densities are not exact,
+    the search ends 12 standard deviations from the classes, and otherwise at 1e8. For your own
+    model or scikit-learn's it covers `limits`, or the range of the training or `background` rows.
 
     Parameters
     ----------
-    model, loss, prevalence
+    model
+        Any fitted classifier.
+    loss, prevalence
         As in :func:`implied_risk`.
+    background
+        As in :func:`explain`. Here it only gives the range, for a model that does not know one.
     limits
         ``(low, high)``: the feature's possible range, whose ends may be infinite. By default a
         feature that was never negative in training starts at 0. Cuts beyond the range are in
@@ -54,8 +63,8 @@ def cut_points(
     -------
     xarray.Dataset
         Along ``point``: ``cut``, ascending, with ``action_below`` and ``action_above``. On a grid
-        around the classes, for plots: ``density(x, label)``, which is the class probability times
-        the predictive density, and ``decision(x)``.
+        around the classes, for plots: ``decision(x)``, ``probability(x, label)`` and, from a
+        generative model, ``density(x, label)``: the class probability times the predictive density.
 
     Examples
     --------
@@ -64,36 +73,43 @@ def cut_points(
     >>> cut_points(model)["cut"].values.round(6).tolist()
     [1.0]
     """
-    posterior = generative_posterior(model)
-    features = posterior.schema.features
+    posterior = with_background(model, background)
+    schema, features = posterior.schema, posterior.schema.features
     if len(features) != 1:
         raise ValueError(
             f"cut_points needs a model of one feature, and this one has {len(features):,}: "
             f"{quote(features)}. For two, use decision_regions."
         )
-    block, costs = _numeric(posterior, np.arange(1)), costs_for(loss, posterior.labels)
-    rule = Rule.of(posterior, posterior, stated_prevalence(prevalence, posterior.labels))
-    cuts, actions = rule.cuts(costs)
-    mean, spread = block.outline()
-    fine = block.coordinates.user((mean + spread * np.linspace(-4, 4, 81)).reshape(-1, 1))[:, 0]
-    least, most = (
-        (posterior.schema.lowest[0], np.inf) if limits is None else _pair(limits, "limits")
-    )
+    _require_numeric(schema, np.arange(1))
+    costs, outline = costs_for(loss, posterior.labels), posterior.feature_model()
+    least, most = (schema.lowest[0], np.inf) if limits is None else _pair(limits, "limits")
+    span = None
+    if outline is None or outline.support is not None:
+        known = np.full(2, np.nan) if outline is None else outline.ranges(_REACH)[0]
+        span = np.where(np.isfinite([least, most]) & (limits is not None), [least, most], known)
+        _require_ranges(span)
+        outline = FeatureModel.spanning(schema, span[:1], span[1:])
+    rule = FixedRule.of(posterior, posterior, posterior.read_prevalence(prevalence))
+    cuts, actions = rule.cuts(costs, outline, span)
+    steps = outline.mean + outline.spread * np.linspace(-4, 4, 81)
+    fine = outline.coordinates.user(steps.reshape(-1, 1))[:, 0] if span is None else span
     start, stop = np.searchsorted(cuts, least, "right"), np.searchsorted(cuts, most)
     impossible = np.r_[cuts[:start], cuts[stop:]].tolist()
     cuts, actions, fine = cuts[start:stop], actions[start : stop + 1], fine.clip(least, most)
     low, high = fine.min(), fine.max()
     grid = np.unique(np.r_[np.linspace(low, high, 401), fine, cuts[(low < cuts) & (cuts < high)]])
     rows = grid[:, None]
-    logs = posterior.log_predictive(rows) + block.coordinates.log_jacobian(rows)[:, None]
     variables = {
         "cut": ("point", cuts),
         "action_below": ("point", costs.actions[actions[:-1]]),
         "action_above": ("point", costs.actions[actions[1:]]),
-        "density": (("x", "label"), np.exp(logs) * rule.scorer.prior.mean),
+        "probability": (("x", "label"), np.exp(rule.log_probability(rows))),
         "decision": ("x", costs.actions[actions[np.searchsorted(cuts, grid)]]),
         "cost": (("action", "label"), costs.expected[0]),
     }
+    if outline.log_density is not None:
+        logs = outline.log_density(rows) + outline.coordinates.log_jacobian(rows)[:, None]
+        variables["density"] = ("x", "label"), np.exp(logs) * rule.scorer.prior.mean
     coords = {"x": grid, "label": posterior.labels, "action": costs.actions}
     return xr.Dataset(variables, coords, {"x": _title(posterior, 0), "impossible_cuts": impossible})
 
@@ -105,19 +121,25 @@ def decision_regions(
     features: Any = None,
     limits: Any = None,
     prevalence: Any = None,
+    background: Any = None,
     resolution: int = 120,
 ) -> xr.Dataset:
     """The decisions on a grid of two features, and how sure each is.
 
     Parameters
     ----------
-    model, loss, prevalence
+    model
+        Any fitted classifier.
+    loss, prevalence
         As in :func:`implied_risk`.
+    background
+        As in :func:`explain`.
     features
         The two numeric features, if the model has more. The others are taken as not measured.
     limits
         ``{feature: (low, high)}``; by default three standard deviations around the classes, and
-        not below 0 for a feature that was never negative in training.
+        not below 0 for a feature that was never negative in training. For your own model or
+        scikit-learn's, the range of the training or `background` rows.
     resolution
         The number of points along each axis.
 
@@ -125,10 +147,10 @@ def decision_regions(
     -------
     xarray.Dataset
         What :func:`decide` gives, along ``y`` and ``x``. The boundary is uncertain wherever no
-        action's ``prob_best`` is near 1. For a fitted model whose sample plug-in exists, also
+        action's ``prob_best`` is near 1. For a fitted model whose plug-in exists, also
         ``plug_in_decision`` and ``plug_in_risk``; the attribute ``plug_in`` says why not.
     """
-    posterior = generative_posterior(model)
+    posterior = with_background(model, background)
     names, resolution = posterior.schema.features, whole_number(resolution, "resolution", least=2)
     n_actions = len(costs_for(loss, posterior.labels).actions)
     floats = resolution**2 * (2 * len(names) + 6 * n_actions + 8)
@@ -149,14 +171,16 @@ def decision_regions(
     rows = Rows(np.full((x.size * y.size, len(names)), np.nan), posterior.schema)
     rows.values[:, place] = np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
     others = np.isnan(rows.values[0])
-    flat = _on_grid(cases_for(leaving_out(posterior, others), rows, prevalence), loss, 0.95)
-    if isinstance(model, BayesianDiscriminant):
+    flat = _on_grid(cases_for(_without(posterior, others), rows, prevalence), loss, 0.95)
+    if isinstance(model, Classifier) and model._fit.estimates:
         try:
-            known = leaving_out(generative_posterior(model.plug_in()), others)
+            known = model._fit.plug_in(model._fit.estimates[0])
+            if isinstance(posterior, WithBackground):
+                known = replace(posterior, whole=known, prevalence=known.prevalence)
         except Degenerate as error:
             flat.attrs["plug_in"] = str(error)
         else:
-            own = _on_grid(cases_for(known, rows, prevalence), loss, None)
+            own = _on_grid(cases_for(_without(known, others), rows, prevalence), loss, None)
             flat = flat.assign(plug_in_decision=own["decision"], plug_in_risk=own["risk"])
     variables = {
         name: (
@@ -180,28 +204,39 @@ def _on_grid(cases: Cases, loss: Loss | None, ci_prob: float | None) -> xr.Datas
     return result
 
 
-def _numeric(posterior: Product, place: IntArray) -> GaussianBlock:
-    block, levels = gaussian_block(posterior), place[~posterior.schema.numeric[place]]
-    if block is None or levels.size:
+def _without(posterior: Posterior, features: BoolArray) -> Posterior:
+    return posterior.leaving_out(features) if features.any() else posterior
+
+
+def _require_numeric(schema: Schema, place: IntArray) -> None:
+    if (levels := place[~schema.numeric[place]]).size:
         raise ValueError(
-            f"The column {quote(posterior.schema.features[levels])} is categorical, so it has no "
-            "axis to cut. Use decide on a row for each of its levels."
+            f"The column {quote(schema.features[levels])} is categorical, so it has no axis to "
+            "cut. Use decide on a row for each of its levels."
         )
-    return block
 
 
-def _ranges(posterior: Product, place: IntArray, chosen: list[Any], limits: Any) -> FloatArray:
+def _require_ranges(ranges: FloatArray) -> None:
+    if np.isnan(ranges).any():
+        raise ValueError(
+            "This model does not know the range of its features. Pass finite limits=, or "
+            "background=, such as the training rows."
+        )
+
+
+def _ranges(posterior: Posterior, place: IntArray, chosen: list[Any], limits: Any) -> FloatArray:
     if not isinstance(limits, Mapping):
         raise TypeError(f"limits must be a mapping from feature to (low, high), not {limits!r}.")
-    block = _numeric(posterior, place)
-    mean, spread = block.outline()
-    ends = np.array([(mean - 3 * spread).min(axis=0), (mean + 3 * spread).max(axis=0)])
-    ranges = block.coordinates.user(ends).T[np.searchsorted(block.coordinates.columns, place)]
+    _require_numeric(posterior.schema, place)
+    ranges = np.full((2, 2), np.nan)
+    if (outline := posterior.feature_model()) is not None:
+        ranges = outline.ranges(_REACH)[np.searchsorted(outline.coordinates.columns, place)]
     ranges[:, 0] = np.maximum(ranges[:, 0], posterior.schema.lowest[place])
     for axis, name in zip(
         locate(limits, chosen, "The plane", "column", extra=True), limits, strict=True
     ):
         ranges[axis] = _pair(finite_array(limits[name], "limits"), f"The limits of {name!r}")
+    _require_ranges(ranges)
     return ranges
 
 
@@ -212,6 +247,6 @@ def _pair(given: Any, name: str) -> FloatArray:
     return pair.astype(float)
 
 
-def _title(posterior: Product, feature: int) -> str:
+def _title(posterior: Posterior, feature: int) -> str:
     name = posterior.schema.features[feature]
     return str(name) if posterior.schema.named else f"feature {name}"

@@ -1,17 +1,20 @@
-"""A fixed classifier, applied to the rows of the data-generating model."""
+"""Any fitted classifier as a fixed rule, applied to the rows of a data-generating model."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from pymc_decide._data.names import locate, quote
 from pymc_decide._data.prevalence import Prevalence, log
-from pymc_decide._data.rows import Schema
+from pymc_decide._data.rows import Schema, read_rows_for
 from pymc_decide._decision.costs import Costs
-from pymc_decide._models.discriminant.posterior import GaussianDraws, gaussian_block
-from pymc_decide._models.discriminant.product import Product
-from pymc_decide._prediction.draws import Scorer, log_posterior
-from pymc_decide._runtime import slices
+from pymc_decide._models.background import WithBackground
+from pymc_decide._models.discriminant.posterior import GaussianDraws
+from pymc_decide._models.features import FeatureModel
+from pymc_decide._models.outside import posterior_of
+from pymc_decide._models.posterior import Posterior
+from pymc_decide._prediction.draws import Scorer, log_probability
 from pymc_decide._types import FloatArray, IntArray
 
 _STEPS = np.linspace(-8, 8, 2001)
@@ -19,49 +22,55 @@ _REACH_OF_DRAWS = 12.0
 _REACH = 1e8
 
 
+def with_background(model: Any, background: Any, *tables: Any) -> Posterior:
+    """Of any fitted classifier. The `tables` are those that it is to classify."""
+    if background is None:
+        return posterior_of(model)
+    posterior = posterior_of(model, background, *tables)
+    return WithBackground.of(
+        posterior, read_rows_for(background, posterior.schema).in_memory().values
+    )
+
+
 @dataclass(frozen=True)
-class Rule:
-    posterior: Product
+class FixedRule:
+    posterior: Posterior
     scorer: Scorer
     place: IntArray  #: of its features among the data-generating model's
     codes: dict[int, FloatArray]  #: for its categorical features: its code of each level there
 
     @classmethod
-    def of(
-        cls, own: Product, truth: Product, stated: Prevalence | None, most: int | None = None
-    ) -> "Rule":
-        """A rule that averages over draws keeps at `most` so many."""
+    def of(cls, own: Posterior, truth: Posterior, stated: Prevalence | None) -> "FixedRule":
         locate(truth.labels, own.labels, "The rule", "label")
         names = truth.schema.names if truth.schema.named else None
         place = own.schema.find(names, len(truth.schema.names), "The model", "the rule")
         place = locate(
             truth.schema.names[place], truth.schema.features, "The model", "column", extra=True
         )
-        if most is not None and not own.closed_forms and len(own.draws) > most:
-            kept = own.draws.thinned(most).parts
-            own = replace(own, blocks=kept, prevalence=Prevalence(own.prevalence.mean))
+        if stated is not None:
+            own.require_known_prevalence()
         return cls(own, own.scorer(stated), place, _codes(own.schema, truth.schema, place))
 
     def log_probability(self, points: FloatArray) -> FloatArray:
+        return log_probability(self.scorer, self._rows(points))
+
+    def actions(self, points: FloatArray, costs: Costs) -> IntArray:
+        """With no loss, a model that has a threshold of its own decides by that."""
+        own = None if costs.stated else self.posterior.own_actions(self._rows(points))
+        return costs.choose(np.exp(self.log_probability(points))) if own is None else own
+
+    def _rows(self, points: FloatArray) -> FloatArray:
         rows = points[:, self.place]
         for j, codes in self.codes.items():
             rows[:, j] = np.append(codes, np.nan)[np.nan_to_num(rows[:, j], nan=-1).astype(int)]
-        blocks = slices(len(rows), self.scorer.floats_per_row)
-        parts = [self.scorer.integrate(rows[block])[0] for block in blocks]
-        return log_posterior(np.concatenate(parts), self.scorer.prior.mean)
-
-    def log_likelihood(self, rows: FloatArray) -> FloatArray:
-        """(obs, label): log p(x | label) of its own rows, but for a term that no parameter has."""
-        blocks = slices(len(rows), self.scorer.floats_per_row)
-        return np.concatenate([self.posterior.log_predictive(rows[block]) for block in blocks])
-
-    def actions(self, points: FloatArray, costs: Costs) -> IntArray:
-        return costs.choose(np.exp(self.log_probability(points)))
+        return rows
 
     def plane(self, truth: GaussianDraws | None) -> tuple[FloatArray, FloatArray] | None:
         """Slope (1, d) and intercept (1,) of the second label's log odds, if those are linear in
         the standard units of a `truth` whose features are all numeric."""
-        own, *others = self.posterior.blocks
+        if (generative := self.posterior.as_generative()) is None:
+            return None
+        own, *others = generative.blocks
         if truth is None or others or not isinstance(own, GaussianDraws):
             return None
         if len(own) > 1 or not own.classes.linear or own.classes.n_labels != 2:
@@ -75,18 +84,24 @@ class Rule:
         whole[:, self.place] = slope * theirs.scale[self.place] / mine.scale
         return whole, intercept + np.diff(log(self.scorer.prior.mean))
 
-    def cuts(self, costs: Costs) -> tuple[FloatArray, IntArray]:
-        """For one numeric feature: where the action changes, and the actions from left to right."""
-        block = gaussian_block(self.posterior)
-        assert block is not None
+    def cuts(
+        self, costs: Costs, features: FeatureModel, span: Any = None
+    ) -> tuple[FloatArray, IntArray]:
+        """For one numeric feature: where the action changes, and the actions from left to right.
+
+        The search is within a `span` (low, high), or else around the classes of `features`.
+        """
+        coordinates = features.coordinates
 
         def act(standard: FloatArray) -> IntArray:
-            return self.actions(block.coordinates.user(standard.reshape(-1, 1)), costs)
+            return self.actions(coordinates.user(standard.reshape(-1, 1)), costs)
 
         # Fine within each class. Further out only as far as the densities are exact.
-        far = np.geomspace(_STEPS[-1], _REACH_OF_DRAWS if self.scorer.weighted else _REACH, 300)
-        mean, spread = block.outline()
-        grid = np.unique(mean + spread * np.r_[-far, _STEPS, far])[None]
+        exact = self.posterior.as_generative() is not None and not self.scorer.weighted
+        far = np.geomspace(_STEPS[-1], _REACH if exact else _REACH_OF_DRAWS, 300)
+        grid = np.unique(features.mean + features.spread * np.r_[-far, _STEPS, far])[None]
+        if span is not None:
+            grid = coordinates.standard(np.linspace(span[0], span[1], len(_STEPS))[:, None]).T
         first = act(grid[:, :1])
         for _ in range(14):
             actions = act(grid).reshape(grid.shape)
@@ -98,7 +113,7 @@ class Rule:
         last = np.diff(cuts, append=np.inf) > 1e-10 * (1 + abs(cuts))
         cuts, after = cuts[last], after[np.r_[True, last]]
         changes = np.diff(after) != 0
-        return block.coordinates.user(cuts[changes, None])[:, 0], after[np.r_[True, changes]]
+        return coordinates.user(cuts[changes, None])[:, 0], after[np.r_[True, changes]]
 
 
 def _codes(own: Schema, truth: Schema, place: IntArray) -> dict[int, FloatArray]:

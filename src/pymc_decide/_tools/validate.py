@@ -49,7 +49,8 @@ def validate(
     ----------
     model
         One of this package's classifiers, or any scikit-learn classifier or pipeline with
-        ``predict_proba``. It is cloned, and not changed.
+        ``predict_proba``. It is cloned, and not changed. Ours keep their draws at the end of a
+        pipeline, and so does any model whose ``classify`` gives a prediction with draws.
     X, y
         All the rows.
     groups
@@ -130,7 +131,7 @@ def learning_curve(
     *,
     sizes: Any = None,
     repeats: int = 50,
-    estimate: str = "mle",
+    estimate: str | None = None,
     prevalence: Any = None,
     n_jobs: int | None = None,
     ci_prob: float = 0.95,
@@ -148,7 +149,8 @@ def learning_curve(
     repeats
         The number of splits at each size.
     estimate
-        The plug-in's, as in ``plug_in``.
+        The plug-in's, as in ``plug_in``. By default ``"mle"``, or ``"posterior_mean"`` for a model
+        that has no other.
     n_jobs
         The number of processes, as in scikit-learn.
     X, y, loss, prevalence, ci_prob, ci_kind, random_state
@@ -181,7 +183,8 @@ def learning_curve(
         try:
             fit = refits.fit(train)
             result[1] = score(fit.posterior, test)
-            result[0] = score(fit.plug_in(estimate), test)
+            default = "mle" if "mle" in fit.estimates else "posterior_mean"
+            result[0] = score(fit.plug_in(estimate or default), test)
         except Degenerate:
             pass  # it stays NaN, and is counted in `undefined`
         return result

@@ -23,14 +23,16 @@ _MOST_FEATURES = 15
 def plot_cut_points(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     """Class densities and the cuts, from ``cut_points``.
 
-    Each class is hatched where the action is not its cheapest: for two, the two error areas.
+    A model that has no densities shows its probabilities. Each class is hatched where the action is
+    not its cheapest: for two, the two error areas.
     """
     result = require(result, "cut", "cut_points")
     canvas, x, cuts = Canvas.on(ax), result["x"].values, result["cut"].values
     ax, place = canvas.ax, {action: a for a, action in enumerate(result["action"].values.tolist())}
     taken = np.array([place[action] for action in result["decision"].values.tolist()])
+    shown = "density" if "density" in result else "probability"
     for k, label in enumerate(result["label"].values):
-        density, cost, style = result["density"].values[:, k], result["cost"].values[:, k], Style(k)
+        density, cost, style = result[shown].values[:, k], result["cost"].values[:, k], Style(k)
         canvas.name(ax.plot(x, density, linewidth=1.8, **style.line)[0], label)
         wrong = cost[taken] > cost.min()
         wrong[:-1] |= wrong[1:]  # a cut carries the action below it
@@ -57,11 +59,12 @@ def plot_cut_points(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
             va="top",
             **literal(),
         )
-    ax.set(xlim=(x[0], x[-1]), ylim=(0, 1.2 * float(result["density"].max())))
+    ax.set(xlim=(x[0], x[-1]), ylim=(0, 1.2 * float(result[shown].max())))
     beyond = (
         f"Cuts beyond this range: {len(cuts) - len(inside)}" if len(cuts) > len(inside) else None
     )
-    return canvas.finish(result.attrs["x"], "Class probability times density", beyond, "above")
+    axis = "Class probability times density" if shown == "density" else "Probability"
+    return canvas.finish(result.attrs["x"], axis, beyond, "above")
 
 
 def plot_decision_regions(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:

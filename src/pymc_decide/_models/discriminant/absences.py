@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
@@ -11,7 +11,7 @@ from scipy.special import expit, log_expit, logsumexp
 
 from pymc_decide._data.rows import Schema
 from pymc_decide._models.absences import Absence, Covariates
-from pymc_decide._models.discriminant.product import Product
+from pymc_decide._models.features import FeatureModel
 from pymc_decide._models.sampling import add_resampled
 from pymc_decide._models.saving import Layout, Record
 from pymc_decide._types import BoolArray, FloatArray, IntArray
@@ -28,6 +28,12 @@ class _Factor:
 
     def typicality(self, rows: FloatArray) -> FloatArray:
         return np.ones(len(rows))
+
+    def leaving_out(self, features: BoolArray) -> Self:
+        return replace(self, left_out=features)
+
+    def added_to(self, features: FeatureModel) -> FeatureModel:
+        return features
 
     def _terms(self, rows: FloatArray) -> Iterator[tuple[FloatArray, FloatArray]]:
         """For each column: 1 where it is missing, -1 where it is there, and 0 where it is left out
@@ -138,23 +144,6 @@ class AbsenceBlock(_Factor):
 
     def _with(self, coefficients: list[FloatArray]) -> AbsenceDraws:
         return AbsenceDraws(self.absences, self.n_labels, self.left_out, tuple(coefficients))
-
-
-def leaving_out(posterior: Product, features: BoolArray) -> Product:
-    """The same model, for rows in which a NaN in these features means that it is not known yet."""
-    blocks = (
-        replace(b, left_out=features) if isinstance(b, _Factor) else b for b in posterior.blocks
-    )
-    return replace(posterior, blocks=tuple(blocks))
-
-
-def telling_features(posterior: Product) -> BoolArray:
-    """Those whose absence is evidence, or explains that of another."""
-    result = np.zeros(len(posterior.schema.features), bool)
-    for block in posterior.blocks:
-        for one in block.absences if isinstance(block, _Factor) else ():
-            result[[one.column, *one.covariates.column]] = True
-    return result
 
 
 def record_absences(record: Record, absences: tuple[Absence, ...]) -> None:

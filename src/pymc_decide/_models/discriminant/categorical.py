@@ -22,6 +22,7 @@ from pymc_decide import _kernels
 from pymc_decide._data.names import quote
 from pymc_decide._data.prevalence import log_gamma
 from pymc_decide._data.rows import Schema
+from pymc_decide._models.features import FeatureModel
 from pymc_decide._models.posterior import Degenerate, level_names, link_names
 from pymc_decide._models.sampling import add_resampled
 from pymc_decide._prediction.draws import group_positions, same_rows
@@ -229,6 +230,12 @@ class LevelDraws:
     def take(self, draws: Any) -> "LevelDraws":
         return replace(self, probabilities=tuple(one[draws] for one in self.probabilities))
 
+    def leaving_out(self, features: BoolArray) -> "LevelDraws":
+        return self
+
+    def added_to(self, features: FeatureModel) -> FeatureModel:
+        return replace(features, levels=tuple(one.mean(axis=0) for one in self._marginals))
+
     def average(self) -> "LevelDraws":
         means = tuple(one.mean(axis=0, keepdims=True) for one in self.probabilities)
         return replace(self, probabilities=means)
@@ -378,6 +385,12 @@ class CategoricalBlock:
     @cached_property
     def posterior_mean(self) -> LevelDraws:
         return self._each(lambda one: one.mean[None])
+
+    def leaving_out(self, features: BoolArray) -> "CategoricalBlock":
+        return self
+
+    def added_to(self, features: FeatureModel) -> FeatureModel:
+        return self.posterior_mean.added_to(features)
 
     def sample_estimate(self, schema: Schema) -> LevelDraws:
         """Each class's own shares, so that a level which it never showed rules it out."""

@@ -73,6 +73,7 @@ class BayesianDiscriminant(Classifier):
     [[0.802, 0.198]]
     """
 
+    _may_be_left_out = True
     _batches: Batches | None = None
 
     def __init__(
@@ -256,5 +257,9 @@ class BayesianDiscriminant(Classifier):
 
 def require_discriminant(model: Any) -> BayesianDiscriminant:
     if not isinstance(model, BayesianDiscriminant):
-        raise TypeError(f"model must be a BayesianDiscriminant, not {type(model).__name__}.")
+        raise TypeError(
+            "This varies the prior on class means and covariances, or their structure, so model "
+            f"must be a BayesianDiscriminant, not a {type(model).__name__}. For another model, "
+            "validate each variant, and use compare."
+        )
     return model

@@ -214,14 +214,14 @@ def from_product(posterior: Product, recogniser: Recogniser | None = None) -> Ga
 
 
 def generative_posterior(model: Any) -> Product:
-    posterior = model._posterior if isinstance(model, Model) else None
-    if posterior is None or posterior.generative_part() is not posterior:
+    posterior = model._posterior.as_generative() if isinstance(model, Model) else None
+    if posterior is None:
         raise TypeError(
             "This needs a model that can simulate the features of each class, as a fitted "
             f"BayesianDiscriminant or a GaussianClasses can, and a {type(model).__name__} cannot. "
             "A stack has such members in models_, and any classifier can be their rule=."
         )
-    return posterior.generative_part()
+    return posterior
 
 
 def _labels_of(mean: Any) -> Array:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import xarray as xr
@@ -19,6 +19,7 @@ from pymc_decide._models.discriminant.conjugate import (
 )
 from pymc_decide._models.discriminant.gaussians import Gaussians
 from pymc_decide._models.discriminant.product import Product
+from pymc_decide._models.features import FeatureModel
 from pymc_decide._models.moments import dense, flat, variances
 from pymc_decide._models.normal_scores import GAUSSIANIZED, Coordinates, NormalScores, Units
 from pymc_decide._models.sampling import boundaries
@@ -196,8 +197,17 @@ class Marginals(Generic[Model]):
         return model
 
 
+class _Numbers:
+    def leaving_out(self, features: BoolArray) -> Self:
+        return self
+
+    def added_to(self: Any, features: FeatureModel) -> FeatureModel:
+        mean, cov = self.typical
+        return replace(features, coordinates=self.coordinates, mean=flat(mean), cov=dense(cov))
+
+
 @dataclass(frozen=True)
-class GaussianDraws:
+class GaussianDraws(_Numbers):
     """Normal or Student-t classes, known through draws of their parameters."""
 
     coordinates: Coordinates
@@ -305,7 +315,7 @@ class GaussianDraws:
 
 
 @dataclass(frozen=True)
-class ConjugateBlock:
+class ConjugateBlock(_Numbers):
     """Normal classes in closed form. Whole draws are made on first use, unless sampled."""
 
     coordinates: Coordinates
@@ -378,20 +388,3 @@ def parameter_dims(pooled: bool, label: str = "label") -> dict[str, tuple[str, .
         "class_prob": (label,),
         "degrees_of_freedom": (),
     }
-
-
-def conditional_spread(
-    block: GaussianBlock, rows: FloatArray, feature: int
-) -> tuple[FloatArray, FloatArray]:
-    """Means (obs, K) and standard deviations (G,) in standard units, for rows with one pattern of
-    missing values."""
-    means, cov = block.typical
-    mean, variance = flat(means), variances(cov)[:, feature]
-    points = block.coordinates.standard(rows)
-    seen = np.flatnonzero(~np.isnan(points[0]))
-    if cov.shape[-1] == 1 or not seen.size:
-        return np.tile(mean[:, feature], (len(rows), 1)), np.sqrt(variance)
-    across = cov[:, 0, seen, feature]
-    slopes = np.linalg.solve(cov[:, 0][:, seen][:, :, seen], across[..., None])[..., 0]
-    shift = ((points[:, None, seen] - mean[:, seen]) * slopes).sum(axis=2)
-    return mean[:, feature] + shift, np.sqrt(variance - (slopes * across).sum(axis=1))

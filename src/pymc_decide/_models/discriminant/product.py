@@ -15,12 +15,13 @@ from scipy.special import logsumexp
 from pymc_decide import _kernels
 from pymc_decide._data.prevalence import Prevalence, log, log_gamma
 from pymc_decide._data.rows import Schema
+from pymc_decide._models.features import FeatureModel
 from pymc_decide._models.posterior import Posterior
 from pymc_decide._models.sampling import boundaries, by_chain
 from pymc_decide._prediction.draws import Scorer, WeightedDraws, log_posterior
 from pymc_decide._results import spread_out
 from pymc_decide._runtime import require_memory
-from pymc_decide._types import Array, FloatArray, IntArray
+from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
 
 
 class Block(Protocol):
@@ -31,6 +32,11 @@ class Block(Protocol):
 
     @property
     def closed_form(self) -> "ClosedForm | None": ...
+
+    def leaving_out(self, features: BoolArray) -> "Block": ...
+
+    def added_to(self, features: FeatureModel) -> FeatureModel:
+        """With the outline of its own columns."""
 
 
 class Draws(Block, Protocol):
@@ -180,6 +186,27 @@ class Product(Posterior):
         if self.closed_forms:
             return ExactScorer(self, prior)
         return WeightedDraws(self.draws, prior, self.seed)
+
+    def leaving_out(self, features: BoolArray) -> "Product":
+        return replace(self, blocks=tuple(block.leaving_out(features) for block in self.blocks))
+
+    def informative_absences(self) -> BoolArray:
+        """With those that explain the absence of another."""
+        found = np.zeros(len(self.schema.features), bool)
+        for one in (one for block in self.blocks for one in getattr(block, "absences", ())):
+            found[[one.column, *one.covariates.column]] = True
+        return found
+
+    def feature_model(self) -> FeatureModel:
+        none = FeatureModel.spanning(self.schema, np.empty(0), np.empty(0))
+        found = replace(none, log_density=self.log_predictive, support=None)
+        return reduce(lambda so_far, block: block.added_to(so_far), self.blocks, found)
+
+    def thinned(self, most: int) -> "Product":
+        if self.closed_forms or len(self.draws) <= most:
+            return self
+        kept = self.draws.thinned(most).parts
+        return replace(self, blocks=kept, prevalence=Prevalence(self.prevalence.mean))
 
     def generative_part(self) -> "Product":
         return self

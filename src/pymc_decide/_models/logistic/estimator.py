@@ -235,6 +235,8 @@ class BayesianLogistic(Classifier):
     ['a', 'b']
     """
 
+    _may_be_left_out = True
+
     def __init__(
         self,
         *,

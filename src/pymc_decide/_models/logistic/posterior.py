@@ -1,7 +1,7 @@
 """Rows as the terms of a regression, and draws of its coefficients applied to them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +11,7 @@ from scipy.special import fdtrc
 from pymc_decide._data.prevalence import Prevalence
 from pymc_decide._data.rows import Schema
 from pymc_decide._models.covariance_prior import learn_covariances
+from pymc_decide._models.features import FeatureModel
 from pymc_decide._models.missing_values import Statistics, whole_moments
 from pymc_decide._models.moments import STRUCTURES
 from pymc_decide._models.normal_scores import GAUSSIANIZED, Coordinates, NormalScores, Units
@@ -18,6 +19,7 @@ from pymc_decide._models.posterior import Posterior, level_names
 from pymc_decide._models.saving import TRANSFORM, Layout, Record
 from pymc_decide._models.tally import Spread
 from pymc_decide._prediction.draws import Scorer, WeightedDraws, group_positions, patterns
+from pymc_decide._results import spread_out
 from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
 
 _UNITS: Layout = Units, ("center", "scale")
@@ -39,6 +41,7 @@ class Terms:
     shares: tuple[FloatArray, ...]  #: of each categorical feature's levels
     telling: IntArray  #: the features whose absence is a term
     absent: FloatArray  #: the share of rows that lack each of those
+    left_out: BoolArray | None = None  #: the features in which a NaN is no absence, but unknown
 
     @classmethod
     def learn(
@@ -77,9 +80,10 @@ class Terms:
         """(obs, term), with each missing value at its expectation."""
         result, width = np.zeros((len(rows), self.width)), len(self.precision)
         result[:, 0] = 1
-        result[:, self.edges[-1] :] = (
-            np.isnan(rows[:, self.telling]) - self.absent
-        ) / self._absent_scale
+        terms = (np.isnan(rows[:, self.telling]) - self.absent) / self._absent_scale
+        result[:, self.edges[-1] :] = np.where(
+            np.isnan(rows[:, self.telling]) & ~self._absences(rows), 0, terms
+        )
         if width:
             numbers = np.clip(self.coordinates.standard(rows), -_FURTHEST, _FURTHEST)
             for missing, places in _incomplete(np.isnan(numbers)):
@@ -103,7 +107,9 @@ class Terms:
         numeric = self.schema.numeric
         unknown = np.where(numeric, np.isnan(rows), ~(rows >= 0))
         # The coefficient of an absence was fitted to such rows as they are, their spread included.
-        unknown[np.isnan(rows[:, self.telling]).any(axis=1)] = False
+        unknown[self._absences(rows).any(axis=1)] = False
+        if self.left_out is not None:  # Bayes' rule takes those out
+            unknown[:, numeric] = False
         for missing, places in _incomplete(unknown):
             hidden = np.flatnonzero(missing[numeric])
             root = np.linalg.cholesky(np.linalg.inv(self.precision[np.ix_(hidden, hidden)]))
@@ -114,6 +120,17 @@ class Terms:
                 terms.append(np.arange(self.edges[j], self.edges[j + 1]))
                 parts.append((levels[:, None] == np.arange(len(shares))) - shares)
             yield places, np.concatenate(terms), np.hstack(parts)
+
+    def unknown_numbers(self, rows: FloatArray) -> BoolArray:
+        """(obs, numeric): the missing ones whose absence is no evidence."""
+        unknown = np.isnan(rows)
+        unknown[:, self.telling] &= ~self._absences(rows)
+        return unknown[:, self.schema.numeric]
+
+    def _absences(self, rows: FloatArray) -> BoolArray:
+        """(obs, telling): those that are evidence."""
+        missing = np.isnan(rows[:, self.telling])
+        return missing if self.left_out is None else missing & ~self.left_out[self.telling]
 
     def typicality(self, rows: FloatArray, n_rows: float) -> FloatArray:
         """(obs,): the chance of numbers further out, under one Student-t for all `n_rows` rows."""
@@ -207,6 +224,32 @@ class Coefficients(Posterior):
     def scorer(self, prevalence: Prevalence | None = None) -> Scorer:
         return WeightedDraws(self, prevalence or self.prevalence, self.seed)
 
+    def leaving_out(self, features: BoolArray) -> "Coefficients":
+        return (
+            replace(self, terms=replace(self.terms, left_out=features)) if features.any() else self
+        )
+
+    def informative_absences(self) -> BoolArray:
+        return np.isin(np.arange(len(self.schema.features)), self.terms.telling)
+
+    def thinned(self, most: int) -> "Coefficients":
+        return replace(self, odds=self.odds[spread_out(min(most, self.n_draws), self.n_draws)])
+
+    def feature_model(self) -> FeatureModel:
+        """The normal classes that have these slopes, and together the features' covariance T.
+
+        With a shared covariance W and centred slopes B, their means are B W. So W solves
+        W + W A W = T, where A is the covariance of the slopes over the labels.
+        """
+        terms, shares = self.terms, self.prevalence.mean
+        slopes = np.pad(self.odds.mean(axis=0)[:, 1 : terms.edges[0]], [(1, 0), (0, 0)])
+        slopes -= shares @ slopes
+        root = np.linalg.cholesky(np.linalg.inv(terms.precision))
+        values, axes = np.linalg.eigh(root.T @ (slopes.T * shares) @ slopes @ root)
+        within = (root @ axes * 2 / (1 + np.sqrt(1 + 4 * values))) @ (root @ axes).T
+        levels = tuple(one[None] for one in terms.shares)
+        return FeatureModel(self.schema, terms.coordinates, slopes @ within, within[None], levels)
+
     def typicality(self, rows: FloatArray) -> FloatArray:
         return self.terms.typicality(rows, self.n_rows)
 
@@ -225,13 +268,30 @@ class Coefficients(Posterior):
         if draws is not None and self.n_draws > 1:
             by_term = by_term[..., draws]
         logs = np.zeros((len(rows), len(self.labels), by_term.shape[2]))
-        logs[:, 1:] = np.tensordot(self.terms.design(rows), by_term, 1)
+        design = self.terms.design(rows)
+        logs[:, 1:] = np.tensordot(design, by_term, 1)
+        if self.terms.left_out is not None:
+            logs -= self._log_density_of_unknown(rows, design)[..., None]
         if fill:
             for places, hidden, values in self.terms.residuals(rows, *self._variates):
                 logs[places, 1:] += np.einsum("st,tks->ks", values, by_term[hidden])
         logs -= logs.max(axis=1, keepdims=True)
         logs -= np.log(np.exp(logs).sum(axis=1, keepdims=True))
         return logs
+
+    def _log_density_of_unknown(self, rows: FloatArray, design: FloatArray) -> FloatArray:
+        """(obs, label): of the numbers that stand for unknown ones, given the others and the label.
+
+        For any such u, p(label | known) is proportional to p(label | known, u) over this density.
+        """
+        features, result = self.feature_model(), np.zeros((len(rows), len(self.labels)))
+        precision = np.linalg.inv(features.cov[0])
+        for hidden, places in _incomplete(self.terms.unknown_numbers(rows)):
+            offsets = design[places, None, 1 : self.terms.edges[0]] - features.mean
+            pulled = offsets @ precision[:, hidden]
+            inverse = np.linalg.inv(precision[np.ix_(hidden, hidden)])
+            result[places] = -(pulled @ inverse * pulled).sum(axis=2) / 2
+        return result
 
     def dataset(self) -> xr.Dataset:
         """Along ``sample``, for the features as they were given."""

@@ -1,0 +1,176 @@
+"""Leave features out of any classifier, by filling them in from background rows.
+
+A missing feature is drawn given the known ones, as Aas, Jullum and Løland (2021) urge for Shapley
+values. Each background row lends its own values, shifted by their regression on the known numbers
+within a class, and counts by how likely the two rows are to be of one class.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.special import softmax
+
+from pymc_decide._data.prevalence import Prevalence, log
+from pymc_decide._data.rows import Schema
+from pymc_decide._data.training import sampled_rows
+from pymc_decide._models.features import FeatureModel
+from pymc_decide._models.normal_scores import Coordinates, Units
+from pymc_decide._models.posterior import Posterior
+from pymc_decide._prediction.draws import (
+    Scorer,
+    WeightedDraws,
+    group_positions,
+    log_probability,
+    patterns,
+)
+from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
+
+#: Rows that lend their values, and draws that classify each result. Their product is the cost.
+DONORS, _DRAWS = 128, 200
+_FEWEST_ROWS = 10
+_LEVEL_PRIOR = 0.5  #: Jeffreys'
+
+
+@dataclass(frozen=True)
+class WithBackground(Posterior):
+    labels: Array
+    schema: Schema
+    prevalence: Prevalence
+    seed: int
+    whole: Posterior
+    features: FeatureModel
+    donors: FloatArray  #: (donor, feature)
+    shares: FloatArray  #: (label, donor): each one's share of each class
+    left_out: BoolArray | None = None
+    typicality = None
+
+    @classmethod
+    def of(cls, whole: Posterior, rows: FloatArray) -> "WithBackground":
+        """The rows have no labels, so each belongs to every class by its probability."""
+        if len(rows) < _FEWEST_ROWS or np.isnan(rows).all(axis=0).any():
+            raise ValueError(
+                f"background needs at least {_FEWEST_ROWS} rows and some values of every feature, "
+                "to show how the features are distributed."
+            )
+        rows = rows[sampled_rows(len(rows))]
+        membership = np.exp(log_probability(whole.thinned(_DRAWS).scorer(), rows)) + 1e-12
+        # Evenly spaced in the order of their probabilities, so that they are like all the rows.
+        order = np.lexsort([*rows.T, membership.max(axis=1), membership.argmax(axis=1)])
+        size = min(DONORS, len(rows))
+        chosen = order[((np.arange(size) + 0.5) * len(rows) / size).astype(int)]
+        shares = (membership[chosen] / membership[chosen].sum(axis=0)).T
+        features = _fit_features(whole.schema, rows, membership)
+        own = whole.labels, whole.schema, whole.prevalence, whole.seed
+        return cls(*own, whole, features, rows[chosen], shares)
+
+    @property
+    def unknown_prevalence(self) -> str | None:
+        return self.whole.unknown_prevalence
+
+    def feature_model(self) -> FeatureModel:
+        return self.features
+
+    def leaving_out(self, features: BoolArray) -> Posterior:
+        return replace(self, left_out=features) if features.any() else self.whole
+
+    def scorer(self, prevalence: Prevalence | None = None) -> Scorer:
+        if self.left_out is None:
+            return self.whole.scorer(prevalence)
+        return _Imputing(self, prevalence or replace(self.prevalence, samples=None), self.seed)
+
+    def own_actions(self, rows: FloatArray) -> IntArray | None:
+        return self.whole.own_actions(rows) if self.left_out is None else None
+
+    @cached_property
+    def inner(self) -> Scorer:
+        return self.whole.thinned(_DRAWS).scorer()
+
+    @property
+    def n_draws(self) -> int:
+        return self.inner.n_draws
+
+    @property
+    def floats_per_row(self) -> int:
+        return len(self.donors) * self.inner.floats_per_row
+
+    def log_density(
+        self, rows: FloatArray, draws: IntArray | None = None
+    ) -> tuple[FloatArray, FloatArray]:
+        joint = np.empty((len(rows), len(self.labels), self.n_draws))
+        for places, filled, weights in self.imputed(rows):
+            probability, draw_weights = self.inner.case_draws(filled)
+            each = (probability * draw_weights[:, None]).reshape(*weights.shape, *joint.shape[1:])
+            joint[places] = np.einsum("nm,nmks->nks", weights, each)
+        specific = log(joint if draws is None else joint[..., draws])
+        return specific - np.log(self.prevalence.mean)[:, None], np.zeros(specific.shape[::2])
+
+    def imputed(self, rows: FloatArray) -> Iterator[tuple[IntArray, FloatArray, FloatArray]]:
+        """For each pattern: its places, a copy of each row for each donor, and their weights."""
+        for places in group_positions(patterns(np.isnan(rows))):
+            own = rows[places]
+            if (hidden := np.isnan(own[0]) & self.left_out).any():
+                filled = self._filled(own, hidden).reshape(-1, rows.shape[1])
+                yield places, filled, self._class_probabilities(own) @ self.shares
+            else:
+                yield places, own, np.ones((len(own), 1))
+
+    def _filled(self, rows: FloatArray, hidden: BoolArray) -> FloatArray:
+        """(obs, donor, feature)."""
+        features, columns = self.features, self.features.coordinates.columns
+        filled = np.where(hidden, self.donors, rows[:, None])
+        points, lent = (features.coordinates.standard(one) for one in (rows, self.donors))
+        seen, wanted = np.flatnonzero(~np.isnan(points[0])), np.flatnonzero(hidden[columns])
+        apart = np.nan_to_num(points[:, None, seen] - lent[:, seen])
+        shifted = lent[:, wanted] + apart @ features.slopes(seen, wanted)[0]
+        for values, j in zip(np.moveaxis(shifted, 2, 0), wanted.tolist(), strict=True):
+            known = features.in_user_units(values, j)
+            filled[..., columns[j]] = np.where(np.isnan(values), np.nan, known)
+        return filled
+
+    def _class_probabilities(self, rows: FloatArray) -> FloatArray:
+        """(obs, label), under the model of the features."""
+        features = self.features
+        points = features.coordinates.standard(rows)
+        seen = np.flatnonzero(~np.isnan(points[0]))
+        means = features.mean[:, seen]
+        slopes = np.linalg.solve(features.cov[0][np.ix_(seen, seen)], means.T)
+        logs = points[:, seen] @ slopes - (means * slopes.T).sum(axis=1) / 2
+        for codes, shares in zip(rows[:, ~self.schema.numeric].T, features.levels, strict=True):
+            logs[codes >= 0] += np.log(shares.T[codes[codes >= 0].astype(int)])
+        return softmax(logs + log(self.prevalence.mean), axis=1)
+
+
+@dataclass
+class _Imputing(WeightedDraws):
+    """Probabilities need no draws of each case, which for some models are slow and inexact."""
+
+    densities: WithBackground
+
+    def integrate(self, rows: FloatArray) -> tuple[FloatArray, FloatArray]:
+        model = self.densities
+        mean = np.empty((len(rows), len(model.labels)))
+        for places, filled, weights in model.imputed(rows):
+            each = np.exp(log_probability(model.inner, filled)).reshape(*weights.shape, -1)
+            mean[places] = np.einsum("nm,nmk->nk", weights, each)
+        return log(mean / model.prevalence.mean), np.full(len(rows), float(self.n_draws))
+
+
+def _fit_features(schema: Schema, rows: FloatArray, membership: FloatArray) -> FeatureModel:
+    """Classes with one covariance. Its correlations are shrunk by one row for each feature."""
+    numbers, weights = rows[:, schema.numeric], membership / membership.sum(axis=0)
+    scale = np.nanstd(numbers, axis=0)
+    units = Units(np.nanmean(numbers, axis=0), np.where(scale > 0, scale, 1))
+    points = np.nan_to_num(units.rows(numbers))
+    mean, (n_rows, width) = weights.T @ points, points.shape
+    within = points.T @ points - (mean.T * membership.sum(axis=0)) @ mean
+    cov = (within + np.diag(np.diag(within) * width / n_rows + 1e-6)) / (n_rows + width)
+    levels = []
+    for codes, known in zip(rows.T, schema.feature_levels, strict=True):
+        if known is not None:
+            counts = membership.T @ (codes[:, None] == np.arange(len(known))) + _LEVEL_PRIOR
+            levels.append(counts / counts.sum(axis=1, keepdims=True))
+    coordinates = Coordinates(np.flatnonzero(schema.numeric), units)
+    support = tuple(np.unique(column[~np.isnan(column)]) for column in numbers.T)
+    return FeatureModel(schema, coordinates, mean, cov[None], tuple(levels), support=support)

@@ -1,0 +1,128 @@
+"""A Bambi formula as a classifier."""
+
+import pickle
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import expit, softmax
+
+from pymc_decide import BambiClassifier, validate
+from tests.own_models import posterior
+
+pytestmark = pytest.mark.filterwarnings("ignore::pymc_decide.SamplingWarning")
+RNG, SIZE = np.random.default_rng(0), 4000
+X = pd.DataFrame({"age": RNG.uniform(20, 80, 150), "site": np.resize(list("pqr"), 150)})
+ODDS = (X["age"] - 50) / 12 + X["site"].map({"p": -1, "q": 0, "r": 1})
+y = np.where(ODDS + RNG.logistic(size=150) > 0, "ill", "well")
+GRADE = pd.cut(ODDS + RNG.logistic(size=150), [-99, -1, 1, 99], labels=["none", "mild", "bad"])
+NEW = pd.DataFrame({"age": [30.0, 55, 70], "site": list("rpq")})
+QUICK = {"draws": 300, "chains": 2, "progressbar": False, "random_state": 0}
+A, B, SD = RNG.normal(-2, 0.1, SIZE), RNG.normal(0.04, 0.002, SIZE), RNG.gamma(50, 0.04, SIZE)
+EFFECT = RNG.normal([-0.2, 0, 0.2], 0.1, (SIZE, 3))
+
+
+@pytest.fixture(scope="module")
+def given():
+    draws = posterior(**{"Intercept": A, "age": B, "1|site": EFFECT, "1|site_sigma": SD})
+    draws = draws.rename({"1|site_dim_0": "site__factor_dim"})
+    draws = draws.assign_coords(site__factor_dim=list("pqr"))
+    return BambiClassifier("age + (1|site)", random_state=0).fit(X, y, idata=draws)
+
+
+def test_new_rows_get_what_the_draws_give_by_hand(given):
+    expected = expit(A[:, None] + np.outer(B, NEW["age"]) + EFFECT[:, [2, 0, 1]]).mean(axis=0)
+    assert_allclose(given.predict_proba(NEW)[:, 1], expected)
+    assert_allclose(pickle.loads(pickle.dumps(given)).predict_proba(NEW[1:2])[:, 1], expected[1])
+
+
+def test_a_new_group_is_drawn_from_the_groups_distribution(given):
+    """The known groups are alike here, so that to pick one of them would be far too sure."""
+    new = NEW.assign(site=["elsewhere", "p", None])
+    odds = A + 30 * B + SD * RNG.normal(size=(50, SIZE))
+    prediction = given.classify(new)
+    assert_allclose(
+        prediction.interval()[0, 1], np.quantile(expit(odds), [0.025, 0.975]), atol=0.02
+    )
+    assert prediction.probability[0, 1] == pytest.approx(expit(odds).mean(), abs=0.015)
+    assert_allclose(prediction.probability[1], given.predict_proba(NEW)[1])
+    assert_allclose(prediction.probability[:1], given.predict_proba(new[:1]))
+
+
+@pytest.mark.parametrize(
+    ("model", "labels", "message"),
+    [
+        (BambiClassifier("age + weight"), y, "'weight', which X lacks"),
+        (BambiClassifier("age ~ age"), y, "both sides"),
+        (BambiClassifier("y['sick'] ~ age"), y, "one of two labels"),
+        (BambiClassifier("age", family="bernoulli"), GRADE, "two labels"),
+        (BambiClassifier("age", family="cumulative"), GRADE.astype(str), "ordered=True"),
+        (BambiClassifier("age", family="poisson"), y, "family"),
+    ],
+)
+def test_a_formula_that_does_not_fit_the_table_is_named(model, labels, message):
+    with pytest.raises(ValueError, match=message):
+        model.fit(X, labels)
+
+
+def test_a_term_that_mixes_rows_is_refused():
+    draws = posterior(**{"Intercept": A, "I(age - np.mean(age))": B})
+    with pytest.raises(ValueError, match=r"other rows.*center"):
+        BambiClassifier("I(age - np.mean(age))").fit(X, y, idata=draws)
+
+
+def test_without_bambi_the_error_gives_the_install_line(monkeypatch):
+    monkeypatch.setitem(sys.modules, "bambi", None)
+    with pytest.raises(ImportError, match="pip install"):
+        BambiClassifier("age").fit(X, y)
+
+
+def flat(model, name):
+    return np.concatenate(model.idata_.posterior[name].values)
+
+
+@pytest.mark.slow
+def test_the_fit_is_bambis_own_and_takes_its_draws():
+    import bambi
+
+    own = bambi.Model("y['ill'] ~ age + site", X.assign(y=y), family="bernoulli")
+    idata = own.fit(chains=2, cores=1, random_seed=0, progressbar=False)
+    p = own.predict(idata, data=NEW, inplace=False).posterior["p"].mean(["chain", "draw"])
+    model = BambiClassifier("y['ill'] ~ age + site", progressbar=False, random_state=0)
+    assert_allclose(model.fit(X, y).predict_proba(NEW)[:, 0], p, atol=0.012)
+    assert_allclose(model.fit(X, y, idata=idata).predict_proba(NEW)[:, 0], p)
+    with pytest.raises(ValueError, match="other values of 'y'"):
+        BambiClassifier("y ~ age + site").fit(X, y, idata=idata)
+    with pytest.raises(ValueError, match="'s', which training never had"):
+        model.predict(NEW.assign(site="s"))
+
+
+@pytest.mark.slow
+def test_ordered_labels_are_cumulative_in_their_own_order():
+    model = BambiClassifier("scale(age)", **QUICK).fit(X, GRADE)
+    z = (NEW["age"] - X["age"].mean()) / X["age"].std(ddof=0)
+    below = expit(flat(model, "threshold") - np.outer(z, flat(model, "scale(age)"))[..., None])
+    expected = np.diff(below.mean(axis=1), prepend=0, append=1)
+    assert model.classes_.tolist() == ["bad", "mild", "none"]
+    assert_allclose(model.predict_proba(NEW), expected[:, ::-1])
+    assert model.predict(NEW[::2]).tolist() == ["none", "bad"]
+
+
+@pytest.mark.slow
+def test_unordered_labels_are_categorical():
+    model = BambiClassifier("age", **QUICK).fit(X, GRADE.astype(str))
+    odds = flat(model, "Intercept") + np.multiply.outer(NEW["age"].values, flat(model, "age"))
+    expected = softmax(np.pad(odds, [(0, 0), (0, 0), (1, 0)]), axis=2).mean(axis=1)
+    assert_allclose(model.predict_proba(NEW), expected)
+    assert model.predict(NEW[::2]).tolist() == ["none", "bad"]
+
+
+@pytest.mark.slow
+def test_a_spline_with_sites_is_validated_on_sites_that_it_never_saw():
+    sites = X.assign(site=np.arange(150) % 6)
+    model = BambiClassifier("bs(age, df=4) + (1|site)", **QUICK)
+    held = validate(model, sites, y, groups=sites["site"], folds=6, repeats=1)
+    assert np.corrcoef(held.probability[:, 0], X["age"])[0, 1] > 0.85
+    assert (held.interval().diff("ci_bound") > 0.02).all()

@@ -1,0 +1,72 @@
+"""A model that follows docs/design.md, and nothing else."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_decide._data.prevalence import Prevalence
+from pymc_decide._data.rows import Schema
+from pymc_decide._models.base import Classifier
+from pymc_decide._models.posterior import Description, Fit, Posterior, class_shares
+from pymc_decide._models.saving import Record, saved_as
+from pymc_decide._prediction.draws import WeightedDraws
+
+
+@dataclass
+class Means(Posterior):
+    labels: np.ndarray
+    schema: Schema
+    prevalence: Prevalence
+    means: np.ndarray  # (label, feature)
+    scale: np.ndarray
+    seed = 0
+    n_draws = 1
+    typicality = None
+
+    @property
+    def floats_per_row(self):
+        return self.means.size
+
+    def scorer(self, prevalence=None):
+        return WeightedDraws(self, prevalence or self.prevalence)
+
+    def log_density(self, rows, draws=None):
+        squares = (((rows[:, None] - self.means) / self.scale) ** 2).sum(axis=2, keepdims=True)
+        return -squares / 2, np.zeros((len(rows), 1))
+
+
+@dataclass
+class MeansFit(Fit):
+    posterior: Means
+    class_rows: np.ndarray
+
+    def describe(self):
+        return Description("the nearest mean", f"Each class had a mean. {self.fitted_to()}")
+
+    def record(self):
+        own = self.posterior
+        arrays = {"means": own.means, "scale": own.scale, "rows": self.class_rows}
+        record = Record({"labels": own.labels}, arrays)
+        record.put_schema(own.schema)
+        return record
+
+
+def means_fit(labels, schema, rows, means, scale):
+    return MeansFit(Means(labels, schema, class_shares(rows), means, scale), rows)
+
+
+@saved_as("NearestMean")
+class NearestMean(Classifier):
+    def _solve(self, training):
+        rows, codes = training.rows.values, training.codes
+        means = np.array([rows[codes == k].mean(axis=0) for k in range(len(training.labels))])
+        scale = (rows - means[codes]).std(axis=0)
+        return means_fit(training.labels, training.rows.schema, training.class_rows, means, scale)
+
+    @classmethod
+    def _read_fit(cls, record):
+        return means_fit(
+            record.values["labels"],
+            record.get_schema(),
+            **{name: record.arrays[name] for name in ("rows", "means", "scale")},
+        )
