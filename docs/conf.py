@@ -8,7 +8,7 @@ exclude_patterns = ["_build"]
 
 # The pages stay plain Markdown. Their examples run as notebooks, and the output is shown.
 nb_custom_formats = {".md": ["jupytext.reads", {"fmt": "md"}]}
-nb_execution_excludepatterns = ["pymc.md"]  # it compiles three models; the tests run it
+nb_execution_excludepatterns = ["pymc.md"]  # it compiles several models; the tests run it
 suppress_warnings = ["myst-nb.lexer"]  # a page that is not run has no kernel to name its language
 nb_execution_mode = "force"
 nb_execution_in_temp = True
