@@ -5,9 +5,11 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
+from scipy.special import expit
 from sklearn.base import BaseEstimator
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -114,7 +116,7 @@ def test_a_stack_of_stacks_is_saved_and_its_members_are_reached(tmp_path):
 
 
 def test_a_rebalanced_member_cannot_be_moved_to_a_prevalence():
-    stack = Stack({"even": LogisticRegression(class_weight="balanced")}).fit(X[:35][["x1"]], y[:35])
+    stack = Stack({"even": LogisticRegression(class_weight="balanced")}).fit(X[:55], y[:55])
     with pytest.raises(ValueError, match="class_weight"):
         stack.classify(NEW, prevalence={"a": 0.9, "b": 0.1})
 
@@ -195,3 +197,53 @@ def test_a_missing_value_has_no_share_and_the_others_add_up(model):
     assert_allclose(found["evidence"].values.diagonal(), 0)
     odds = np.diff(model.predict_log_proba(rows))[:, 0]
     assert_allclose(found["evidence"].sum("feature") + found["prior_log_odds"], odds)
+
+
+def test_a_level_and_a_number_that_go_together_are_left_out_together():
+    """The label follows height for one's sex, so neither feature alone says anything."""
+    rng = np.random.default_rng(0)
+    male, excess = rng.random(2000) < 0.5, rng.normal(size=2000)
+    table = pd.DataFrame({"height": 165 + 14 * male + 5 * excess, "sex": np.where(male, "m", "f")})
+    encoder = make_column_transformer((OneHotEncoder(), ["sex"]), remainder="passthrough")
+    model = make_pipeline(encoder, LogisticRegression(C=100, max_iter=1000))
+    model.fit(table, excess + rng.logistic(size=2000) > 0)
+    man = pd.DataFrame({"height": [179.0], "sex": "m"})
+    assert_allclose(pdc.explain(model, man, background=table)["evidence"], 0, atol=0.15)
+    found = pdc.value_of_measuring(model, man.assign(height=np.nan), background=table)
+    assert found["risk"].item() == pytest.approx(0.5, abs=0.03)
+    known = np.mean(abs(expit(stats.norm.ppf(np.linspace(0.0005, 0.9995, 1000))) - 0.5))
+    assert found["value"].sel(feature="height").item() == pytest.approx(known, abs=0.03)
+
+
+def test_a_missing_value_that_the_model_cannot_take_is_left_out():
+    model, row = LogisticRegression().fit(X, y), NEW[:1].assign(x0=np.nan)
+    found = pdc.explain(model, row, positive="b", background=X)
+    assert_allclose(found["evidence"], [[0, found["log_likelihood_ratio"].item()]])
+    with pytest.raises(ValueError, match="NaN"):
+        pdc.explain(model, row, positive="b", background=pd.concat([X, row]))
+
+
+def test_a_new_level_reaches_a_member_as_a_level():
+    table, labels = mixed()
+    steps = SimpleImputer(strategy="most_frequent"), OneHotEncoder(handle_unknown="ignore")
+    stack = Stack({"only": make_pipeline(*steps, LogisticRegression())}).fit(
+        table[["ward"]], labels
+    )
+    new = pd.DataFrame({"ward": ["south", "east"]})
+    with pytest.warns(pdc.DataWarning, match="'south'"):
+        assert_allclose(stack.predict_proba(new), stack.models_["only"].predict_proba(new))
+
+
+def test_ordered_labels_stay_ordered_for_another_model():
+    seen, grades = (
+        [],
+        pd.Categorical(np.resize(["low", "mid", "high"], 60), ["low", "mid", "high"], True),
+    )
+
+    class Noting(LogisticRegression):
+        def fit(self, X, y):
+            seen.append(y.dtype)
+            return super().fit(X, y)
+
+    pdc.validate(Noting(), X, grades, repeats=1)
+    assert set(seen) == {grades.dtype}

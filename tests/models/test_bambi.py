@@ -93,8 +93,10 @@ def test_the_fit_is_bambis_own_and_takes_its_draws():
     model = BambiClassifier("y['ill'] ~ age + site", progressbar=False, random_state=0)
     assert_allclose(model.fit(X, y).predict_proba(NEW)[:, 0], p, atol=0.012)
     assert_allclose(model.fit(X, y, idata=idata).predict_proba(NEW)[:, 0], p)
-    with pytest.raises(ValueError, match="other values of 'y'"):
-        BambiClassifier("y ~ age + site").fit(X, y, idata=idata)
+    with pytest.raises(ValueError, match="'site', which the formula lacks"):
+        BambiClassifier("y['ill'] ~ age").fit(X, y, idata=idata)
+    with pytest.raises(ValueError, match="other values"):
+        BambiClassifier("age + site").fit(X, y, idata=idata)
     with pytest.raises(ValueError, match="'s', which training never had"):
         model.predict(NEW.assign(site="s"))
 

@@ -79,6 +79,8 @@ def test_class_probabilities_that_the_model_hides_are_not_guessed():
     draws, halves = posterior(mean=B + np.array([4, 7])), {"a": 0.5, "b": 0.5}
     with pytest.raises(ValueError, match=r'pm.Deterministic."class_prob"'):
         PyMCClassifier(build).fit(X, y, idata=draws).classify(NEW, prevalence=halves)
+    with pytest.raises(ValueError, match="prior odds"):
+        pdc.explain(PyMCClassifier(build).fit(X, y, idata=draws), NEW, positive="b", background=X)
     model = PyMCClassifier(lambda X, y: build(X, y, True)).fit(X, y, idata=draws)
     shift = model.classify(NEW, prevalence=halves).log_probability - model.predict_log_proba(NEW)
     assert_allclose(shift.diff("label"), np.log(9))
@@ -106,6 +108,40 @@ def test_columns_keep_their_own_codes_and_may_have_fractions():
         model.predict(new.assign(dose="huge"))
     with pytest.raises(ValueError, match="'age' has missing values"):
         model.predict(new.assign(age=np.nan))
+
+
+@pytest.mark.parametrize("cast_inside", [False, True])
+def test_an_index_beyond_its_training_range_is_refused(cast_inside):
+    def build(X, y):
+        with pm.Model(coords={"count": list("pqr")}) as model:
+            index = pm.Data("kids", X["kids"]).astype(int) - 1
+            as_p(pm.Normal("u", dims="count")[index])
+        return model
+
+    table = pd.DataFrame({"kids": np.resize([1, 2, 3], 60).astype(float if cast_inside else int)})
+    draws = posterior(u=RNG.normal([-2, 0, 2], 0.01, (SIZE, 3))).rename(u_dim_0="count")
+    backwards = draws.assign_coords(count=list("pqr")).isel(count=[2, 1, 0])
+    model = PyMCClassifier(build).fit(table, y, idata=backwards)
+    assert_allclose(model.predict_proba(table[:3])[:, 1], expit([-2, 0, 2]), atol=1e-3)
+    for kids in (0, 4, 1.5):
+        with pytest.raises(ValueError, match="'kids' as an index, from 1 to 3"):
+            model.predict(table[:1].assign(kids=kids))
+    with pytest.raises(ValueError, match="'count' runs over"):
+        PyMCClassifier(build).fit(table, y, idata=draws.assign_coords(count=list("pqs")))
+
+
+def test_levels_without_codes_and_labels_out_of_order_show_the_line():
+    def ordinal(X, y):
+        with pm.Model() as model:
+            cuts = pm.Normal("cuts", [-1, 1], transform=pm.distributions.transforms.ordered)
+            pm.OrderedLogistic("y", pm.Data("x0", X["x0"]), cuts, observed=y)
+        return model
+
+    grades = pd.Categorical(np.resize(["low", "mid", "high"], 60), ["low", "mid", "high"], True)
+    with pytest.raises(ValueError, match=r"rank = np.array\(\[2, 0, 1\]\)"):
+        PyMCClassifier(ordinal).fit(X, grades)
+    with pytest.raises(TypeError, match=r'X\["x0"\].cat.codes'):
+        PyMCClassifier(ordinal).fit(X.assign(x0=grades), y)
 
 
 def slip(p):

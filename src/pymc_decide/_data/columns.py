@@ -220,6 +220,11 @@ def write_column(values: FloatArray, levels: Array | None, dtype: Any, categoric
         exact = whole and isinstance(dtype, np.dtype) and (values.astype(dtype) == values).all()
         return values.astype(dtype) if exact else values
     codes = np.nan_to_num(values, nan=-1).astype(int)
+    if not categorical and (new := values == UNKNOWN_LEVEL).any():  # they are no missing values
+        text = any(isinstance(level, str) for level in levels.tolist())
+        column = np.append(levels.astype(object), np.nan)[codes]
+        column[new] = "a new level" if text else levels.min() - 1
+        return pd.Categorical(column) if declared_levels(dtype) else pd.Series(column.tolist())
     if declared := [identity(level) for level in declared_levels(dtype)]:
         places = np.array([*(declared.index(identity(level)) for level in levels.tolist()), -1])
         return pd.Categorical.from_codes(places[codes], dtype=dtype)

@@ -1,8 +1,8 @@
 """Leave features out of any classifier, by filling them in from background rows.
 
 A missing feature is drawn given the known ones, as Aas, Jullum and Løland (2021) urge for Shapley
-values. Each background row lends its own values, shifted by their regression on the known numbers
-within a class, and counts by how likely the two rows are to be of one class.
+values. Each background row lends its own values, shifted by their regression on what is known, and
+counts by how well its class and the levels that it lends agree with the case.
 """
 
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from scipy.special import softmax
 from pymc_decide._data.prevalence import Prevalence, log
 from pymc_decide._data.rows import Schema
 from pymc_decide._data.training import sampled_rows
-from pymc_decide._models.features import FeatureModel
+from pymc_decide._models.features import FeatureModel, indicators
 from pymc_decide._models.normal_scores import Coordinates, Units
 from pymc_decide._models.posterior import Posterior
 from pymc_decide._prediction.draws import (
@@ -43,6 +43,7 @@ class WithBackground(Posterior):
     features: FeatureModel
     donors: FloatArray  #: (donor, feature)
     shares: FloatArray  #: (label, donor): each one's share of each class
+    takes_missing: BoolArray  #: the features in which the model has its own way with a NaN
     left_out: BoolArray | None = None
     typicality = None
 
@@ -55,7 +56,11 @@ class WithBackground(Posterior):
                 "to show how the features are distributed."
             )
         rows = rows[sampled_rows(len(rows))]
-        membership = np.exp(log_probability(whole.thinned(_DRAWS).scorer(), rows)) + 1e-12
+        scorer = whole.thinned(_DRAWS).scorer()
+        try:
+            membership = np.exp(log_probability(scorer, rows)) + 1e-12
+        except ValueError as error:
+            raise ValueError(f"The model must be able to classify background. {error}") from error
         # Evenly spaced in the order of their probabilities, so that they are like all the rows.
         order = np.lexsort([*rows.T, membership.max(axis=1), membership.argmax(axis=1)])
         size = min(DONORS, len(rows))
@@ -63,7 +68,7 @@ class WithBackground(Posterior):
         shares = (membership[chosen] / membership[chosen].sum(axis=0)).T
         features = _fit_features(whole.schema, rows, membership)
         own = whole.labels, whole.schema, whole.prevalence, whole.seed
-        return cls(*own, whole, features, rows[chosen], shares)
+        return cls(*own, whole, features, rows[chosen], shares, _takes_missing(scorer, rows[0]))
 
     @property
     def unknown_prevalence(self) -> str | None:
@@ -73,7 +78,11 @@ class WithBackground(Posterior):
         return self.features
 
     def leaving_out(self, features: BoolArray) -> Posterior:
+        features = features | ~self.takes_missing
         return replace(self, left_out=features) if features.any() else self.whole
+
+    def informative_absences(self) -> BoolArray:
+        return self.takes_missing
 
     def scorer(self, prevalence: Prevalence | None = None) -> Scorer:
         if self.left_out is None:
@@ -108,38 +117,34 @@ class WithBackground(Posterior):
 
     def imputed(self, rows: FloatArray) -> Iterator[tuple[IntArray, FloatArray, FloatArray]]:
         """For each pattern: its places, a copy of each row for each donor, and their weights."""
-        for places in group_positions(patterns(np.isnan(rows))):
+        unknown = np.where(self.schema.numeric, np.isnan(rows), ~(rows >= 0))
+        for places in group_positions(patterns(np.c_[unknown, np.isnan(rows)])):
             own = rows[places]
             if (hidden := np.isnan(own[0]) & self.left_out).any():
-                filled = self._filled(own, hidden).reshape(-1, rows.shape[1])
-                yield places, filled, self._class_probabilities(own) @ self.shares
+                filled, weights = self._filled(own, hidden)
+                yield places, filled.reshape(-1, rows.shape[1]), weights
             else:
                 yield places, own, np.ones((len(own), 1))
 
-    def _filled(self, rows: FloatArray, hidden: BoolArray) -> FloatArray:
-        """(obs, donor, feature)."""
+    def _filled(self, rows: FloatArray, hidden: BoolArray) -> tuple[FloatArray, FloatArray]:
+        """(obs, donor, feature), and the weights (obs, donor)."""
         features, columns = self.features, self.features.coordinates.columns
         filled = np.where(hidden, self.donors, rows[:, None])
-        points, lent = (features.coordinates.standard(one) for one in (rows, self.donors))
-        seen, wanted = np.flatnonzero(~np.isnan(points[0])), np.flatnonzero(hidden[columns])
-        apart = np.nan_to_num(points[:, None, seen] - lent[:, seen])
-        shifted = lent[:, wanted] + apart @ features.slopes(seen, wanted)[0]
+        points = features.points(filled.reshape(-1, rows.shape[1])).reshape(*filled.shape[:2], -1)
+        lent, wanted = features.points(self.donors), np.flatnonzero(hidden[columns])
+        # The numbers that are known, and the levels that are known or lent.
+        given = np.setdiff1d(np.flatnonzero(~np.isnan(points[0]).all(axis=0)), wanted)
+        apart = np.nan_to_num(points[..., given] - lent[:, given])
+        shifted = lent[:, wanted] + apart @ features.slopes(given, wanted)[0]
         for values, j in zip(np.moveaxis(shifted, 2, 0), wanted.tolist(), strict=True):
             known = features.in_user_units(values, j)
             filled[..., columns[j]] = np.where(np.isnan(values), np.nan, known)
-        return filled
-
-    def _class_probabilities(self, rows: FloatArray) -> FloatArray:
-        """(obs, label), under the model of the features."""
-        features = self.features
-        points = features.coordinates.standard(rows)
-        seen = np.flatnonzero(~np.isnan(points[0]))
-        means = features.mean[:, seen]
-        slopes = np.linalg.solve(features.cov[0][np.ix_(seen, seen)], means.T)
-        logs = points[:, seen] @ slopes - (means * slopes.T).sum(axis=1) / 2
+        logs = features.log_density_of_numbers(points, given) + log(
+            self.shares.T * self.prevalence.mean
+        )
         for codes, shares in zip(rows[:, ~self.schema.numeric].T, features.levels, strict=True):
-            logs[codes >= 0] += np.log(shares.T[codes[codes >= 0].astype(int)])
-        return softmax(logs + log(self.prevalence.mean), axis=1)
+            logs[codes >= 0] += np.log(shares.T[codes[codes >= 0].astype(int), None])
+        return filled, softmax(logs, axis=(1, 2)).sum(axis=2)
 
 
 @dataclass
@@ -152,9 +157,20 @@ class _Imputing(WeightedDraws):
         model = self.densities
         mean = np.empty((len(rows), len(model.labels)))
         for places, filled, weights in model.imputed(rows):
-            each = np.exp(log_probability(model.inner, filled)).reshape(*weights.shape, -1)
+            scorer = model.inner if weights.shape[1] > 1 else model.whole.scorer()
+            each = np.exp(log_probability(scorer, filled)).reshape(*weights.shape, -1)
             mean[places] = np.einsum("nm,nmk->nk", weights, each)
         return log(mean / model.prevalence.mean), np.full(len(rows), float(self.n_draws))
+
+
+def _takes_missing(scorer: Scorer, row: FloatArray) -> BoolArray:
+    def takes(holed: FloatArray) -> bool:
+        try:
+            return bool(np.isfinite(log_probability(scorer, holed[None])).any())
+        except (TypeError, ValueError):
+            return False
+
+    return np.array([takes(one) for one in np.where(np.eye(len(row)), np.nan, row)])
 
 
 def _fit_features(schema: Schema, rows: FloatArray, membership: FloatArray) -> FeatureModel:
@@ -162,7 +178,8 @@ def _fit_features(schema: Schema, rows: FloatArray, membership: FloatArray) -> F
     numbers, weights = rows[:, schema.numeric], membership / membership.sum(axis=0)
     scale = np.nanstd(numbers, axis=0)
     units = Units(np.nanmean(numbers, axis=0), np.where(scale > 0, scale, 1))
-    points = np.nan_to_num(units.rows(numbers))
+    points = np.c_[units.rows(numbers), indicators(schema, rows)]
+    points = np.nan_to_num(points) + np.isnan(points) * np.nanmean(points, axis=0)
     mean, (n_rows, width) = weights.T @ points, points.shape
     within = points.T @ points - (mean.T * membership.sum(axis=0)) @ mean
     cov = (within + np.diag(np.diag(within) * width / n_rows + 1e-6)) / (n_rows + width)

@@ -97,7 +97,7 @@ class BambiClassifier(SampledClassifier):
         schema = spec.schema()
         training = replace(training, rows=training.rows.used_by(schema))
         if given := idata is not None:
-            posterior, stats = read_idata(idata, spec.parameter_names(), spec.observed())
+            posterior, stats = spec.read_draws(idata)
         else:
             posterior, stats = spec.sample(run)
             idata = None if is_refit() else inference_data(with_statistics(posterior, stats))
@@ -110,13 +110,10 @@ class BambiClassifier(SampledClassifier):
                 "A term of the formula depends on the other rows, so it would be wrong for new "
                 "ones. Write center(x) or scale(x), and not I(x - x.mean())."
             )
-        found = Sampled.of(training, draws, predictor, run.seed).with_mean_as_prevalence(
-            training.rows.values
-        )
-        kind, checks = (
-            f"the {spec.family} Bambi model {spec.formula}",
-            diagnose(posterior, names, stats),
-        )
+        found = Sampled.of(training, draws, predictor, run.seed)
+        found = found.with_mean_as_prevalence(training.rows.values)
+        kind = f"the {spec.family} Bambi model {spec.formula}"
+        checks = diagnose(posterior, names, stats)
         return SampledFit.of(found, training, kind, None if given else run, checks, idata)
 
 
@@ -214,18 +211,15 @@ class _Specification:
         idata = model.backend._clean_results(inference_data({"posterior": posterior}), True, False)
         return group_of(idata, "posterior"), stats
 
-    def parameter_names(self) -> list[str]:
-        terms = _terms(self.model)
-        common = [name for name in terms.common_terms if name not in terms.offset_terms]
-        return [
-            *common,
-            *terms.group_specific_terms,
-            *(["Intercept"] if terms.intercept_term else []),
-        ]
-
-    def observed(self) -> dict[str, Any]:
-        labels = self.data[self.response]
-        return {self.response: labels if self.family == "bernoulli" else labels.cat.codes}
+    def read_draws(self, idata: Any) -> tuple[xr.Dataset, xr.Dataset]:
+        (model := self.model).build()
+        graph = model.backend.model
+        own = [one.name for one in (*graph.free_RVs, *graph.deterministics)]
+        needed = [name for name in own if name != "p" and not name.endswith("_offset")]
+        posterior, stats = read_idata(idata, graph, needed)
+        if others := [name for name in posterior if name not in own]:
+            raise ValueError(f"idata has the variable {quote(others)}, which the formula lacks.")
+        return posterior, stats
 
     def factors(self) -> dict[str, list[str]]:
         """Each varying term's grouping columns."""

@@ -4,6 +4,7 @@ A graph that ignores new rows, or mixes them, gives plausible wrong numbers. So 
 convention is checked, and its error shows the line to change.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,8 +14,9 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
-from pytensor.graph import clone_replace
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.scalar import Add, Cast, Sub
+from pytensor.tensor.elemwise import DimShuffle
 from scipy.special import logsumexp, softmax
 
 from pymc_decide._data.names import quote
@@ -31,6 +33,7 @@ from pymc_decide._models.sampled import (
     SampledFit,
     depends_on_other_rows,
     diagnose,
+    observed_data,
     read_idata,
     require_complete,
     stacked,
@@ -57,7 +60,7 @@ def fit_graph(build: Callable[..., Any], training: Training, run: Run, idata: An
     rows, free = training.rows.values, [one.name for one in model.free_RVs]
     require_complete(rows, function.schema)
     if given := idata is not None:
-        posterior, stats = read_idata(idata, function.parameters, _observed(model))
+        posterior, stats = read_idata(idata, model, function.parameters)
         _require_shapes(model, posterior, function.parameters)
     else:
         posterior, stats = graphs.sample(model, model.free_RVs, run, n_rows)
@@ -66,13 +69,8 @@ def fit_graph(build: Callable[..., Any], training: Training, run: Run, idata: An
             posterior = pm.compute_deterministics(
                 posterior, model=model, merge_dataset=True, progressbar=False
             )
-        observed = xr.Dataset(
-            {
-                name: (tuple(f"{name}_dim_{i}" for i in range(one.ndim)), one)
-                for name, one in _observed(model).items()
-            }
-        )
-        idata = inference_data(with_statistics(posterior, stats) | {"observed_data": observed})
+        groups = with_statistics(posterior, stats) | {"observed_data": observed_data(model)}
+        idata = inference_data(groups)
     draws = stacked(posterior, function.parameters)
     function.check(rows, draws, posterior)
     found = Sampled.of(training, draws, function, run.seed)
@@ -99,22 +97,38 @@ def _built(build: Any, frame: pd.DataFrame, training: Training) -> pm.Model:
     except NotImplementedError:  # as pm.Data refuses NaN
         require_complete(training.rows.values, training.rows.schema)
         raise
+    except (TypeError, ValueError) as error:
+        levels = frame.select_dtypes("category").columns
+        if len(levels) and re.search(r"dtype.*object|string to float", str(error)):
+            raise TypeError(
+                f"{error}. A categorical column enters by its codes, as in: "
+                f'pm.Data("{levels[0]}", X["{levels[0]}"].cat.codes).'
+            ) from error
+        raise
     if not isinstance(model, pm.Model):
         raise TypeError(f"build returned {model!r:.60}. End it with: return model.")
+    _require_the_labels_order(model, training)
     return model
+
+
+def _require_the_labels_order(model: pm.Model, training: Training) -> None:
+    """Ordered cut points on the codes of sorted labels would rank those by the alphabet."""
+    ranks, ordered = training.target.ranks, pm.distributions.transforms.Ordered
+    if ranks is None or (np.diff(ranks) > 0).all() or (np.diff(ranks) < 0).all():
+        return
+    as_given = any(np.array_equal(one, training.codes) for one in observed_data(model).values())
+    if as_given and any(isinstance(one, ordered) for one in model.rvs_to_transforms.values()):
+        raise ValueError(
+            f"y holds each label's place among the sorted {quote(training.labels)}, which is not "
+            f"their order. Write rank = np.array({ranks.tolist()}), observe rank[y], and give "
+            "p[:, rank] as p. Or number the labels in their order."
+        )
 
 
 def _as_numbers(frame: pd.DataFrame) -> FloatArray:
     """With the codes of the categorical columns."""
     columns = (one.cat.codes if one.dtype == "category" else one for _, one in frame.items())
     return np.column_stack([one.to_numpy(float) for one in columns])
-
-
-def _observed(model: pm.Model) -> dict[str, Array]:
-    return {
-        one.name: np.asarray(model.rvs_to_values[one].eval(mode="FAST_COMPILE"))
-        for one in model.observed_RVs
-    }
 
 
 def _require_shapes(model: pm.Model, posterior: xr.Dataset, names: list[str]) -> None:
@@ -137,6 +151,7 @@ class RowFunction:
     schema: Schema  #: with the columns that it uses
     columns: list[Any]  #: for each pm.Data: its place among those, or a slice of all
     n_labels: int
+    indices: dict[int, tuple[float, float]]  #: the range of each numeric column that is an index
 
     @classmethod
     def read(
@@ -159,28 +174,36 @@ class RowFunction:
         columns = [
             slice(None) if column is None else names.index(column) for column in data.values()
         ]
-        inputs = {one: one.type() for one in parameters}
+        inputs, indexing, indices = {one: one.type() for one in parameters}, _indices(output), {}
         for one, column in zip(data, columns, strict=True):
+            places, values = (
+                np.atleast_1d(np.arange(len(names))[column]),
+                one.get_value().reshape(len(numbers), -1),
+            )
+            for j, own in zip(places.tolist(), values.T, strict=True):
+                if one in indexing and schema.numeric[j] and not (own % 1).any():
+                    indices[j] = own.min(), own.max()
             # Whole numbers in training may have fractions later, unless they are an index.
-            measured = schema.numeric[column].all() and not _is_an_index(one, output)
+            measured = schema.numeric[column].all() and one not in indexing
             dtype = "float64" if measured else one.dtype
             inputs[one] = pt.tensor(dtype=dtype, shape=(None, *one.type.shape[1:]))
         template = Template.of([output], inputs, len(numbers))
-        return cls(name, template, [one.name for one in parameters], schema, columns, n_labels)
+        return cls(
+            name, template, [one.name for one in parameters], schema, columns, n_labels, indices
+        )
 
     def __call__(self, rows: FloatArray, draws: Draws) -> FloatArray:
         require_complete(rows, self.schema)
         if not self.schema.numeric.all():
             rows = _as_numbers(self.schema.frame(rows, categoricals=True))
-        data, own = [rows[:, column] for column in self.columns], list(draws.values())
-        for values, one, column in zip(
-            data, self.template.inputs[len(own) :], self.columns, strict=True
-        ):
-            if not one.dtype.startswith("float") and (values != values.astype(one.dtype)).any():
+        for j, (least, most) in self.indices.items():  # compiled code checks no bounds
+            if (rows[:, j] % 1).any() or rows[:, j].min() < least or rows[:, j].max() > most:
                 raise ValueError(
-                    f"The model uses {quote(np.atleast_1d(self.schema.features[column]))} "
-                    "as an index, and it has other values here. Name it in categorical=."
+                    f"The model uses the column {quote(self.schema.features[[j]])} as an index, "
+                    f"from {least:g} to {most:g}, and it has other values here. Give it a "
+                    "categorical type that declares every level."
                 )
+        data, own = [rows[:, column] for column in self.columns], list(draws.values())
         with np.errstate(all="ignore"):
             return np.moveaxis(self.template.over_draws(own, len(own[0]), *data), 0, -1)
 
@@ -197,7 +220,8 @@ class RowFunction:
             raise ValueError(
                 f"A row's {name} depends on the other rows, so it would be wrong for new ones. "
                 "Every column must enter through pm.Data, and no parameter may have a value for "
-                f"each row. Centre by constants of the training rows, as in: {_SCALE}."
+                "each row. Take the number of rows from that data's shape[0], and not from len(X). "
+                f"Centre by constants of the training rows, as in: {_SCALE}."
             )
         if name in posterior and not _agree(logs, stacked(posterior, [name])[name], name):
             raise ValueError(
@@ -251,7 +275,8 @@ def _features(
             continue
         expected, value = numbers if whole else numbers[:, places[data.name]], data.get_value()
         if value.shape != expected.shape or not np.allclose(value, expected, 1e-6, 0):
-            line = _SCALE if whole else f'pm.Data("{data.name}", X["{data.name}"])'
+            codes = "" if whole or schema.numeric[places[data.name]] else ".cat.codes"
+            line = _SCALE if whole else f'pm.Data("{data.name}", X["{data.name}"]{codes})'
             raise ValueError(
                 f'pm.Data("{data.name}") must hold the values as they are in X, or the codes of a '
                 f"categorical column, since new rows take their place. Transform it afterwards: "
@@ -267,15 +292,22 @@ def _features(
     return found
 
 
-def _is_an_index(data: Tensor, output: Tensor) -> bool:
-    """Whether the graph can be made only with whole numbers in this place."""
-    if data.dtype.startswith("float"):
-        return False
-    try:
-        clone_replace(output, {data: pt.tensor(shape=data.type.shape)}, rebuild_strict=False)
-    except (TypeError, IndexError, NotImplementedError):
-        return True
-    return False
+def _indices(output: Tensor) -> set[Tensor]:
+    """All that indexes an array: as it is, or cast, shifted or taken from a table."""
+
+    def takes(op: Any) -> bool:
+        return "Subtensor" in type(op).__name__
+
+    waiting = [one for node in toposort([output]) if takes(node.op) for one in node.inputs[1:]]
+    found = set(waiting)
+    while waiting:
+        if (node := waiting.pop().owner) is None:
+            continue
+        shifts = isinstance(getattr(node.op, "scalar_op", None), Add | Cast | Sub)
+        if shifts or takes(node.op) or isinstance(node.op, DimShuffle):
+            waiting += [one for one in node.inputs if one not in found]
+            found |= set(node.inputs)
+    return found
 
 
 def _class_probabilities(

@@ -10,9 +10,22 @@ from pymc_decide._models.normal_scores import Coordinates, Units
 from pymc_decide._types import FloatArray, IntArray
 
 
+def indicators(schema: Schema, rows: FloatArray) -> FloatArray:
+    """(obs, level): a 0/1 for each level of each categorical feature, or NaN if it is unknown."""
+    parts = [
+        np.where(codes[:, None] >= 0, codes[:, None] == np.arange(len(levels)), np.nan)
+        for codes, levels in zip(rows.T, schema.feature_levels, strict=True)
+        if levels is not None
+    ]
+    return np.hstack([np.empty((len(rows), 0)), *parts])
+
+
 @dataclass(frozen=True)
 class FeatureModel:
-    """Normal numbers, in standard units, and levels that are independent given the class."""
+    """Normal numbers, in standard units, and levels that are independent given the class.
+
+    Where the numbers depend on the levels, `mean` and `cov` go on with a 0/1 for each.
+    """
 
     schema: Schema
     coordinates: Coordinates
@@ -35,7 +48,31 @@ class FeatureModel:
     @property
     def spread(self) -> FloatArray:
         """(label or 1, d): the standard deviations."""
-        return np.sqrt(np.diagonal(self.cov, axis1=1, axis2=2))
+        return np.sqrt(np.diagonal(self.cov, axis1=1, axis2=2))[:, : self.width]
+
+    @property
+    def width(self) -> int:
+        return len(self.coordinates.columns)
+
+    def points(self, rows: FloatArray) -> FloatArray:
+        """As `mean` has them, with NaN for what is not known."""
+        numbers = self.coordinates.standard(rows)
+        return (
+            numbers
+            if self.mean.shape[1] == self.width
+            else np.c_[numbers, indicators(self.schema, rows)]
+        )
+
+    def log_density_of_numbers(self, points: FloatArray, seen: IntArray) -> FloatArray:
+        """(..., label): of the `seen` numbers given the seen levels, but for a constant."""
+        numbers, levels = seen[seen < self.width], seen[seen >= self.width]
+        slopes, cov = self.slopes(levels, numbers)[0], self.cov[0]
+        offsets = points[..., None, :] - self.mean
+        residuals = offsets[..., numbers] - np.nan_to_num(offsets[..., levels]) @ slopes
+        precision = np.linalg.inv(
+            cov[np.ix_(numbers, numbers)] - cov[np.ix_(numbers, levels)] @ slopes
+        )
+        return -(residuals @ precision * residuals).sum(axis=-1) / 2
 
     def ranges(self, reach: float) -> FloatArray:
         """(d, 2) in the user's units: that of the support, or so many standard deviations."""
@@ -52,7 +89,7 @@ class FeatureModel:
     def conditional(self, rows: FloatArray, j: int) -> tuple[FloatArray, FloatArray]:
         """Of one numeric feature, in rows that all lack the same ones: its means (obs, label), and
         its standard deviations (label or 1,)."""
-        points = self.coordinates.standard(rows)
+        points = self.points(rows)
         seen = np.flatnonzero(~np.isnan(points[0]))
         slopes = self.slopes(seen, np.array([j]))[..., 0]
         shift = ((points[:, None, seen] - self.mean[:, seen]) * slopes).sum(axis=2)

@@ -28,6 +28,7 @@ from pymc_decide._warnings import holding_warnings
 #: A model is taken to be rebalanced if a class's mean probability exceeds its share so many times,
 #: and by so much more.
 _REBALANCED, _SLACK = 1.5, 0.05
+_WEIGHTS = ("class_weight", "priors", "class_prior")  #: scikit-learn's names for such settings
 _SAMPLED_ROWS = 200
 _TIE = 1e-6  #: between two probabilities, which may be of single precision
 #: From a block of rows, as a scorer gets them, to the table that the classifier takes.
@@ -57,6 +58,15 @@ def _transformed(estimator: Any, table: Any) -> Any:
         return table
     return _transformed(
         estimator[-1], estimator[:-1].transform(table) if len(estimator) > 1 else table
+    )
+
+
+def _rebalances(estimator: Any) -> bool:
+    """Whether a setting or a step gives the classes other shares than its training rows have."""
+    params = estimator.get_params() if hasattr(estimator, "get_params") else {}
+    return any(
+        hasattr(value, "fit_resample") or (key.split("__")[-1] in _WEIGHTS and value is not None)
+        for key, value in params.items()
     )
 
 
@@ -111,12 +121,12 @@ class Outside(Posterior):
         probability, weights = self._draws(self.sample)
         mean = (probability * weights[:, None]).sum(axis=2).mean(axis=0)
         shares = np.bincount(self.sample_codes, minlength=len(mean)) / len(self.sample)
-        if (mean <= _REBALANCED * shares + _SLACK).all():
+        if (mean <= _REBALANCED * shares + _SLACK).all() and not _rebalances(self.estimator):
             return None
         return (
-            f"Those of {type(final_step(self.estimator)).__name__} do not average to the class "
-            "shares of its training rows, as after class_weight= or resampling. Remove that step, "
-            "since prevalence= and the loss do its work."
+            f"The probabilities of {type(final_step(self.estimator)).__name__} do not follow the "
+            "class shares of its training rows, as after class_weight= or resampling. Remove that "
+            "step, since prevalence= and the loss do its work."
         )
 
     def own_actions(self, rows: Array) -> IntArray | None:
@@ -268,6 +278,8 @@ class OutsideFit(Fit):
 
 def _as_given(target: Target) -> Any:
     y = target.classes[target.codes]
+    if target.ranks is not None:
+        return pd.Categorical(y, target.classes[np.argsort(target.ranks)], ordered=True)
     return pd.Categorical(y) if target.typed and y.dtype.kind in "OU" else y
 
 

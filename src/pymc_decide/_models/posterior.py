@@ -83,9 +83,9 @@ class Posterior(ABC):
         """Itself, if it simulates rows; otherwise None."""
         return self if self.generative_part() is self else None
 
-    def require_known_prevalence(self) -> None:
+    def require_known_prevalence(self, lost: str = "The prevalence cannot be changed.") -> None:
         if why := self.unknown_prevalence:
-            raise ValueError(f"The probabilities cannot be moved to another prevalence. {why}")
+            raise ValueError(f"{lost} {why}")
 
     def read_prevalence(self, value: Any) -> Prevalence | None:
         """The argument prevalence=."""

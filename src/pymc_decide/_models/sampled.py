@@ -33,6 +33,7 @@ Draws = dict[str, Array]  #: (draw, ...) by name
 Evaluate = Callable[[FloatArray, Draws], FloatArray]
 CHECKED_DRAWS = 3
 TOLERANCE = 1e-5  #: between two ways to one probability, which may be of single precision
+_GROUPS = ("observed_data", "sample_stats")
 _BLOCKS = 16  #: times the usual size, since each block costs a call for every draw
 _PREVALENCE_DRAWS = 200
 
@@ -131,10 +132,8 @@ def depends_on_other_rows(evaluate: Evaluate, rows: FloatArray, draws: Draws) ->
         return True
 
 
-def read_idata(
-    idata: Any, names: list[str], observed: dict[str, Array]
-) -> tuple[xr.Dataset, xr.Dataset]:
-    """The posterior and the sampler's statistics, if they fit the model and its `observed` data."""
+def read_idata(idata: Any, model: Any, names: list[str]) -> tuple[xr.Dataset, xr.Dataset]:
+    """The posterior and the sampler's statistics, if they fit the ``pm.Model`` and have `names`."""
     posterior = group_of(idata, "posterior")
     if not isinstance(posterior, xr.Dataset) or not {"chain", "draw"} <= set(posterior.dims):
         raise TypeError(
@@ -143,18 +142,45 @@ def read_idata(
         )
     if lacking := [name for name in names if name not in posterior]:
         raise ValueError(f"idata lacks the variable {quote(lacking)}, so it is not of this model.")
-    whole = not isinstance(idata, xr.Dataset)
-    seen = group_of(idata, "observed_data") if whole and hasattr(idata, "observed_data") else {}
-    for name, values in observed.items():
-        if name in seen and not np.array_equal(seen[name].values.ravel(), np.ravel(values)):
+    groups = {
+        name: group_of(idata, name) if hasattr(idata, name) else xr.Dataset() for name in _GROUPS
+    }
+    seen, observed = dict(groups["observed_data"].items()), observed_data(model)
+    if len(seen) == len(observed) == 1:  # whatever its name
+        seen = dict(zip(observed, seen.values(), strict=True))
+    for name in set(seen) & set(observed):
+        if not np.array_equal(seen[name].values.ravel(), observed[name].values.ravel()):
             raise ValueError(
                 f"idata was fitted to other values of {name!r} than these rows give. Pass the same "
-                "X and y, in the same order. A label is coded by its place among the sorted labels."
+                "X and y, in the same order. A label is coded by its place among the sorted "
+                "labels, unless the left side of a formula names one."
             )
-    has_stats = whole and hasattr(idata, "sample_stats")
-    return posterior.transpose("chain", "draw", ...), group_of(
-        idata, "sample_stats"
-    ) if has_stats else xr.Dataset()
+    return _aligned(posterior, model, names).transpose("chain", "draw", ...), groups["sample_stats"]
+
+
+def observed_data(model: Any) -> xr.Dataset:
+    variables = {}
+    for one in model.observed_RVs:
+        values = np.asarray(model.rvs_to_values[one].eval(mode="FAST_COMPILE"))
+        variables[one.name] = [f"{one.name}_dim_{i}" for i in range(values.ndim)], values
+    return xr.Dataset(variables)
+
+
+def _aligned(posterior: xr.Dataset, model: Any, names: list[str]) -> xr.Dataset:
+    """In the order of the model's coordinates, since its graph reads the draws by position."""
+    for dim in {dim for name in names for dim in posterior[name].dims} & set(posterior.indexes):
+        found, wanted = (
+            [str(one) for one in values or ()]
+            for values in (posterior[dim].values.tolist(), model.coords.get(dim))
+        )
+        if wanted and sorted(found) != sorted(wanted):
+            raise ValueError(
+                f"In idata {dim!r} runs over {quote(found)}, and in the model over "
+                f"{quote(wanted)}. Give each categorical column the type that it had in sampling."
+            )
+        if wanted and found != wanted:
+            posterior = posterior.isel({dim: [found.index(one) for one in wanted]})
+    return posterior
 
 
 def stacked(posterior: xr.Dataset, names: list[str]) -> Draws:

@@ -13,6 +13,8 @@ from pymc_decide._data.labels import require_positive
 from pymc_decide._data.names import counted
 from pymc_decide._data.prevalence import Prevalence, log
 from pymc_decide._data.rows import read_rows_for
+from pymc_decide._models.base import Model
+from pymc_decide._models.outside import final_step
 from pymc_decide._models.posterior import Posterior
 from pymc_decide._results import MonteCarlo
 from pymc_decide._runtime import for_each, require_memory, slices
@@ -78,6 +80,8 @@ def explain(
     )
     width, labels = len(posterior.schema.features), posterior.labels
     posterior.leaving_out(np.ones(width, bool))  # it is refused here if it cannot
+    if isinstance(final_step(model), Model):  # for another, the background gives the prior odds
+        posterior.require_known_prevalence("The evidence cannot be told from the prior odds.")
     rows, place = read_rows_for(X, posterior.schema).in_memory(), require_positive(positive, labels)
     require_memory(12 * rows.values.size, f"Explaining {len(rows):,} rows", "Pass fewer at a time.")
     stated = posterior.read_prevalence(prevalence)

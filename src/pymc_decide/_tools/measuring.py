@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 from scipy.special import softmax
 
+from pymc_decide._data.columns import UNKNOWN_LEVEL
 from pymc_decide._data.names import as_mapping, locate, number
 from pymc_decide._data.prevalence import log
 from pymc_decide._data.rows import Schema, read_rows_for
@@ -131,7 +132,8 @@ class _Values:
     def __call__(self, rows: FloatArray, at: IntArray) -> tuple[FloatArray, FloatArray]:
         now, costs = np.exp(log_probability(self.scorer, rows)), self.costs.at(at)
         chosen, value, missing = costs.choose(now), np.zeros(rows.shape), np.isnan(rows)
-        for group in group_positions(patterns(missing)):
+        new = (rows == UNKNOWN_LEVEL) & ~self.features.schema.numeric
+        for group in group_positions(patterns(np.c_[missing, new])):
             for feature in np.flatnonzero(missing[group[0]]).tolist():
                 joint = self._chances(rows[group], feature, now[group]) * now[group, None]
                 risks = joint @ costs.at(group).regret.mT  # (obs, outcome, action)
@@ -162,8 +164,14 @@ class _Values:
         features, numeric = self.features, self.features.schema.numeric
         j = int((numeric[:feature] == numeric[feature]).sum())  # among those of its kind
         if not numeric[feature]:
-            shares = features.levels[j].T
-            return np.tile(1.0 * np.arange(len(shares)), (len(rows), 1)), np.ones(1), shares
+            shares, codes = features.levels[j].T, 1.0 * np.arange(features.levels[j].shape[1])
+            if features.mean.shape[1] > features.width:  # the numbers tell of the level too
+                filled = np.repeat(rows, len(codes), axis=0)
+                filled[:, feature] = np.tile(codes, len(rows))
+                points = features.points(filled)
+                logs = features.log_density_of_numbers(points, np.flatnonzero(~np.isnan(points[0])))
+                shares = softmax(logs.reshape(len(rows), *shares.shape) + log(shares), axis=1)
+            return np.tile(codes, (len(rows), 1)), np.ones(1), shares
         mean, spread = features.conditional(rows, j)
         steps = 1.5 * np.sinh(np.linspace(-2.8, 2.8, max(_NODES // mean.shape[1], _FEWEST_NODES)))
         nodes = np.sort((mean[..., None] + spread[..., None] * steps).reshape(len(rows), -1))
