@@ -4,8 +4,8 @@ python -m tests.benchmarks.own_model
 """
 
 import logging
+import resource
 import time
-import tracemalloc
 import warnings
 
 import pymc as pm
@@ -43,13 +43,11 @@ def main():
     model.fit(X, y)
     rows, found = X.sample(100_000, replace=True, random_state=0), []
     jobs = {"predict_proba": model.predict_proba, "decide": lambda X: decide(model.classify(X))}
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     for name, job in jobs.items():
-        tracemalloc.start()
         taken = seconds(lambda job=job: job(rows))
-        found.append(
-            {"Job": name, "Seconds": taken, "Peak MB": tracemalloc.get_traced_memory()[1] / 1e6}
-        )
-        tracemalloc.stop()
+        grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+        found.append({"Job": name, "Seconds": taken, "Growth of the peak, MB": grown // 1000})
     print_table(found)
 
 

@@ -76,7 +76,7 @@ def test_a_member_that_cannot_fit_is_left_out_and_each_warning_comes_once():
     assert "'flat' is constant" in constant
     assert "'strict' is left out" in left_out
     assert list(model.weights_.index) == list(TWO)
-    with pytest.raises(TypeError, match="'peer' is none of this package's"):
+    with pytest.raises(ValueError, match=r"member 'peer'.*'north'"):
         Stack({"peer": LogisticRegression()}).fit(X, y)
 
 

@@ -56,9 +56,10 @@ def _transformed(estimator: Any, table: Any) -> Any:
     """The table as it reaches the final step."""
     if not hasattr(estimator, "steps"):
         return table
-    return _transformed(
-        estimator[-1], estimator[:-1].transform(table) if len(estimator) > 1 else table
-    )
+    for _, step in estimator.steps[:-1]:
+        if hasattr(step, "transform"):  # a resampler acts in training alone
+            table = step.transform(table)
+    return _transformed(estimator[-1], table)
 
 
 def _rebalances(estimator: Any) -> bool:
@@ -313,7 +314,8 @@ def posterior_of(model: Any, *tables: Any, like: Schema | None = None) -> Poster
     names = getattr(model, "feature_names_in_", None)
     frames = [as_frame(one) for one in tables]
     if not tables:
-        schema = like or Schema.of(np.arange(model.n_features_in_) if names is None else names)
+        numbered = np.arange(getattr(model, "n_features_in_", 1))
+        schema = like or Schema.of(numbered if names is None else names)
         schema = schema if names is None else schema.using(names.tolist())
         return _fitted(model, schema, schema.table, np.zeros((1, len(schema.features))))
     table = tables[0] if any(one is None for one in frames) else pd.concat(frames, join="inner")

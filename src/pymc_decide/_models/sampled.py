@@ -52,6 +52,7 @@ class Sampled(Posterior):
     evaluate: Evaluate
     ranges: FeatureModel
     fault: str | None = None  #: why the prevalence is not known
+    block_factor = _BLOCKS // 4
     typicality = None
 
     @classmethod

@@ -41,6 +41,11 @@ class Scorer(ABC):
         return False
 
     @property
+    def block_factor(self) -> int:
+        """By how much its blocks of draws should outgrow the usual ones."""
+        return 1
+
+    @property
     def covers(self) -> str:
         """What an interval from `case_draws` is about."""
         return "uncertainty about the parameters, for each case on its own"
@@ -113,6 +118,10 @@ class WeightedDraws(Scorer):
     @property
     def floats_per_row(self) -> int:
         return self.densities.floats_per_row
+
+    @property
+    def block_factor(self) -> int:
+        return getattr(self.densities, "block_factor", 1)
 
     @cached_property
     def _log_prior(self) -> FloatArray:

@@ -108,7 +108,7 @@ class Cases:
         A block is costly to set up, so blocks outgrow the cache where enough are left to share.
         """
         per_row = max(floats * self.scorer.n_draws, self.scorer.floats_per_row)
-        growth = 4 if len(self) * per_row > _LONG_JOB else 2
+        growth = (4 if len(self) * per_row > _LONG_JOB else 2) * self.scorer.block_factor
         return RowJob(work, shapes, per_row // growth, "Drawing").on(self.rows)
 
     def log_joint(self, draws: IntArray) -> FloatArray:
