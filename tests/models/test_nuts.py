@@ -107,6 +107,7 @@ def test_an_interrupt_stops_sampling_and_keeps_the_last_fit(sampled, request):
     assert_array_equal(model.predict(X), sampled.predict(X))
 
 
+@pytest.mark.filterwarnings("ignore:.*lies so far out")
 def test_smoothed_leave_one_out_agrees_with_the_exact_one(sampled):
     prior = at_its_average(sampled.prior_)
     models = [nuts(sampler=s, prior=prior).fit(X, y) for s in ("nuts", "exact")]
