@@ -70,6 +70,10 @@ class Schema:
             return np.full(len(self.features), -np.inf)
         return np.where(self.nonnegative[self.used], 0, -np.inf)
 
+    def unknown(self, values: FloatArray) -> BoolArray:
+        """(row, feature): which cells are missing, or hold a level that training never had."""
+        return np.where(self.numeric, np.isnan(values), ~(values >= 0))
+
     def numeric_part(self) -> "Schema":
         """As if there were no categorical columns."""
         kept = np.array([levels is None for levels in self.levels], dtype=bool)

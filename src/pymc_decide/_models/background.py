@@ -117,7 +117,7 @@ class WithBackground(Posterior):
 
     def imputed(self, rows: FloatArray) -> Iterator[tuple[IntArray, FloatArray, FloatArray]]:
         """For each pattern: its places, a copy of each row for each donor, and their weights."""
-        unknown = np.where(self.schema.numeric, np.isnan(rows), ~(rows >= 0))
+        unknown = self.schema.unknown(rows)
         for places in group_positions(patterns(np.c_[unknown, np.isnan(rows)])):
             own = rows[places]
             if (hidden := np.isnan(own[0]) & self.left_out).any():

@@ -233,10 +233,12 @@ class _Specification:
         every = (*(term.term for term in terms.common_terms.values()), *varying)
         return {name for term in every for name in term.var_names}
 
+    def grouping_columns(self) -> set[str]:
+        """Those that are a grouping and nothing else."""
+        return {name for names in self.factors().values() for name in names} - self.other_columns()
+
     def schema(self) -> Schema:
-        groups = {
-            name for names in self.factors().values() for name in names
-        } - self.other_columns()
+        groups = self.grouping_columns()
         policy = ("nothing" if name in groups else "error" for name in self.columns.names.tolist())
         return replace(self.columns, new_levels=tuple(policy))
 
@@ -301,7 +303,7 @@ class _Predictor:
 
     def __call__(self, rows: FloatArray, draws: Draws) -> FloatArray:
         spec, factors = self.spec, self.spec.factors()
-        grouping = {name for names in factors.values() for name in names} - spec.other_columns()
+        grouping = spec.grouping_columns()
         require_complete(rows, self.schema, excused=grouping)
         frame = self.schema.frame(rows, categoricals=True)
         frame = frame.astype(dict.fromkeys(frame.select_dtypes("category"), object))

@@ -111,7 +111,7 @@ class Sampled(Posterior):
 
 
 def require_complete(rows: FloatArray, schema: Schema, excused: Any = ()) -> None:
-    unknown = np.where(schema.numeric, np.isnan(rows), ~(rows >= 0)).any(axis=0)
+    unknown = schema.unknown(rows).any(axis=0)
     if names := [name for name in schema.features[unknown].tolist() if name not in excused]:
         raise ValueError(
             f"The column {quote(names)} has missing values (NaN) or new levels, for which this "

@@ -105,7 +105,7 @@ class Terms:
         around their expectation (draw, term). The variates are (draw, numeric) and (draw,
         categorical)."""
         numeric = self.schema.numeric
-        unknown = np.where(numeric, np.isnan(rows), ~(rows >= 0))
+        unknown = self.schema.unknown(rows)
         # The coefficient of an absence was fitted to such rows as they are, their spread included.
         unknown[self._absences(rows).any(axis=1)] = False
         if self.left_out is not None:  # Bayes' rule takes those out
