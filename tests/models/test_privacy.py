@@ -66,7 +66,7 @@ def test_saving_an_old_file_again_drops_its_hashes(name, tmp_path):
     rows = pd.DataFrame(json.loads(old.with_suffix(".json").read_text())["rows"])
     assert len(long_integers(xr.load_dataset(old, engine="h5netcdf"))) > 30
     file = contents(load(old), tmp_path)
-    assert (file.attrs["format_version"], long_integers(file)) == (3, [])
+    assert (file.attrs["format_version"], long_integers(file)) == (4, [])
     assert_allclose(load(tmp_path / "model.nc").predict_proba(rows), load(old).predict_proba(rows))
 
 

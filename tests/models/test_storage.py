@@ -120,7 +120,7 @@ def change_a_number(path):
 
 def raise_the_version(path):
     with h5py.File(path, "r+") as contents:
-        contents.attrs["format_version"] = 4
+        contents.attrs["format_version"] = 5
 
 
 @pytest.mark.parametrize(
@@ -130,7 +130,7 @@ def raise_the_version(path):
         (lambda path: path.write_text("a,b"), "no saved model"),
         (lambda path: xr.Dataset({"a": 1}).to_netcdf(path, engine="h5netcdf"), "not a model"),
         (change_a_number, "checksum"),
-        (raise_the_version, "version 4.*upgrade"),
+        (raise_the_version, "version 5.*upgrade"),
     ],
 )
 def test_a_damaged_foreign_or_newer_file_is_refused(file, spoil, message):

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -206,7 +206,7 @@ def read_levels(
     if known is None and not has_categorical_type(column):
         require_one_spelling(levels, f"Column {name!r}")
     declared = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else ()
-    place = _match(present, levels, name, {identity(level) for level in declared})
+    place = match_levels(present, levels, name, {identity(level) for level in declared})
     if (
         unknown := [level for level in present if place[level] == UNKNOWN_LEVEL]
     ) and new != "nothing":
@@ -249,8 +249,17 @@ def sort_levels(levels: Iterable[Any]) -> Array:
     return name_array(sorted(set(unified(levels)), key=lambda one: (isinstance(one, str), one)))
 
 
-def _match(given: list[Any], levels: Array, name: Any, declared: set[Any]) -> dict[Any, float]:
-    """Each one's code: that of the level which it is, or else of the only one that it resembles.
+def find_level(value: Any, levels: Array, name: Any) -> int | None:
+    """Give the code of the level that a value stands for in the column `name`, if there is one."""
+    level = _level(value)
+    code = match_levels([level], levels, name)[level]
+    return None if code == UNKNOWN_LEVEL else int(code)
+
+
+def match_levels(
+    given: list[Any], levels: Array, name: Any, declared: Container[Any] = ()
+) -> dict[Any, float]:
+    """Give each value's code: that of the level which it is, or else of the only one it resembles.
 
     A categorical type that has `declared` both says that they differ.
     """

@@ -14,6 +14,7 @@ from pymc_decide._data.names import (
     counted,
     find,
     identity,
+    in_declared_order,
     merged,
     name_array,
     places_of,
@@ -100,9 +101,7 @@ class Target:
         """Their places from first to last. Any that the ordered categorical lacks come last."""
         if not self.ordered:
             return None
-        place = places_of(self.ordered)
-        ranks = (find(label, place) for label in labels.tolist())
-        return np.argsort([len(place) if rank is None else rank for rank in ranks], kind="stable")
+        return in_declared_order(labels, self.ordered)
 
     def codes_among(self, labels: Array) -> IntArray:
         """Each row's place among a model's labels."""

@@ -130,6 +130,15 @@ def places_of(names: Iterable[Any]) -> dict[Any, int]:
     return {plain(name): i for i, name in enumerate(names)}
 
 
+def in_declared_order(names: Array, declared: Iterable[Any]) -> IntArray:
+    """Give the places of the `names` from first to last. Any that are not `declared` come last."""
+    ranks: dict[Any, int] = {}
+    for name in declared:
+        ranks.setdefault(identity(name), len(ranks))
+    rank_of_each = [ranks.get(identity(name), len(ranks)) for name in names.tolist()]
+    return np.argsort(rank_of_each, kind="stable")
+
+
 def require_distinct(names: Iterable[Any], owner: str, noun: str) -> None:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"{owner} names the {noun} {quote(repeated)} more than once.")

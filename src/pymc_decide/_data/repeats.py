@@ -7,7 +7,7 @@ import pandas as pd
 
 from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
 
-_FEW_VALUES = 10  #: a column with no more is a scale of steps, whose values tie by nature
+FEW_VALUES = 10  #: a column with no more is a scale of steps, whose values tie by nature
 #: Repeats are copies if they are so many times as common as independent columns would make them.
 #: It leaves room for correlated columns.
 _BEYOND_CHANCE = 5
@@ -94,7 +94,7 @@ def find_copies(numbers: FloatArray, weights: FloatArray | None) -> IntArray:
 
 def _continuous(numbers: FloatArray) -> FloatArray:
     """Columns that rank the rows alike, such as one measurement in two units, count once."""
-    least, kept = min(_FEW_VALUES, same_rows(numbers).max(initial=0) / 2), {}
+    least, kept = min(FEW_VALUES, same_rows(numbers).max(initial=0) / 2), {}
     for j, column in enumerate(numbers.T):
         values, ranks = np.unique(column, return_inverse=True)
         if len(values) > max(least, 2):

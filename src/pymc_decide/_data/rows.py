@@ -19,7 +19,14 @@ from pymc_decide._data.columns import (
     sort_levels,
     write_column,
 )
-from pymc_decide._data.names import counted, locate, plain, quote, require_distinct
+from pymc_decide._data.names import (
+    counted,
+    in_declared_order,
+    locate,
+    plain,
+    quote,
+    require_distinct,
+)
 from pymc_decide._data.outliers import plausible_range, require_no_codes
 from pymc_decide._data.tables import as_coordinate, is_lazy, read_table, row_name, unmasked
 from pymc_decide._runtime import gather, slices
@@ -47,6 +54,8 @@ class Schema:
     dtypes: tuple[Any, ...] | None = None
     #: For each column, what a level that training never had gives. By default "warning".
     new_levels: tuple[str, ...] | None = None
+    #: For each column, its levels in the order of its categorical type; empty if it had none.
+    declared: tuple[tuple[Any, ...], ...] | None = None
 
     @classmethod
     def of(cls, names: Array, levels: Levels | None = None) -> "Schema":
@@ -66,6 +75,17 @@ class Schema:
     def numeric(self) -> BoolArray:
         """For each feature."""
         return np.array([levels is None for levels in self.feature_levels], dtype=bool)
+
+    def level_order(self, feature: int) -> IntArray:
+        """Give the codes of a categorical feature, in the order in which to show its levels.
+
+        That is the order of its categorical type, and otherwise sorted. The first is the level that
+        the others are set against.
+        """
+        column = np.flatnonzero(self.used)[feature]
+        levels = self.levels[column]
+        assert levels is not None
+        return in_declared_order(levels, () if self.declared is None else self.declared[column])
 
     @property
     def lowest(self) -> FloatArray:
@@ -257,7 +277,14 @@ def read_rows(X: Any, categorical: Any = None) -> Rows:
             chosen[j] = is_categorical(frame.iloc[:, j], plain(names[j]))
     levels = tuple(np.empty(0) if one else None for one in chosen)
     dtypes = tuple(cells.dtypes) if isinstance(cells, pd.DataFrame) else None
-    schema = Schema(names, table.names is not None, np.ones(width, bool), levels, dtypes=dtypes)
+    schema = Schema(
+        names=names,
+        named=table.names is not None,
+        used=np.ones(width, bool),
+        levels=levels,
+        dtypes=dtypes,
+        declared=dtypes and tuple(tuple(declared_levels(dtype)) for dtype in dtypes),
+    )
     return _rows_of(cells, schema, table.index, own_levels=True)
 
 

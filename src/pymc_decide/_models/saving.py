@@ -19,10 +19,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_decide._data.names import plain
+from pymc_decide._data.names import in_declared_order, plain
 from pymc_decide._data.prevalence import Prevalence
 from pymc_decide._data.rows import Schema
-from pymc_decide._models.normal_scores import NormalScores
+from pymc_decide._models.normal_scores import FEWEST_ROWS, NormalScores
 from pymc_decide._types import Array
 from pymc_decide.priors import LKJ, Conjugate, Reference
 
@@ -30,7 +30,7 @@ Layout = tuple[Any, tuple[str, ...]]  #: a class, and those of its fields that a
 PREVALENCE: Layout = Prevalence, ("mean", "counts", "samples")
 TRANSFORM: Layout = NormalScores, ("knots", "scores")
 FORMAT = "pymc-decide"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 #: The registry: each class that a file may name. The names are part of the format.
 _KINDS: dict[str, Any] = {"Conjugate": Conjugate, "Reference": Reference, "LKJ": LKJ}
 Kind = TypeVar("Kind", bound=type)
@@ -85,6 +85,11 @@ class Record:
 
     def put_schema(self, schema: Schema) -> None:
         self.values.update(columns=schema.names, named=schema.named, levels=schema.levels)
+        if schema.declared is not None:  # a type may declare levels, such as names, of no row
+            self.values["declared_levels"] = tuple(
+                () if levels is None else tuple(levels[in_declared_order(levels, declared)])
+                for levels, declared in zip(schema.levels, schema.declared, strict=True)
+            )
         self.arrays["used"] = schema.used
         if schema.nonnegative is not None:
             self.arrays["nonnegative"] = schema.nonnegative
@@ -93,8 +98,15 @@ class Record:
 
     def get_schema(self) -> Schema:
         values, arrays = self.values, self.arrays
-        ranges = arrays.get("nonnegative"), arrays.get("bounds")
-        return Schema(values["columns"], values["named"], arrays["used"], values["levels"], *ranges)
+        return Schema(
+            names=values["columns"],
+            named=values["named"],
+            used=arrays["used"],
+            levels=values["levels"],
+            nonnegative=arrays.get("nonnegative"),
+            bounds=arrays.get("bounds"),
+            declared=values.get("declared_levels"),
+        )
 
     def put_statistics(self, stats: xr.Dataset | None) -> None:
         """A sampler's, along chain and draw."""
@@ -219,13 +231,38 @@ def _from_2(record: Record) -> None:
         record.values[name.removesuffix("fingerprints") + "digest"] = digest_of(hashes)
 
 
+def _from_3(record: Record) -> None:
+    """Format 3 knew of no lone rows, and of a column's declared order only its first level."""
+    values, arrays = record.values, record.arrays
+    for prefix in _prefixes(arrays, "features.count"):
+        arrays[f"{prefix}support"] = np.minimum(arrays[f"{prefix}features.count"], FEWEST_ROWS)
+        values[f"{prefix}has_lone_row"] = False
+        values[f"{prefix}n_cells_apart"] = 0
+    for prefix in _prefixes(values, "design"):
+        n_rows, weighted, n_groups, _, n_censored = values[f"{prefix}design"]
+        values[f"{prefix}design"] = n_rows, weighted, n_groups, n_censored
+    for prefix in _prefixes(arrays, "first_levels"):
+        firsts = iter(arrays.pop(f"{prefix}first_levels"))
+        values[f"{prefix}declared_levels"] = tuple(
+            (levels[next(firsts)],) if is_used and levels is not None else ()
+            for levels, is_used in zip(
+                values[f"{prefix}levels"], arrays[f"{prefix}used"], strict=True
+            )
+        )
+
+
+def _prefixes(entries: dict[str, Any], name: str) -> list[str]:
+    """Find each model that has this entry, be it the file's own or one within it."""
+    return [key.removesuffix(name) for key in entries if f".{key}".endswith(f".{name}")]
+
+
 def digest_of(hashes: Array) -> str:
     """All that a file holds of the rows' hashes."""
     return hashlib.sha256(np.ascontiguousarray(hashes, "<u8").data).hexdigest()
 
 
 #: By the version that each one leaves behind. Each changes its record in place.
-MIGRATIONS: dict[int, Callable[[Record], None]] = {1: _from_1, 2: _from_2}
+MIGRATIONS: dict[int, Callable[[Record], None]] = {1: _from_1, 2: _from_2, 3: _from_3}
 
 
 def write_file(path: str | PathLike[str], record: Record) -> None:

@@ -14,11 +14,13 @@ from pymc_decide._data.rows import Schema
 from pymc_decide._data.table_checks import check_table
 from pymc_decide._data.training import LazyTraining, Training
 from pymc_decide._models.absences import require_no_telling_blanks
+from pymc_decide._models.lone_rows import WeightedRows
 from pymc_decide._models.missing_values import Statistics
 from pymc_decide._models.moments import NO_ROWS, STRUCTURES, Moments, Structure, variances
 from pymc_decide._models.normal_scores import Units
 from pymc_decide._models.sampling import is_refit
 from pymc_decide._models.shares import NothingVaries
+from pymc_decide._models.watchlist import Watchlist
 from pymc_decide._runtime import require_memory
 from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
 from pymc_decide._warnings import DataWarning, ModelWarning, warn
@@ -123,21 +125,45 @@ class Tally:
     levels: tuple[FloatArray, ...]  #: (K, level) for each categorical feature
 
     pairs: FloatArray | None = None  #: (K, level, level) over all of those, if they are several
+    #: Of the numeric features, where the statistics may come to be saved. It covers all columns.
+    watchlist: Watchlist | None = None
 
     @classmethod
     def of(cls, structure: Structure, training: Training) -> "Tally":
         return _count(structure, training)
 
     @classmethod
+    def watched(cls, structure: Structure, training: Training) -> "Tally":
+        """Count the rows, and search them for any that the statistics would give away."""
+        tally = _count(structure, training)
+        if tally.numeric is None:
+            return tally
+        rows = training.rows
+        numeric = rows.schema.numeric
+        values = rows.values if numeric.all() else rows.values[:, numeric]
+        numbers = WeightedRows(values, training.codes, training.counts)
+        return replace(tally, watchlist=Watchlist.of(tally.numeric, numbers, rows.ends[:, numeric]))
+
+    @classmethod
     def of_chunks(cls, structure: Structure, training: LazyTraining) -> tuple["Tally", Training]:
         """With a sample of the rows, which stands for all in the checks of the table."""
-        tally, sample = training.summarise(partial(_count, structure), cls.merge)
+        tally, sample = training.summarise(partial(cls.watched, structure), cls.merge)
         check_table(sample, robust=False)
         return tally, sample.recoded(tally.schema, tally.labels).labelled()
 
     def with_structure(self, structure: Structure) -> "Tally":
         """From full covariances to any."""
-        return replace(self, numeric=self.numeric and self.numeric.with_structure(structure))
+        return replace(
+            self,
+            numeric=self.numeric and self.numeric.with_structure(structure),
+            watchlist=self.watchlist and self.watchlist.with_structure(structure),
+        )
+
+    def with_lone_rows_hidden(self) -> "Tally":
+        """Set apart the cells that single a row out, where that hides all such rows."""
+        if self.watchlist is None or not self.watchlist.can_hide:
+            return self
+        return replace(self, numeric=self.watchlist.hidden)
 
     def merge(self, other: "Tally") -> "Tally":
         """Both together, over all the labels and levels of either."""
@@ -291,7 +317,7 @@ def count_levels(
 
 def _combine(parts: list[Tally], labels: Array, schema: Schema) -> Tally:
     every = [levels for levels in schema.feature_levels if levels is not None]
-    rows, numeric = np.zeros(len(labels)), []
+    rows, numeric, watchlists = np.zeros(len(labels)), [], []
     counts = tuple(np.zeros((len(labels), len(levels))) for levels in every)
     starts = np.cumsum([0, *map(len, every)])
     pairs = np.zeros((len(labels), starts[-1], starts[-1])) if len(every) > 1 else None
@@ -300,6 +326,8 @@ def _combine(parts: list[Tally], labels: Array, schema: Schema) -> Tally:
         rows[places] += part.rows
         if part.numeric is not None:
             numeric.append((part.numeric, places))
+        if part.watchlist is not None:
+            watchlists.append((part.watchlist, places))
         own = [levels for levels in part.schema.feature_levels if levels is not None]
         at = [_places(some, levels) for some, levels in zip(own, every, strict=True)]
         for total, count, among in zip(counts, part.levels, at, strict=True):
@@ -308,7 +336,8 @@ def _combine(parts: list[Tally], labels: Array, schema: Schema) -> Tally:
             among = np.concatenate([start + one for start, one in zip(starts, at, strict=False)])
             np.add.at(pairs, np.ix_(places, among, among), part.pairs)
     statistics = Statistics.merged(numeric, len(labels)) if numeric else None
-    return Tally(schema, labels, rows, statistics, counts, pairs)
+    watchlist = Watchlist.merged(watchlists, len(labels)) if watchlists else None
+    return Tally(schema, labels, rows, statistics, counts, pairs, watchlist)
 
 
 def _places(some: Array, levels: Array) -> IntArray:

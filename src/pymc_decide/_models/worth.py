@@ -31,7 +31,6 @@ class StudyDesign:
     n_rows: float  #: that the rows stand for
     weighted: bool
     n_groups: int  #: 0 for none
-    fewest: int  #: lines of the table in a class, whatever their weight
     n_censored: int = 0
 
     @classmethod
@@ -41,14 +40,13 @@ class StudyDesign:
         if training.weights is None and training.groups is None and not censored:
             return None
         training = replace(training, worth=None).labelled()
-        units, lines = training.units, np.bincount(training.codes)
+        units = training.units
         if training.weights is None and units is None and not training.n_censored:
             return None
         return cls(
             float(training.counts.sum()),
             training.weights is not None,
             cls.groups_of(training),
-            int(lines[lines > 0].min()),
             training.n_censored,
         )
 
@@ -112,6 +110,8 @@ def _regression(training: Training) -> tuple[FloatArray, FloatArray]:
     numbers = np.clip(standardised(values[:, schema.numeric], counts), -_REACH, _REACH)
     levels = np.nan_to_num(indicators(schema, values))
     terms = np.c_[numbers, levels - np.average(levels, axis=0, weights=counts)]
-    model = LogisticRegression(C=_SIGNAL_VARIANCE / values.shape[1], max_iter=1000)
-    fitted = model.fit(terms, training.codes, counts).predict_proba(terms)
+    # The prior's scale goes into the terms, since scikit-learn's versions name the penalty unalike.
+    scaled = terms * np.sqrt(_SIGNAL_VARIANCE / values.shape[1])
+    model = LogisticRegression(max_iter=1000).fit(scaled, training.codes, counts)
+    fitted = model.predict_proba(scaled)
     return np.c_[np.ones(len(terms)), terms], (training.codes[:, None] == model.classes_) - fitted

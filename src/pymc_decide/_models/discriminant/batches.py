@@ -35,10 +35,10 @@ from pymc_decide._models.discriminant.problem import (
     Settings,
     refuse_missing,
 )
-from pymc_decide._models.missing_values import MissingPatterns, Statistics
-from pymc_decide._models.normal_scores import FEWEST_ROWS
+from pymc_decide._models.missing_values import Statistics
 from pymc_decide._models.saving import Record
 from pymc_decide._models.tally import Tally
+from pymc_decide._models.watchlist import Exposure, Watchlist
 from pymc_decide._types import Array
 
 
@@ -97,11 +97,35 @@ class Batches:
         return Design.of_tally(replace(self.settings, sampler="exact"), self.tally).solve()
 
     def add_to(self, record: Record) -> None:
-        numeric = self.tally.numeric
+        """Write what a further batch needs, which tells no more of any row than the fit does."""
+        numeric = self._shareable.numeric
+        if numeric is not None and numeric.incomplete is not None:
+            has_values = numeric.by_feature.count.any(axis=0)
+            if numeric.select(has_values).incomplete is not None:
+                return  # no further batch could be taken
+            numeric = _with_one_scatter(numeric)
         record.values["batches"] = {"declared": self.declared, "entangled": self.entangled}
         record.put("batches", numeric and numeric.moments, MOMENTS)
         record.put("gaps", numeric and numeric.incomplete, PATTERNS)
         record.put_list("batch_level_counts", self.tally.levels)
+
+    @property
+    def _shareable(self) -> Tally:
+        """The tally as a file may hold it, which is without the rows of its watchlist."""
+        watchlist = self.tally.watchlist
+        if watchlist is None or not len(watchlist.held):
+            return self.tally
+        hidden = self.settings.hides_lone_rows
+        numeric = (self.tally.with_lone_rows_hidden() if hidden else self.tally).numeric
+        assert numeric is not None
+        exposure = watchlist.exposure(np.ones(numeric.width, bool), hidden=hidden)
+        return replace(
+            self.tally, numeric=numeric, watchlist=Watchlist.without_rows(numeric, exposure)
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle is a file too."""
+        return vars(self) | {"tally": self._shareable}
 
     @classmethod
     def read(cls, record: Record, fit: Discriminant) -> "Batches | None":
@@ -119,7 +143,11 @@ class Batches:
             for a in (fit.levels.links if fit.levels else ())
         ]
         pairs = linked_pairs(levels, tuple(links))
-        tally = Tally(schema, posterior.labels, fit.class_rows, numeric, levels, pairs)
+        exposure = Exposure(fit.class_rows[:, None])
+        if fit.gaussian is not None:
+            exposure = fit.gaussian.exposure
+        watchlist = numeric and Watchlist.without_rows(numeric, exposure)
+        tally = Tally(schema, posterior.labels, fit.class_rows, numeric, levels, pairs, watchlist)
         return cls(fit.settings, tally, **record.values["batches"])
 
     def _require_known(self, labels: Array) -> None:
@@ -163,7 +191,7 @@ def _count(settings: Settings, training: Training | LazyTraining) -> tuple[Tally
         tally, sample = Tally.of_chunks(settings.structure, training)
     else:
         check_table(training, robust=False)
-        tally, sample = Tally.of(settings.structure, training), training.sample()
+        tally, sample = Tally.watched(settings.structure, training), training.sample()
     return tally, needs_all_rows(tally.missing, tally.rows, find_absences(sample))
 
 
@@ -172,11 +200,14 @@ def _require_one_spelling(old: Array, new: Array, owner: str) -> None:
     require_one_spelling([name for name in (*old, *new) if loose(name) in fresh], owner)
 
 
-def rare_patterns(incomplete: MissingPatterns | None) -> str | None:
-    """For later batches, a file has the moments of each class and pattern of missing values."""
-    if incomplete is None or incomplete.count.min() >= FEWEST_ROWS:
-        return None
-    return (
-        f"under {FEWEST_ROWS} rows of a class share a pattern of missing values, and the file has "
-        "their mean and scatter. Fit without the columns that were left out"
-    )
+def _with_one_scatter(statistics: Statistics) -> Statistics:
+    """Pool the scatter of rows that lack only empty columns, where the classes share a covariance.
+
+    Such rows are summed by class, and a row may be lone in its class though not among all rows.
+    """
+    incomplete = statistics.incomplete
+    if incomplete is None or not statistics.structure.pooled:
+        return statistics
+    scatter = np.zeros_like(incomplete.scatter)
+    scatter[0] = incomplete.scatter.sum(axis=0)
+    return replace(statistics, incomplete=replace(incomplete, scatter=scatter))

@@ -8,6 +8,7 @@ parent, as in the tree-augmented naive Bayes of Friedman, Geiger and Goldszmidt 
 that the counts clearly support are made, so the columns form a forest.
 """
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -24,6 +25,7 @@ from pymc_decide._data.prevalence import log_gamma
 from pymc_decide._data.repeats import same_rows
 from pymc_decide._data.rows import Schema
 from pymc_decide._models.features import FeatureModel
+from pymc_decide._models.normal_scores import FEWEST_ROWS
 from pymc_decide._models.posterior import Degenerate, level_names, link_names
 from pymc_decide._models.sampling import add_resampled
 from pymc_decide._prediction.draws import group_positions
@@ -167,6 +169,27 @@ def find_links(levels: tuple[FloatArray, ...], pairs: FloatArray | None) -> tupl
             for child, parent in zip(order[1:].tolist(), parents[order[1:]].tolist(), strict=True):
                 links.append(Link(child, parent, pairs[:, blocks[parent], blocks[child]].copy()))
     return tuple(links)
+
+
+def without_lone_lines(links: tuple[Link, ...]) -> tuple[Link, ...]:
+    """Keep the links of a column from spelling out a row that is alone in its level and class.
+
+    That level's line in each of the column's tables would show one more of the row's cells. So,
+    where the column has several links, the row counts in the line of its class's commonest level.
+    """
+    n_links = Counter(column for link in links for column in (link.parent, link.child))
+    safe_links = []
+    for link in links:
+        counts = link.counts.copy()
+        if n_links[link.parent] > 1:
+            for table in counts:
+                line_totals = table.sum(axis=1)
+                is_rare = line_totals < FEWEST_ROWS
+                moved = table[is_rare].sum(axis=0)
+                table[is_rare] = 0
+                table[line_totals.argmax()] += moved
+        safe_links.append(replace(link, counts=counts))
+    return tuple(safe_links)
 
 
 def linked_pairs(levels: tuple[FloatArray, ...], links: tuple[Link, ...]) -> FloatArray | None:

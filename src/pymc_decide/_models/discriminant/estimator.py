@@ -9,13 +9,12 @@ from sklearn.base import clone
 from pymc_decide._data.training import Training
 from pymc_decide._models.base import Classifier
 from pymc_decide._models.discriminant.alternatives import other_priors
-from pymc_decide._models.discriminant.batches import Batches, rare_patterns
+from pymc_decide._models.discriminant.batches import Batches
 from pymc_decide._models.discriminant.fit import Design, Discriminant, require_room
 from pymc_decide._models.discriminant.known import GaussianClasses, from_product
 from pymc_decide._models.discriminant.left_out import left_out_cases, pointwise_log_likelihood
 from pymc_decide._models.discriminant.prior import Completed, in_user_units
 from pymc_decide._models.discriminant.problem import Settings
-from pymc_decide._models.normal_scores import FEWEST_ROWS
 from pymc_decide._models.sampling import inference_data
 from pymc_decide._models.saving import Record, saved_as
 from pymc_decide._models.worth import discounted
@@ -116,7 +115,7 @@ class BayesianDiscriminant(Classifier):
         self.sample_kwargs = sample_kwargs
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
-        """Find the posterior. No training row is kept, and a failed fit changes nothing.
+        """Find the posterior. A failed fit changes nothing.
 
         `sample_weight` is how many rows each one stands for. `groups` is the unit that is
         independent, whose rows count for less the more alike they are.
@@ -148,8 +147,9 @@ class BayesianDiscriminant(Classifier):
             earlier is None and self.__sklearn_is_fitted__()
         ):
             raise ValueError(
-                "partial_fit needs the exact sampler, and this model uses another. Use a conjugate "
-                "prior with the normal likelihood, or fit all rows at once."
+                "partial_fit needs the exact sampler, and this model or its missing values need "
+                "another. Use a conjugate prior with the normal likelihood, or fit all rows at "
+                "once."
             )
         batches = (
             Batches.first(settings, X, y, sample_weight)
@@ -247,16 +247,6 @@ class BayesianDiscriminant(Classifier):
     def _fit(self) -> Discriminant:
         solved = super()._fit
         return self._batches.fit if solved is None and self._batches else solved
-
-    def _disclosure(self) -> str | None:
-        numeric = self._batches.tally.numeric if self._batches else None
-        incomplete = numeric.incomplete if numeric else None
-        if self._design and self._design.fewest < FEWEST_ROWS and self._fit.gaussian:
-            return (
-                f"a class has under {FEWEST_ROWS} rows, which follow from its mean and scatter "
-                "whatever their weights. Merge it with another class, or use BayesianLogistic"
-            )
-        return super()._disclosure() or rare_patterns(incomplete)
 
     def _takes_wild_cells(self) -> bool:
         return bool(self.gaussianize) or self.likelihood == "student"

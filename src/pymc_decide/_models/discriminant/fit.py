@@ -11,7 +11,6 @@ from pymc_decide._data.names import (
     counted,
     listed,
     one_of,
-    plain,
     quote,
 )
 from pymc_decide._data.prevalence import Prevalence
@@ -24,7 +23,7 @@ from pymc_decide._models.absences import (
     require_no_telling_blanks,
 )
 from pymc_decide._models.confusion import CONFUSION, Confusion
-from pymc_decide._models.discriminant import gibbs
+from pymc_decide._models.discriminant import disclosure, gibbs
 from pymc_decide._models.discriminant.absences import AbsenceBlock, read_absences, record_absences
 from pymc_decide._models.discriminant.belief_steps import prior_draws
 from pymc_decide._models.discriminant.beliefs import partly_stated, without
@@ -32,6 +31,7 @@ from pymc_decide._models.discriminant.categorical import (
     CategoricalBlock,
     Link,
     find_links,
+    without_lone_lines,
 )
 from pymc_decide._models.discriminant.choice import FOLDS, choose_structure
 from pymc_decide._models.discriminant.gaussians import Gaussians, prior_dof
@@ -49,8 +49,9 @@ from pymc_decide._models.discriminant.problem import (
     warn_of_two_values,
 )
 from pymc_decide._models.discriminant.product import Block, Draws, Product
+from pymc_decide._models.missing_values import Statistics
 from pymc_decide._models.moments import STRUCTURES
-from pymc_decide._models.normal_scores import FEWEST_ROWS, NormalScores
+from pymc_decide._models.normal_scores import NormalScores
 from pymc_decide._models.posterior import Description, Fit, describe_absences
 from pymc_decide._models.sampling import (
     Diagnostics,
@@ -61,6 +62,7 @@ from pymc_decide._models.sampling import (
 )
 from pymc_decide._models.saving import PREVALENCE, Record
 from pymc_decide._models.tally import Tally, count_levels
+from pymc_decide._models.watchlist import Exposure
 from pymc_decide._results import plain_number
 from pymc_decide._types import FloatArray, IntArray
 from pymc_decide.priors import LKJ, Conjugate, Reference
@@ -89,6 +91,8 @@ class Design:
     concentration: FloatArray
     problem: Problem | None  #: of the numeric ones
     absences: tuple[Absence, ...]
+    exposure: Exposure | None  #: of the numeric ones
+    observed: Statistics | None  #: of those, with no cell set apart; None if a file lacked that
     confusion: Confusion | None = None
 
     @classmethod
@@ -138,10 +142,20 @@ class Design:
         rows: Any,
     ) -> "Design":
         concentration = positive_by_label(settings.concentration, tally.labels, "concentration")
-        problem = None
-        if tally.numeric is not None:
-            problem = Problem.of(settings, tally, concentration, transforms, rows)
-        return cls(settings, given, tally, concentration, problem, absences)
+        if tally.numeric is None:
+            return cls(settings, given, tally, concentration, None, absences, None, None)
+        assert given.watchlist is not None
+        used = tally.schema.used[given.schema.used]
+        exposure = given.watchlist.exposure(
+            used[given.schema.numeric], hidden=settings.hides_lone_rows
+        )
+        fitted = tally
+        if settings.hides_lone_rows and given.watchlist.can_hide:
+            fitted = given.with_lone_rows_hidden().select(used)
+        problem = Problem.of(settings, fitted, concentration, transforms, rows)
+        inherited = given.watchlist.inherited
+        observed = None if inherited and inherited.n_cells_apart else tally.numeric
+        return cls(settings, given, tally, concentration, problem, absences, exposure, observed)
 
     @property
     def sampler(self) -> str:
@@ -150,7 +164,7 @@ class Design:
     def levels(self, size: int, seed: int) -> CategoricalBlock | None:
         if not (counts := self.tally.levels):
             return None
-        links = find_links(counts, self.tally.pairs)
+        links = without_lone_lines(find_links(counts, self.tally.pairs))
         return CategoricalBlock.of(self.tally.schema, counts, links, size, seed)
 
     def solve(self) -> "Discriminant":
@@ -160,6 +174,8 @@ class Design:
         elif self.sampler == "gibbs":
             run.require_only({"tune"}, "the Gibbs sampler")
         gaussian, shares = (None, None) if self.problem is None else GaussianFit.of(self.problem)
+        if gaussian is not None and self.exposure is not None:
+            gaussian = gaussian.with_exposure(self.exposure, self.observed)
         prevalence = Prevalence.from_counts(self.concentration + tally.rows)
         if shares is not None:
             prevalence = Prevalence.from_samples(shares)
@@ -274,7 +290,14 @@ class Discriminant(Fit):
         )
 
     def disclosure(self) -> str | None:
-        return super().disclosure() or _small_classes(self)
+        labels = self.posterior.labels
+        reason = super().disclosure() or disclosure.small_class(labels, self.class_rows)
+        if reason or self.gaussian is None:
+            return reason
+        if self.gaussian.exposes_a_row:
+            return disclosure.INCOMPLETE_ROW
+        features = self.posterior.schema.numeric_part().features
+        return disclosure.exposed_numbers(self.gaussian.exposure, labels, features)
 
     def describe(self) -> Description:
         run, checks = self.settings.run, self.diagnostics
@@ -368,7 +391,7 @@ def _tally(
         if settings.choose:
             structure, confusion = choose_structure(settings, sample)
             settings = replace(settings, structure=structure)
-        return settings, Tally.of(settings.structure, training), sample, confusion
+        return settings, Tally.watched(settings.structure, training), sample, confusion
     if not settings.choose:
         return settings, *Tally.of_chunks(settings.structure, training), None
     given, sample = Tally.of_chunks(STRUCTURES["full"], training)  # one pass serves all three
@@ -398,32 +421,6 @@ def _blocks(
     return tuple(block for block in blocks if block is not None)
 
 
-def _small_classes(fit: Discriminant) -> str | None:
-    """One row is its class's mean, and two follow from their mean and scatter."""
-    labels = fit.posterior.labels
-    if (small := (fit.class_rows > 0) & (fit.class_rows < FEWEST_ROWS)).any():
-        return (
-            f"the class {quote(labels[small])} has under {FEWEST_ROWS} rows, which follow from its "
-            "mean and scatter. Merge it with another class, or use BayesianLogistic"
-        )
-    if fit.gaussian is None:
-        return None
-    if fit.gaussian.exposes_a_row:
-        return (
-            "a row lacks at least half of its numbers, which hardly any other row of its class "
-            "lacks, and the rest of it follows from the sums. Fit without it, or use "
-            "BayesianLogistic"
-        )
-    counts, names = fit.gaussian.by_feature.count, fit.posterior.schema.numeric_part().features
-    for label, own in zip(labels, counts, strict=True):
-        if (rare := (own > 0) & (own < FEWEST_ROWS)).any():
-            return (
-                f"the class {plain(label)!r} has under {FEWEST_ROWS} values of {quote(names[rare])}"
-                ", which follow from their mean and variance. Fit without that column"
-            )
-    return None
-
-
 def _describe_model(fit: Discriminant) -> str:
     posterior, settings, total = fit.posterior, fit.settings, fit.class_rows.sum()
     width, parts, seen = int(posterior.schema.numeric.sum()), [], 0.0
@@ -447,6 +444,11 @@ def _describe_model(fit: Discriminant) -> str:
         seen += sum(one.counts.sum() for one in fit.levels.posteriors)
     missing = round(total * len(posterior.schema.features) - seen)
     gaps = f" The fit marginalised {counted(missing, 'missing value')}." if missing else ""
+    if fit.gaussian is not None and (n_cells := fit.gaussian.exposure.n_cells_apart):
+        gaps += (
+            f" No covariance was learned from {counted(n_cells, 'value')} by which a single row "
+            "differed from all others."
+        )
     gaps += describe_absences(
         posterior.schema.features[[one.column for one in fit.missing.absences]]
     )

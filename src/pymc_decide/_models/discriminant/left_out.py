@@ -164,6 +164,8 @@ def _downdated_cases(
     learned = isinstance(prior, Conjugate) and any(value is None for value in vars(prior).values())
     if learned or others or not isinstance(block, ConjugateBlock):
         return None
+    if fit.gaussian is not None and fit.gaussian.exposure.n_cells_apart:
+        return None
     members = block.members
     if (
         block.coordinates.transforms

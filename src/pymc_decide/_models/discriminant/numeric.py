@@ -4,7 +4,7 @@ The marginal likelihood cannot make this choice. It judges the fit to the featur
 skew as a difference between the classes.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import xarray as xr
@@ -26,6 +26,7 @@ from pymc_decide._models.normal_scores import FEWEST_ROWS, Coordinates, Units
 from pymc_decide._models.posterior import Degenerate
 from pymc_decide._models.sampling import Diagnostics, Run, is_choosing, is_pooled, is_refit
 from pymc_decide._models.saving import TRANSFORM, Layout, Record
+from pymc_decide._models.watchlist import Exposure
 from pymc_decide._types import Array, FloatArray, IntArray
 
 MOMENTS: Layout = Moments, ("count", "mean", "scatter")
@@ -42,6 +43,7 @@ class GaussianFit:
     #: Behind the maximum-likelihood estimate, if there is one. A refit leaves its EM for later.
     sample: Moments | Statistics | None
     prior: Prior | None
+    exposure: Exposure
     sample_stats: xr.Dataset | None = None
     diagnostics: Diagnostics | None = None
     exposes_a_row: bool = False  #: one that has missing values
@@ -87,8 +89,22 @@ class GaussianFit:
             stats, shares, checks = chains.stats, chains.shares, chains.diagnostics
         if checks is not None:
             checks.warn()
-        parts = statistics.by_feature, estimate, problem.prior, stats, checks, exposed
-        return cls(block, *parts), shares
+        fit = cls(
+            block=block,
+            by_feature=statistics.by_feature,
+            sample=estimate,
+            prior=problem.prior,
+            exposure=Exposure(support=np.minimum(statistics.by_feature.count, FEWEST_ROWS)),
+            sample_stats=stats,
+            diagnostics=checks,
+            exposes_a_row=exposed,
+        )
+        return fit, shares
+
+    def with_exposure(self, exposure: Exposure, observed: Statistics | None) -> "GaussianFit":
+        """Add what the search of the rows found. The classical estimate sets no cell apart."""
+        sample = observed if exposure.n_cells_apart else self.sample
+        return replace(self, exposure=exposure, sample=sample)
 
     @property
     def learned(self) -> dict[str, float]:
@@ -100,14 +116,23 @@ class GaussianFit:
         given = Moments.of(STRUCTURES["diagonal"], n_labels, coordinates.standard(rows), codes)
         fitted = self.by_feature.standardised(coordinates.units)
         slack = 1e-6 + 1e-14 * abs(coordinates.units.center / coordinates.units.scale).max()
+        same_scatter = self.exposure.n_cells_apart > 0 or np.allclose(
+            given.scatter.sum(axis=0), fitted.scatter.sum(axis=0), slack, slack
+        )
         return (
             np.array_equal(given.count, fitted.count)
             and np.allclose(given.mean, fitted.mean, slack, slack)
-            and np.allclose(given.scatter.sum(axis=0), fitted.scatter.sum(axis=0), slack, slack)
+            and same_scatter
         )
 
     def sample_estimate(self, unbiased: bool, labels: Array, features: Array) -> GaussianDraws:
         sample = self.sample
+        if sample is None and self.exposure.n_cells_apart:
+            raise Degenerate(
+                "The sample plug-in is not in this model's file, since it would give a training "
+                "row away.",
+                "Use plug_in('posterior_mean'), or fit again.",
+            )
         if isinstance(sample, Statistics):
             sample = whole_moments(sample, self.block.coordinates.units, ridge=0)
         if sample is None:
@@ -142,6 +167,9 @@ def record_fit(fit: GaussianFit) -> Record:
     diagnostics = checks and [checks.divergences, checks.r_hat, checks.ess, checks.sampler]
     record = Record({"learned": fit.learned, "diagnostics": diagnostics})
     record.values["exposes_a_row"] = fit.exposes_a_row
+    record.values["has_lone_row"] = fit.exposure.has_lone_row
+    record.values["n_cells_apart"] = fit.exposure.n_cells_apart
+    record.arrays["support"] = fit.exposure.support
     record.put("units", block.coordinates.units, _UNITS)
     record.put("maps", block.coordinates.transforms, TRANSFORM)
     if isinstance(block, ConjugateBlock):
@@ -153,7 +181,8 @@ def record_fit(fit: GaussianFit) -> Record:
         _put_members(record, "prior", fit.prior.members)
         record.put("prior_average", fit.prior.average, _STACK)
     record.put("features", fit.by_feature, MOMENTS)
-    record.put("sample", fit.sample, MOMENTS)
+    if not fit.exposure.n_cells_apart:
+        record.put("sample", fit.sample, MOMENTS)
     record.put_statistics(fit.sample_stats)
     return record
 
@@ -171,6 +200,11 @@ def read_fit(record: Record, schema: Schema, run: Run) -> GaussianFit:
         record.get("features", MOMENTS),
         record.get("sample", MOMENTS),
         None if prior is None else Prior(prior, average, record.values["learned"]),
+        Exposure(
+            support=record.arrays["support"],
+            has_lone_row=record.values["has_lone_row"],
+            n_cells_apart=record.values["n_cells_apart"],
+        ),
         record.get_statistics(),
         record.values["diagnostics"] and Diagnostics(*record.values["diagnostics"]),
         record.values.get("exposes_a_row", False),

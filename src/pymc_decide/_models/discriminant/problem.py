@@ -97,6 +97,17 @@ class Settings:
         return replace(self, structure=STRUCTURES["shared"], choose=True)
 
     @property
+    def hides_lone_rows(self) -> bool:
+        """Whether the fit may do without the covariances that would give a row away.
+
+        It may where it learns their prior itself. A prior that the user states for them has one
+        exact posterior, and Student-t classes are fitted to the rows and not to their sums.
+        """
+        if self.student or not isinstance(self.prior, Conjugate):
+            return False
+        return self.prior.cov is None or isinstance(self.prior, Completed)
+
+    @property
     def student(self) -> bool:
         return self.likelihood == "student"
 

@@ -202,6 +202,9 @@ class Logistic(Fit):
         )
         return describe_chains(run, checks) + ("" if np.isnan(self.efficiency) else approximated)
 
+    def disclosure(self) -> str | None:
+        return super().disclosure() or self.posterior.terms.disclosure()
+
     def record(self) -> Record:
         record = Record()
         self.posterior.terms.add_to(record)

@@ -239,6 +239,9 @@ class Process(Fit):
         )
         return Description(kind, method, sampler)
 
+    def disclosure(self) -> str | None:
+        return super().disclosure() or self.posterior.terms.disclosure()
+
     def record(self) -> Record:
         record, own = Record(), self.posterior
         own.terms.add_to(record)

@@ -8,18 +8,20 @@ from typing import Any
 import numpy as np
 import scipy
 
-from pymc_decide._data.columns import declared_levels
-from pymc_decide._data.names import find, places_of, quote
+from pymc_decide._data.columns import find_level
+from pymc_decide._data.names import find, places_of, plain, quote
 from pymc_decide._data.repeats import totals
-from pymc_decide._data.rows import Schema
+from pymc_decide._data.rows import Schema, extremes
 from pymc_decide._data.training import Training
 from pymc_decide._models.covariance_prior import learn_covariances
+from pymc_decide._models.lone_rows import WeightedRows
 from pymc_decide._models.missing_values import Statistics, whole_moments
 from pymc_decide._models.moments import STRUCTURES
 from pymc_decide._models.normal_scores import Coordinates, NormalScores, Units
 from pymc_decide._models.posterior import level_names
 from pymc_decide._models.saving import TRANSFORM, Layout, Record
 from pymc_decide._models.tally import Spread
+from pymc_decide._models.watchlist import Watchlist
 from pymc_decide._prediction.draws import group_positions, patterns
 from pymc_decide._types import BoolArray, FloatArray, IntArray
 
@@ -50,10 +52,10 @@ class Terms:
     shares: tuple[FloatArray, ...]  #: of each categorical feature's levels
     telling: IntArray  #: the features whose absence is a term
     absent: FloatArray  #: the share of rows that lack each of those
-    firsts: IntArray  #: the level of each categorical feature that the others are set against
     #: The numeric terms and those of the columns of few levels, and their precision.
     related: IntArray
     joint: FloatArray
+    has_lone_row: bool  #: `precision` gives a training row away
     left_out: BoolArray | None = None  #: the features in which a NaN is no absence, but unknown
     #: Whether numbers that are left out are imputed. If not, Bayes' rule takes them out.
     imputes_unknown: bool = False
@@ -70,12 +72,22 @@ class Terms:
                 seen = ~np.isnan(column)
                 counts = totals(column[seen].astype(int), weights[seen], len(levels))
                 shares.append(counts / counts.sum())
-        units, covariance = _joint_normal(numbers, training)
+        units, covariance, has_lone_row = _joint_normal(numbers, training)
         coordinates = Coordinates(np.flatnonzero(schema.numeric), units, transforms)
         absent = weights @ np.isnan(values[:, telling]) / weights.sum()
-        precision, related = np.linalg.inv(covariance), 1 + np.arange(len(covariance))
-        parts = precision, tuple(shares), np.array(telling, int), absent, _first_levels(schema)
-        return cls(schema, coordinates, *parts, related, precision)._with_levels(training)
+        precision = np.linalg.inv(covariance)
+        terms = cls(
+            schema=schema,
+            coordinates=coordinates,
+            precision=precision,
+            shares=tuple(shares),
+            telling=np.array(telling, int),
+            absent=absent,
+            related=1 + np.arange(len(covariance)),
+            joint=precision,
+            has_lone_row=has_lone_row,
+        )
+        return terms._with_levels(training)
 
     def _with_levels(self, training: Training) -> "Terms":
         """With the categorical columns that can inform missing values, the smallest first."""
@@ -95,7 +107,9 @@ class Terms:
         for own in chosen:
             to_all[np.ix_(related == own[-1], np.isin(free, own))] = -1
         terms = np.where(self._unknown_terms(rows), np.nan, self._known(rows))
-        units, covariance = _joint_normal(terms[:, free], training)
+        units, covariance, has_lone_row = _joint_normal(terms[:, free], training)
+        if has_lone_row:  # so few rows show little of how the levels go together in any case
+            return self
         covariance = (to_all * units.scale) @ covariance @ (to_all * units.scale).T
         joint = np.linalg.inv(covariance + _RIDGE * np.diag(np.diag(covariance)))
         return replace(self, related=related, joint=joint)
@@ -138,12 +152,13 @@ class Terms:
         return int(self.schema.used[:at].sum()) if self.schema.used[at] else None
 
     def first(self, feature: int) -> int:
-        return int(self.firsts[(~self.schema.numeric[:feature]).sum()])
+        """Give the code of the level that a feature's other levels are set against."""
+        return int(self.schema.level_order(feature)[0])
 
     def level_named(self, feature: int, name: Any, owner: str) -> int:
         levels = self.schema.feature_levels[feature]
         assert levels is not None
-        if (at := find(name, places_of(levels))) is None:
+        if (at := find_level(name, levels, plain(self.schema.features[feature]))) is None:
             raise ValueError(
                 f"{owner} names the level {name!r}, which the column "
                 f"{quote(self.schema.features[[feature]])} lacks. Its levels are {quote(levels)}."
@@ -275,8 +290,7 @@ class Terms:
         record.put("maps", self.coordinates.transforms, TRANSFORM)
         record.put_list("level_shares", self.shares)
         record.arrays["precision"] = self.precision
-        if self.firsts.any():
-            record.arrays["first_levels"] = self.firsts
+        record.values["has_lone_row"] = self.has_lone_row
         if len(self.related) > len(self.precision):
             record.arrays.update(related=self.related, joint=self.joint)
         if len(self.telling):
@@ -289,12 +303,27 @@ class Terms:
         transforms = record.get("maps", TRANSFORM)
         coordinates = Coordinates(np.flatnonzero(schema.numeric), units, transforms)
         arrays, shares = record.arrays, record.get_list("level_shares")
-        absences = arrays.get("telling", np.empty(0, int)), arrays.get("absent", np.empty(0))
         precision = arrays["precision"]
-        related = arrays.get("related", 1 + np.arange(len(precision)))
-        joint = arrays.get("joint", precision)
-        firsts = arrays.get("first_levels", np.zeros(len(shares), int))
-        return cls(schema, coordinates, precision, shares, *absences, firsts, related, joint)
+        return cls(
+            schema=schema,
+            coordinates=coordinates,
+            precision=precision,
+            shares=shares,
+            telling=arrays.get("telling", np.empty(0, int)),
+            absent=arrays.get("absent", np.empty(0)),
+            related=arrays.get("related", 1 + np.arange(len(precision))),
+            joint=arrays.get("joint", precision),
+            has_lone_row=record.values.get("has_lone_row", False),
+        )
+
+    def disclosure(self) -> str | None:
+        """Say what the saved model of the features would tell of a single row, if anything."""
+        if not self.has_lone_row:
+            return None
+        return (
+            "the numeric columns of few values are about as many as the rows, so that they single "
+            "most rows out, and their covariance holds those. Name them in categorical="
+        )
 
 
 @cache
@@ -310,33 +339,32 @@ def incomplete(missing: BoolArray) -> Iterator[tuple[BoolArray, IntArray]]:
         yield missing[holed[group[0]]], holed[group]
 
 
-def _first_levels(schema: Schema) -> IntArray:
-    """Levels are sorted, but a categorical type has an order of its own."""
-    dtypes, firsts = schema.dtypes or (None,) * len(schema.names), []
-    for levels, dtype, used in zip(schema.levels, dtypes, schema.used, strict=True):
-        if used and levels is not None:
-            places = (find(one, places_of(levels)) for one in declared_levels(dtype))
-            firsts.append(next((at for at in places if at is not None), 0))
-    return np.array(firsts, int)
-
-
-def _joint_normal(numbers: FloatArray, training: Training) -> tuple[Units, FloatArray]:
-    """The columns' units, and in those their covariance, shrunk as a shared one is.
+def _joint_normal(numbers: FloatArray, training: Training) -> tuple[Units, FloatArray, bool]:
+    """Give the columns' units; in those, their covariance, shrunk as a shared one is; and whether
+    that gives a row away.
 
     Values may be missing more often in one class, so EM sees the labels as further columns.
     """
     if not (width := numbers.shape[1]):
-        return Units(np.empty(0), np.empty(0)), np.empty((0, 0))
+        return Units(np.empty(0), np.empty(0)), np.empty((0, 0)), False
     if np.isnan(numbers).any():
         sizes = training.class_rows
         others = np.argsort(-sizes, kind="stable")[1 : 1 + _MOST_LEVELS]
         numbers = np.c_[numbers, training.codes[:, None] == others[sizes[others] >= _FEWEST_ROWS]]
     codes = np.zeros(len(numbers), int)
     statistics = Statistics.of(STRUCTURES["shared"], 1, numbers, codes, False, training.mass)
+    rows = WeightedRows(numbers, codes, training.counts)
+    watchlist = Watchlist.of(statistics, rows, np.array(extremes(numbers)[:2]))
+    if watchlist.can_hide:
+        statistics = watchlist.hidden
     units = Spread.of(statistics.by_feature).units()
     moments = whole_moments(statistics, units, ridge=1.0)
     assert moments is not None
     strength = learn_covariances(None, None, moments).average.strength[0]
     scatter = moments.scatter[0, 0, :width, :width] + strength * np.eye(width)
     center = units.user_mean(moments.mean).ravel()
-    return Units(center[:width], units.scale[:width]), scatter / (moments.dof.item() + strength)
+    return (
+        Units(center[:width], units.scale[:width]),
+        scatter / (moments.dof.item() + strength),
+        width > 1 and watchlist.has_lone_rows and not watchlist.can_hide,
+    )
