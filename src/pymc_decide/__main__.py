@@ -19,7 +19,8 @@ from pymc_decide._models.discriminant.estimator import BayesianDiscriminant
 from pymc_decide._models.logistic.estimator import BayesianLogistic
 from pymc_decide._report.report import report
 from pymc_decide._results import with_interval
-from pymc_decide._rule.apply import Dialect, apply
+from pymc_decide._rule.apply import apply
+from pymc_decide._rule.csv_file import Dialect
 from pymc_decide._tools.validate import validate
 
 FEATURES = ["mean radius", "mean texture", "mean smoothness", "mean concavity", "mean symmetry"]
@@ -29,6 +30,7 @@ COSTS = {
     "rescan": 0.4,
 }
 _CASES_SHOWN = 10
+_INTERRUPTED = 130  #: the status that a shell gives for Ctrl-C
 
 
 def run(out: Path) -> None:
@@ -85,6 +87,14 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main() -> None:
+    try:
+        _run_command()
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        sys.exit(_INTERRUPTED)
+
+
+def _run_command() -> None:
     options = (parser := _parser()).parse_args()
     out = options.out if options.command else options.report
     if (out := out and out.expanduser()) and (out.is_dir() or not out.parent.is_dir()):

@@ -184,6 +184,10 @@ def _cores() -> int:
     return cpu_count()
 
 
+class BeyondTheRows(ValueError):
+    """The rows are too few or too wide for a model, although its settings are in order."""
+
+
 class TooLarge(ValueError):
     """A request beyond the limit on memory."""
 

@@ -267,3 +267,16 @@ def test_columns_without_names_go_by_their_numbers_and_empty_rows_are_counted(
         out = run(monkeypatch, tmp_path, tmp_path / "rule.nc", cases[[2, 0, 1]].to_csv() + ",,,\n")
     assert pd.read_csv(out)["decision"].tolist() == rule.predict(cases).tolist()
     assert "leaves out 1 empty row, from row 12" in capsys.readouterr().err
+
+
+def test_a_bound_on_several_labels_is_on_all_of_them_together(tmp_path):
+    labels, ill = ("a", "b", "c"), ["b", "c"]
+    (X, y), (new, truth) = classes(80, labels=labels), classes(1500, labels=labels, seed=1)
+    rule = Rule(MODEL, positive=ill, min_sensitivity=0.9).fit(X, y)
+    rule.save(tmp_path / "rule.nc")
+    found = np.isin(pdc.load(tmp_path / "rule.nc").predict(new), ill)[truth != "a"].mean()
+    assert np.isin(rule.model_.predict(new), ill)[truth != "a"].mean() < 0.9 <= found < 0.97
+    assert evaluate(rule.classify(new), truth, draws=20)["sensitivity"] == pytest.approx(found)
+    assert "“b” or “c”" in repr(rule)
+    page = report(validate(rule, X, y, folds=3, repeats=1), y=y, draws=20)
+    assert page.tables["metrics"].loc["sensitivity", "estimate"] > 0.85

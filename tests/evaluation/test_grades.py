@@ -8,10 +8,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logit
 from sklearn import config_context
 from sklearn.dummy import DummyClassifier
-from sklearn.metrics import recall_score, roc_auc_score
+from sklearn.metrics import brier_score_loss, log_loss, recall_score, roc_auc_score
 
 import pymc_decide as pdc
-from pymc_decide import BayesianDiscriminant, Loss, Prediction, evaluate, plots
+from pymc_decide import BayesianDiscriminant, Loss, Prediction, compare, evaluate, plots
 from tests.simulation import classes
 
 GRADES, HIGH = ["none", "mild", "moderate", "severe"], ["moderate", "severe"]
@@ -150,3 +150,20 @@ def test_a_scorer_that_requests_weights_scores_as_before():
     sure = DummyClassifier(strategy="constant", constant=2).fit(rows := np.zeros((4, 1)), labels)
     with config_context(enable_metadata_routing=True):
         assert loss.scorer().set_score_request(sample_weight=True)(sure, rows, labels) == -0.25
+
+
+@pytest.mark.parametrize("mix", [None, {"a": 0.7, "b": 0.2, "c": 0.1}])
+def test_the_brier_score_and_log_loss_of_several_labels_are_those_of_the_two_sides(mix):
+    rng, labels = np.random.default_rng(0), np.array(["a", "b", "c"])
+    probability, truth = rng.dirichlet([1, 1, 1], 90), np.repeat(labels, 30)
+    prediction = Prediction.from_probability(probability, labels=labels)
+    options = {"positive": ["b", "c"], "prevalence": mix, "draws": 200}
+    is_ill, risk = truth != "a", 1 - probability[:, 0]
+    weights = None if mix is None else pd.Series(truth).map(mix)
+    result = evaluate(prediction, truth, **options)
+    for name, metric in {"brier": brier_score_loss, "log_loss": log_loss}.items():
+        expected = metric(is_ill, risk, sample_weight=weights)
+        assert result[name] == pytest.approx(expected)
+        assert result[f"{name}_ci"][0] < expected < result[f"{name}_ci"][1]
+    compared = compare({"one": prediction, "other": prediction}, truth, **options)
+    assert compared["log_loss"][0] == pytest.approx(result["log_loss"].item())

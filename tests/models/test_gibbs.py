@@ -4,6 +4,7 @@ from itertools import product
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
@@ -48,13 +49,30 @@ def test_per_case_intervals_cover_under_the_prior(covariance, likelihood):
     assert 0.92 <= posterior_coverage.with_gaps(covariance, likelihood, runs=120) <= 0.98
 
 
-def test_twenty_features_with_gaps_mix_well_and_need_no_weights():
+def test_twenty_features_with_gaps_mix_well_and_rest_on_most_imputations():
     import arviz as az
 
     X, y = classes(150, 20)
     model = fit(holed := with_gaps(X), y)
     assert min(float(one.min()) for one in az.ess(model.idata_, var_names=["mu"]).values()) > 400
-    assert_allclose(decide(model.classify(holed[:20]))["weight_ess"], 4000)
+    assert decide(model.classify(holed[:20]))["weight_ess"].min() > 50  # of 128
+
+
+@pytest.mark.filterwarnings("ignore::pymc_decide.DataWarning")
+def test_a_row_that_rests_on_few_imputations_says_so(tmp_path):
+    rng, y = np.random.default_rng(0), np.repeat([0, 1], 40)
+    X = with_gaps(pd.DataFrame(rng.normal(size=(80, 6)) + 0.7 * y[:, None]))
+    models = [BayesianDiscriminant("full", random_state=seed).fit(X, y) for seed in range(4)]
+    far = 4 * rng.normal(size=(200, 6))
+    with pytest.warns(SamplingWarning, match="weight_ess"):
+        by_seed = np.array([model.predict_proba(far)[:, 1] for model in models])
+    is_rough = np.ptp(by_seed, axis=0) > 0.3
+    models[0].save(tmp_path / "model.nc", disclose=True)
+    with pytest.warns(SamplingWarning, match="weight_ess"):
+        ess = decide(load(tmp_path / "model.nc").classify(far))["weight_ess"].values
+    assert is_rough.sum() > 10
+    assert (ess[is_rough] < 16).mean() > 0.9
+    assert decide(models[0].classify(np.full((1, 6), 0.3)))["weight_ess"] > 100
 
 
 @pytest.mark.slow

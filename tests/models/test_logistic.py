@@ -255,13 +255,18 @@ def test_separated_classes_give_finite_answers_and_no_maximum():
         model.plug_in("mle")
 
 
-def test_the_doubt_about_a_gap_reaches_the_interval():
-    X, y = classes(1000)
-    model, row = fit(X, y), X.mean().to_frame().T
-    whole, holed = (
-        np.ptp(model.classify(one).interval().values[0, 1]) for one in (row, row.assign(x1=np.nan))
-    )
-    assert holed > 5 * whole
+@pytest.mark.parametrize("kind", [BayesianLogistic, pdc.GaussianProcess])
+def test_more_rows_settle_the_probability_of_a_case_that_lacks_a_strong_feature(kind):
+    rng, widths = np.random.default_rng(0), []
+    for n_rows in (100, 2500):
+        X = rng.normal(size=(n_rows, 2))
+        y = rng.random(n_rows) < expit(4 * X[:, 0])
+        prediction = kind(draws=250, random_state=0).fit(X, y).classify([[np.nan, 0]])
+        low, high = prediction.interval().values[0, 1]
+        assert low < prediction.probability[0, 1] < high
+        widths.append(high - low)
+    assert widths[1] < min(0.6 * widths[0], 0.1)
+    assert pdc.decide(prediction)["evpi"] < 0.02
 
 
 def test_a_prevalence_moves_the_odds_from_the_training_rows_own():

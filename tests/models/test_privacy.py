@@ -165,3 +165,14 @@ def test_a_row_that_follows_from_its_imputed_values_is_saved_only_on_request(tmp
     for one in (model, load(tmp_path / "model.nc")):
         with pytest.raises(ValueError, match=r"lacks at least half.*disclose=True"):
             one.save(tmp_path / "other.nc")
+
+
+@pytest.mark.filterwarnings("ignore:.*lacks a class")
+@pytest.mark.parametrize("size", [1, 4])
+def test_a_page_shows_no_subgroup_of_under_five_rows(fitted, size):
+    X, y = classes(seed=1)
+    site = np.r_[["Aardvark"] * size, np.resize(["east", "north", "west"], 60 - size)]
+    page = report(fitted, X, y, positive="b", by=site, draws=50)
+    assert "Aardvark" not in all_text(page)
+    assert "leaves out 1 subgroup of under 5 rows" in all_text(page)
+    assert page.tables["subgroups"].index.tolist() == ["east", "north", "west", "Aardvark"]

@@ -102,7 +102,7 @@ def test_a_missing_value_is_averaged_over_and_not_filled_in():
     unknown = model.classify([[np.nan, 0]])
     assert each[100] < 0.25
     assert unknown.probability[0, 1] == pytest.approx(each.mean(), abs=0.04)
-    assert unknown.interval().diff("ci_bound").min() > 0.7
+    assert unknown.interval().diff("ci_bound").max() < 0.2  # it is about the parameters
     few = model.set_params(draws=2).fit(X, y).predict_proba([[np.nan, 0]])
     assert few[0, 1] == pytest.approx(each.mean(), abs=0.12)
 

@@ -7,7 +7,7 @@ import pymc as pm
 import pytest
 from numpy.testing import assert_allclose
 
-from pymc_decide import BayesianDiscriminant, DecideWarning, priors
+from pymc_decide import BayesianDiscriminant, DecideWarning, Stack, priors
 from tests import data
 from tests.simulation import classes
 
@@ -97,3 +97,10 @@ def test_firm_distributions_act_in_the_users_units_and_their_conflict_is_named(c
     signs = np.sign(posterior["cov"].values[..., 0, 2]).reshape(4, -1)
     assert (signs == signs[:, :1]).all()
     assert ("R-hat" in said) == (len(np.unique(signs)) > 1)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::pymc_decide.DataWarning", "ignore::pymc_decide.ModelWarning")
+def test_a_default_stack_runs_on_until_its_chains_are_in_order():
+    model = Stack(random_state=0).fit(*data.rows("tables/scat"))
+    assert all(checks.r_hat <= 1.01 for checks in model._fit.describe().chains)

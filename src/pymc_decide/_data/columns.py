@@ -9,14 +9,15 @@ import numpy as np
 import pandas as pd
 from dateutil import parser
 
+from pymc_decide._data.faults import ColumnFault
 from pymc_decide._data.names import (
     identity,
     loose,
+    misspelling,
     name_array,
     places_of,
     plain,
     quote,
-    require_one_spelling,
     retyped,
     tidy,
     unified,
@@ -150,18 +151,22 @@ def has_categorical_type(values: Any) -> bool:
 
 
 def is_categorical(column: pd.Series, name: Any) -> bool:
-    """Whether it holds levels. Text that is really numbers or dates is an error."""
+    """Say whether a column holds levels, as a categorical type says that it does.
+
+    Plain text that is really numbers or dates is an error.
+    """
     if column.dtype.kind in "biuf":
         return False
     typed, counts = has_categorical_type(column), _value_counts(column)
-    if typed and all(reads_as_number(value) for value in counts.index):
-        return True
+    if typed:
+        return pd.api.types.infer_dtype(counts.index) not in _TIMES
     if not any(isinstance(value, str) for value in counts.index):
-        return typed and pd.api.types.infer_dtype(counts.index) not in _TIMES
+        return False
     if (fault := misread_text(counts)) is not None:
-        raise ValueError(
+        raise ColumnFault(
             f"Column {name!r:.100} holds text, such as {fault} If these are levels, name the "
-            "column in categorical=."
+            "column in categorical=.",
+            name,
         )
     return True
 
@@ -174,16 +179,17 @@ def read_numbers(column: pd.Series, name: Any) -> FloatArray:
     if kind == "complex":
         raise ValueError(f"Complex data not supported: column {name!r} holds {present.iloc[0]}.")
     if len(present) and kind in _TIMES:
-        raise ValueError(
+        raise ColumnFault(
             f"Column {name!r} holds {kind} values, such as {str(present.iloc[0])!r}. Features "
-            "must be measurements or levels: drop the column, or turn it into numbers."
+            "must be measurements or levels: drop the column, or turn it into numbers.",
+            name,
         )
     if text := next((value for value in present if isinstance(value, str) and value.strip()), ""):
         fault = misread_text(_value_counts(present)) or (
             f"{text!r:.100}. It is read as numbers here: if it holds levels, fit with its name in "
             "categorical=."
         )
-        raise ValueError(f"Column {name!r:.100} holds text, such as {fault}")
+        raise ColumnFault(f"Column {name!r:.100} holds text, such as {fault}", name)
     cells = column.astype(object).mask(column.isna() | column.map(_is_blank).astype(bool), np.nan)
     try:
         return cells.to_numpy(dtype=object).astype(float)
@@ -203,8 +209,9 @@ def read_levels(
     found = [_level(value) for value in distinct]
     present = [level for level in found if not _is_blank(level)]
     levels = sort_levels(present) if known is None else known
-    if known is None and not has_categorical_type(column):
-        require_one_spelling(levels, f"Column {name!r}")
+    is_new_text = known is None and not has_categorical_type(column)
+    if is_new_text and (fault := misspelling(levels, f"Column {name!r}")):
+        raise ColumnFault(fault, name)
     declared = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else ()
     place = match_levels(present, levels, name, {identity(level) for level in declared})
     if (
@@ -213,9 +220,24 @@ def read_levels(
         fault = f"Column {name!r} has the level {quote(unknown)}, which training never had."
         others = f"The known levels are {quote(levels)}."
         if new == "error":
-            raise ValueError(f"{fault} This model has no parameter for it. {others}")
+            raise ColumnFault(f"{fault} This model has no parameter for it. {others}", name)
         warn(f"{fault} Such a row is classified by its other columns. {others}", DataWarning)
     return np.array([*(place.get(level, np.nan) for level in found), np.nan])[codes], levels
+
+
+def read_verbatim(column: pd.Series) -> tuple[FloatArray, Array]:
+    """Give a code for each cell, and the distinct cells just as they are, with no check."""
+    codes, distinct = pd.factorize(column)
+    cells = np.fromiter(distinct, dtype=object, count=len(distinct))
+    return np.where(codes < 0, np.nan, codes), cells
+
+
+def write_verbatim(codes: FloatArray, cells: Array, dtype: Any) -> pd.Series:
+    """Take the way back from `read_verbatim`, to the column's own type."""
+    column = pd.Series(np.append(cells, np.nan)[np.nan_to_num(codes, nan=-1).astype(int)])
+    if isinstance(dtype, pd.CategoricalDtype) and not set(cells) <= set(dtype.categories):
+        return column  # later rows have a level that the type lacks
+    return column if dtype is None else column.astype(dtype)
 
 
 def write_column(values: FloatArray, levels: Array | None, dtype: Any, categorical: bool) -> Any:
@@ -275,9 +297,10 @@ def match_levels(
         fits = fits or retyped(value, known)
         fits = [level for level in fits if identity(level) not in declared]
         if len(fits) > 1:
-            raise ValueError(
+            raise ColumnFault(
                 f"Column {name!r} has {value!r}, which could be any of the levels {quote(fits)}. "
-                "Spell it as in training."
+                "Spell it as in training.",
+                name,
             )
         return known[fits[0]] if fits else UNKNOWN_LEVEL
 

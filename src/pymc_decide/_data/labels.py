@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 from sklearn import exceptions
 
-from pymc_decide._data.columns import has_categorical_type, marks_of_missing
+from pymc_decide._data.columns import has_categorical_type, marks_of_missing, reads_as_number
 from pymc_decide._data.follow_up import Followed, FollowUp
 from pymc_decide._data.names import (
     counted,
@@ -25,11 +25,13 @@ from pymc_decide._data.names import (
     tidy,
     unified,
 )
+from pymc_decide._data.outliers import looks_like_a_code
 from pymc_decide._data.tables import as_coordinate, row_index, row_name
 from pymc_decide._types import Array, BoolArray, FloatArray, IntArray, Side
 from pymc_decide._warnings import DataWarning, warn
 
 MISSING = -1
+_CODE_GAP = 3  #: a label such as 99 is a code if it is so many times as large as any other
 
 
 class DataConversionWarning(DataWarning, exceptions.DataConversionWarning):
@@ -92,10 +94,11 @@ class Target:
         self.follow_up.require_reach(mass)
         return mass * self.follow_up.weights(mass)
 
-    def require_one_spelling(self) -> None:
-        """For labels that become classes, where no model says which those are."""
+    def require_classes(self) -> None:
+        """Raise if a label seems to be no class of its own, where no model or type says so."""
         if not self.typed:
             require_one_spelling(self.classes, "y")
+            require_no_unlabelled(self.classes)
 
     def order_of(self, labels: Array) -> IntArray | None:
         """Their places from first to last. Any that the ordered categorical lacks come last."""
@@ -121,6 +124,28 @@ class Target:
                 f"Its labels are {quote(labels)}."
             )
         return np.array([*found.values(), MISSING])[self.codes]
+
+
+def require_no_unlabelled(classes: Array) -> None:
+    """Raise if one label looks like the code for a row that has none, such as -1 beside 0 and 1."""
+    labels = classes.tolist()
+    numbers = {label: float(label) for label in labels if _is_a_number(label)}
+    for label, code in numbers.items() if len(labels) > 2 else ():
+        others = [number for other, number in numbers.items() if other != label]
+        if code < 0:
+            stands_apart = min(others, default=0) >= 0
+        else:
+            stands_apart = max(others, default=0) < code / _CODE_GAP
+        if looks_like_a_code(code) and stands_apart:
+            raise ValueError(
+                f"y has the label {label!r} among {quote(labels)}, which looks like the code for a "
+                "row that has no label. Leave those rows out. If it is a class, say so with "
+                "pandas.Categorical(y)."
+            )
+
+
+def _is_a_number(label: Any) -> bool:
+    return not isinstance(label, str) or reads_as_number(label)
 
 
 def read_labels(y: Any, n_rows: int, index: Any, owner: str = "X") -> Target:

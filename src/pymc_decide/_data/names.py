@@ -14,7 +14,7 @@ import xarray as xr
 
 from pymc_decide._types import Array, FloatArray, IntArray, Seed
 
-_BYTE_ORDER_MARK = "\ufeff"
+BYTE_ORDER_MARK = "\ufeff"
 #: What comes along with pasted text: terminal and HTML markup, bold marks, spaces, a full stop.
 _TRIMMINGS = re.compile(r"\x1b\[[\d;]*m|</?[a-z]+>|^\*\*(?=\w)|(?<=\w)\*\*$|[\s\0\u200b]|\.+$")
 
@@ -52,7 +52,7 @@ def listed(items: list[str], last: str = "and") -> str:
 def tidy(name: Any) -> Any:
     """Text without outer spaces and in composed Unicode; a float without its rounding error."""
     if isinstance(name, str):
-        return unicodedata.normalize("NFC", name.replace(_BYTE_ORDER_MARK, "").strip())
+        return unicodedata.normalize("NFC", name.replace(BYTE_ORDER_MARK, "").strip())
     return float(f"{name:.14g}") if isinstance(name, float) and not name.is_integer() else name
 
 
@@ -87,16 +87,25 @@ def loose(name: Any) -> str:
 
 
 def require_one_spelling(names: Iterable[Any], owner: str) -> None:
-    """Letter case may be a slip, or may be meant, as in the genotypes "Aa" and "aa"."""
+    if fault := misspelling(names, owner):
+        raise ValueError(fault)
+
+
+def misspelling(names: Iterable[Any], owner: str) -> str | None:
+    """Name any values that differ only in their spelling.
+
+    Letter case may be a slip, or may be meant, as in the genotypes "Aa" and "aa".
+    """
     groups = defaultdict(list)
     for name in dict.fromkeys(unified(names)):
         groups[loose(name)].append(name)
-    if alike := [name for group in groups.values() if len(group) > 1 for name in group]:
-        raise ValueError(
-            f"{owner} has the values {quote(alike)}, which differ only in letter case, type or "
-            "stray marks. If they mean the same, spell them alike, as with .str.lower(). If they "
-            "differ, say so with .astype('category')."
-        )
+    if not (alike := [name for group in groups.values() if len(group) > 1 for name in group]):
+        return None
+    return (
+        f"{owner} has the values {quote(alike)}, which differ only in letter case, type or "
+        "stray marks. If they mean the same, spell them alike, as with .str.lower(). If they "
+        "differ, say so with .astype('category')."
+    )
 
 
 def find(name: Any, place: Mapping[Any, int]) -> int | None:
@@ -167,6 +176,31 @@ def locate(
     hint = f" Check the case, spaces and type of {quote(alike)}." if alike else ""
     listing = f"It has {quote(given)}" if extra else f"It needs {quote(wanted)}"
     raise ValueError(f"{owner} {' and '.join(faults)}. {listing}.{hint}")
+
+
+def locate_columns(
+    wanted: Iterable[Any], given: Iterable[Any], owner: str, known: Iterable[Any] = ()
+) -> IntArray:
+    """Find the wanted columns among the given ones, which may have others too.
+
+    A column may be spelled in another letter case or type, if only one fits it and it is not among
+    the `known` columns of the training table.
+    """
+    wanted, given = [plain(name) for name in wanted], [plain(name) for name in given]
+    if not set(wanted) <= set(given):
+        present = {identity(name) for name in given}
+        taken = {identity(name) for name in (*wanted, *known)}
+        lacking, spare = defaultdict(list), defaultdict(list)
+        for name in wanted:
+            if identity(name) not in present:
+                lacking[loose(name)].append(name)
+        for place, name in enumerate(given):
+            if identity(name) not in taken:
+                spare[loose(name)].append(place)
+        for spelling, names in lacking.items():
+            if len(names) == len(spare[spelling]) == 1:
+                given[spare[spelling][0]] = names[0]
+    return locate(wanted, given, owner, "column", extra=True)
 
 
 def as_mapping(value: Any) -> Mapping[Any, Any] | None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pymc_decide._data.faults import ColumnFault
 from pymc_decide._data.names import counted, plain
 from pymc_decide._data.tables import row_name
 from pymc_decide._types import Array, FloatArray
@@ -54,7 +55,7 @@ def require_measurements(
             "the fit. Correct it, or make it NaN. If it is real, use gaussianize=True or Stack()."
         )
         if beyond_doubt:
-            raise ValueError(message)
+            raise ColumnFault(message, name)
         warn(message, DataWarning)
 
 
@@ -87,7 +88,7 @@ def require_no_codes(
         beyond, counts = np.unique(column[outside], return_counts=True)
         if len(beyond) > _SAMPLED_ROWS:
             continue
-        coded = np.array([_looks_like_a_code(value) for value in beyond], dtype=bool)
+        coded = np.array([looks_like_a_code(value) for value in beyond], dtype=bool)
         for code, count in zip(beyond[coded].tolist(), counts[coded], strict=True):
             if count > counts[~coded & (beyond / code > 1 / (1 + _CODE_GAP))].sum():
                 _refuse_code(column, code, plain(names[j]), index)
@@ -101,10 +102,10 @@ def _suspects(values: FloatArray, least: FloatArray, most: FloatArray) -> list[i
     with np.errstate(over="ignore", invalid="ignore"):
         far = ~(np.maximum(most - high, low - least) < _DOUBTFUL / 3 * (high - low))
     ends = zip(far, least.tolist(), most.tolist(), strict=True)
-    return [j for j, (odd, *two) in enumerate(ends) if odd or any(map(_looks_like_a_code, two))]
+    return [j for j, (odd, *two) in enumerate(ends) if odd or any(map(looks_like_a_code, two))]
 
 
-def _looks_like_a_code(value: float) -> bool:
+def looks_like_a_code(value: float) -> bool:
     text = f"{value:.0f}" if float(value).is_integer() and abs(value) < 1e15 else f"{value:.7g}"
     return _CODE.fullmatch(text) is not None
 
@@ -112,9 +113,9 @@ def _looks_like_a_code(value: float) -> bool:
 def _code(distinct: FloatArray, counts: Array) -> float | None:
     """One that stands far from all ordinary values, or is the only kind of negative one."""
     low, high = 0, len(distinct)
-    while low < high and distinct[low] < 0 and _looks_like_a_code(distinct[low]):
+    while low < high and distinct[low] < 0 and looks_like_a_code(distinct[low]):
         low += 1
-    while low < high and distinct[high - 1] > 0 and _looks_like_a_code(distinct[high - 1]):
+    while low < high and distinct[high - 1] > 0 and looks_like_a_code(distinct[high - 1]):
         high -= 1
     if high - low < 2 or counts[low:high].sum() < _FEWEST_ROWS:
         return None
@@ -163,9 +164,10 @@ def _in_a_skewed_tail(distinct: FloatArray, counts: Array, k: int) -> bool:
 def _refuse_code(column: FloatArray, code: float, name: Any, index: Any) -> None:
     rows = np.flatnonzero(column == code)
     shown = int(code) if code.is_integer() else float(f"{code:.7g}")
-    raise ValueError(
+    raise ColumnFault(
         f"Column {name!r} has {shown} in {counted(rows.size, 'row')}, far from its usual values; "
         f"the first is row {row_name(index, rows[0])}. That looks like a code for a missing value: "
         f"make it NaN, as with na_values=[{shown}] in read_csv. If it is a real measurement, "
-        "change the column's unit."
+        "change the column's unit.",
+        name,
     )

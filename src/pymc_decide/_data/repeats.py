@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pymc_decide._data.faults import ColumnFault
 from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
 
 FEW_VALUES = 10  #: a column with no more is a scale of steps, whose values tie by nature
@@ -138,8 +139,9 @@ def require_no_patients(
     by_label = table.sum(axis=0)
     pure = n_rows - table.max(axis=1).sum() <= (1 - _PURITY) * (n_rows - by_label.max())
     if pure and ((by_label / n_rows) ** 2).sum() ** (n_rows - n_levels) < _CHANCE:
-        raise ValueError(
+        raise ColumnFault(
             f"The column {name!r} has {n_levels:,} levels whose rows share their label, so it "
             "likely names patients who have several rows. Those rows are not independent: drop "
-            f"the column from X, and pass it as groups=. If they are, pass groups=range(len(X))."
+            f"the column from X, and pass it as groups=. If they are, pass groups=range(len(X)).",
+            name,
         )

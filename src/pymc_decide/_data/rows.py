@@ -3,7 +3,7 @@ mean."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -16,13 +16,16 @@ from pymc_decide._data.columns import (
     is_categorical,
     read_levels,
     read_numbers,
+    read_verbatim,
     sort_levels,
     write_column,
+    write_verbatim,
 )
+from pymc_decide._data.faults import ColumnFault, with_all_faults
 from pymc_decide._data.names import (
     counted,
     in_declared_order,
-    locate,
+    locate_columns,
     plain,
     quote,
     require_distinct,
@@ -56,6 +59,8 @@ class Schema:
     new_levels: tuple[str, ...] | None = None
     #: For each column, its levels in the order of its categorical type; empty if it had none.
     declared: tuple[tuple[Any, ...], ...] | None = None
+    #: Its levels are the cells as they came, for another library's model that reads them itself.
+    verbatim: bool = False
 
     @classmethod
     def of(cls, names: Array, levels: Levels | None = None) -> "Schema":
@@ -75,6 +80,10 @@ class Schema:
     def numeric(self) -> BoolArray:
         """For each feature."""
         return np.array([levels is None for levels in self.feature_levels], dtype=bool)
+
+    def declares_an_order(self, feature: int) -> bool:
+        column = np.flatnonzero(self.used)[feature]
+        return self.declared is not None and bool(self.declared[column])
 
     def level_order(self, feature: int) -> IntArray:
         """Give the codes of a categorical feature, in the order in which to show its levels.
@@ -106,7 +115,7 @@ class Schema:
     def find(self, given: Array | None, width: int, owner: str, model: str) -> IntArray:
         """Where the features stand among `width` given columns: by name, if both have names."""
         if given is not None and (self.named or set(given) == set(self.names)):
-            return locate(self.features, given, owner, "column", extra=True)
+            return locate_columns(self.features, given, owner, self.names)
         if width != len(self.names):
             raise ValueError(
                 f"{owner} has {width} features, but {model} is expecting {len(self.names)} "
@@ -125,6 +134,8 @@ class Schema:
                 column, name = frame.iloc[:, j], plain(self.names[at])
                 if levels[at] is None:
                     values[:, j] = read_numbers(column, name)
+                elif self.verbatim and own_levels:
+                    values[:, j], levels[at] = read_verbatim(column)
                 else:
                     known = None if own_levels else levels[at]
                     new = "warning" if self.new_levels is None else self.new_levels[at]
@@ -144,9 +155,11 @@ class Schema:
         columns = {}
         for column, at in zip(values.T, np.flatnonzero(self.used), strict=True):
             dtype = None if self.dtypes is None else self.dtypes[at]
-            columns[plain(self.names[at])] = write_column(
-                column, self.levels[at], dtype, categoricals
-            )
+            name, levels = plain(self.names[at]), self.levels[at]
+            if self.verbatim and levels is not None:
+                columns[name] = write_verbatim(column, levels, dtype)
+            else:
+                columns[name] = write_column(column, levels, dtype, categoricals)
         return pd.DataFrame(columns)
 
     def table(self, values: FloatArray) -> Any:
@@ -261,8 +274,11 @@ def extremes(values: FloatArray) -> tuple[FloatArray, FloatArray, bool]:
     return reduce(np.minimum, least), reduce(np.maximum, most), any(holed)
 
 
-def read_rows(X: Any, categorical: Any = None) -> Rows:
-    """All of a training table. Text columns are categorical, and so are those named."""
+def read_rows(X: Any, categorical: Any = None, *, verbatim: bool = False) -> Rows:
+    """All of a training table. Text columns are categorical, and so are those named.
+
+    With `verbatim`, every column that holds no numbers is kept as it is, and nothing is judged.
+    """
     if isinstance(X, Rows):
         return X
     table = read_table(X)
@@ -274,7 +290,11 @@ def read_rows(X: Any, categorical: Any = None) -> Rows:
     if not is_lazy(cells) and not _is_numeric(cells):
         frame = pd.DataFrame(cells)
         for j in np.flatnonzero(~chosen):
-            chosen[j] = is_categorical(frame.iloc[:, j], plain(names[j]))
+            column = frame.iloc[:, j]
+            if verbatim:
+                chosen[j] = column.infer_objects().dtype.kind not in "biuf"
+            else:
+                chosen[j] = is_categorical(column, plain(names[j]))
     levels = tuple(np.empty(0) if one else None for one in chosen)
     dtypes = tuple(cells.dtypes) if isinstance(cells, pd.DataFrame) else None
     schema = Schema(
@@ -283,6 +303,7 @@ def read_rows(X: Any, categorical: Any = None) -> Rows:
         used=np.ones(width, bool),
         levels=levels,
         dtypes=dtypes,
+        verbatim=verbatim,
         declared=dtypes and tuple(tuple(declared_levels(dtype)) for dtype in dtypes),
     )
     return _rows_of(cells, schema, table.index, own_levels=True)
@@ -292,6 +313,11 @@ def read_rows_for(
     X: Any, schema: Schema, model: str = "the model", *, own_levels: bool = False
 ) -> Rows:
     """The features that a model uses, in its order, and by its levels unless `own_levels`."""
+    read = partial(_read_features, schema=schema, model=model, own_levels=own_levels)
+    return with_all_faults(read, X)
+
+
+def _read_features(X: Any, schema: Schema, model: str, own_levels: bool) -> Rows:
     if isinstance(X, pd.Series) and schema.named and set(schema.features) <= set(X.index):
         X = X.to_frame().T  # one row, as from iloc
     table = read_table(X, one_feature=len(schema.names) == 1)
@@ -306,6 +332,26 @@ def read_rows_for(
     if not np.array_equal(place, np.arange(width)):
         cells = cells.iloc[:, place] if isinstance(cells, pd.DataFrame) else cells[:, place]
     return _rows_of(cells, schema, table.index, own_levels)
+
+
+def outline_of(X: Any) -> Rows | None:
+    """Give a table's numbers, and codes for all else, with no check; or None if it is no table."""
+    if isinstance(X, Rows):
+        return X
+    try:
+        table = read_table(X)
+    except (TypeError, ValueError):
+        return None
+    frame = pd.DataFrame(np.asarray(table.cells) if is_lazy(table.cells) else table.cells)
+    values, levels = np.empty(frame.shape), []
+    for j, (_, column) in enumerate(frame.infer_objects().items()):
+        if column.dtype.kind in "biuf":
+            values[:, j], known = column.to_numpy(float, na_value=np.nan), None
+        else:
+            values[:, j], known = pd.factorize(column.astype(str).where(column.notna()))
+        levels.append(known)
+    names = np.arange(frame.shape[1]) if table.names is None else table.names
+    return Rows(values, Schema.of(names, tuple(levels)))
 
 
 def _rows_of(cells: Any, schema: Schema, index: pd.Index | None, own_levels: bool) -> Rows:
@@ -351,8 +397,10 @@ def _as_floats(cells: Any) -> FloatArray:
 
 def _refuse_infinity(values: FloatArray, names: Array, index: Any) -> NoReturn:
     rows, columns = np.nonzero(np.isinf(values))
-    raise ValueError(
-        f"X has {counted(rows.size, 'infinite value')} (inf); the first is in row "
-        f"{row_name(index, rows[0])}, column {plain(names[columns[0]])!r}. "
-        "Correct them, or set them to NaN if they are unknown."
+    name = plain(names[columns[0]])
+    raise ColumnFault(
+        f"X has {counted((columns == columns[0]).sum(), 'infinite value')} (inf); the first is in "
+        f"row {row_name(index, rows[0])}, column {name!r}. Correct them, or set them to NaN if "
+        "they are unknown.",
+        name,
     )

@@ -4,6 +4,7 @@ import numpy as np
 import scipy
 
 from pymc_decide._data.columns import looks_like_a_data_row, looks_like_an_index
+from pymc_decide._data.faults import ColumnFault
 from pymc_decide._data.names import plain, quote
 from pymc_decide._data.outliers import require_measurements
 from pymc_decide._data.repeats import require_no_patients
@@ -27,7 +28,7 @@ def require_independent_rows(training: Training, table: Rows) -> None:
 def check_table(training: Training, *, robust: bool) -> None:
     """A `robust` model takes wild cells."""
     rows, numeric = training.rows, training.rows.schema.numeric
-    training.target.require_one_spelling()
+    training.target.require_classes()
     require_independent_rows(training, rows)
     if rows.schema.named:
         _require_a_header(training)
@@ -64,9 +65,10 @@ def _check_row_numbers(training: Training) -> None:
         found = f"The column {plain(names[j])!r} looks like an index or a row number"
         remedy = "Drop it, or read the file with index_col=0."
         if _numbers_the_classes(rows.values[:, j], training.codes):
-            raise ValueError(
+            raise ColumnFault(
                 f"{found}, and gives the label away, as it does where a file is sorted. {remedy} "
-                "If it is a measurement, give it another name and unit."
+                "If it is a measurement, give it another name and unit.",
+                plain(names[j]),
             )
         warn(f"{found}, and is used as a feature. {remedy}", DataWarning)
 

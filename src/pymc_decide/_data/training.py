@@ -29,8 +29,9 @@ from pymc_decide._data.repeats import (
     same_rows,
     totals,
 )
-from pymc_decide._data.rows import Rows, Schema, in_passes
+from pymc_decide._data.rows import Rows, Schema, in_passes, outline_of
 from pymc_decide._data.tables import is_lazy, read_table, row_index, take_rows, unmasked
+from pymc_decide._data.weights import are_large, require_frequency_table
 from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
 
 #: Choices that need single rows, such as that of a structure, are made on at most so many.
@@ -310,14 +311,25 @@ def _is_tabulated(table: Rows, codes: IntArray) -> bool:
 
 
 def read_design(
-    sample_weight: Any, groups: Any, n_rows: int, index: Any
+    X: Any, y: Any, sample_weight: Any, groups: Any, index: Any, *, checked: bool = True
 ) -> tuple[FloatArray | None, IntArray | None]:
-    weights, codes = None, None
+    """Read the weights and the groups of a table whose labels have been read.
+
+    The weights are `checked` for being counts, unless the rows are a part of a table that was.
+    """
+    labels, _, follow_up = read_outcome(y)
+    n_rows, weights, codes = len(labels), None, None
     if sample_weight is not None:
         given = np.full(n_rows, sample_weight) if np.isscalar(sample_weight) else sample_weight
         weights = read_amounts(given, "sample_weight", n_rows, index, whole=False).copy()
     if groups is not None:
         codes = read_groups(groups, "groups", n_rows, index)[0]
+    if weights is not None and are_large(weights) and checked:
+        outcomes = [pd.factorize(labels)[0]]
+        outcomes += [] if follow_up is None else [follow_up.time, follow_up.unknown]
+        outcomes += [] if codes is None else [codes]
+        features = None if (table := outline_of(X)) is None else table.values
+        require_frequency_table(weights, features, np.column_stack(outcomes))
     return weights, codes
 
 
@@ -336,7 +348,13 @@ def with_design(
 
 
 def read_training(
-    read: Callable[[Any], Rows], X: Any, y: Any, sample_weight: Any = None, groups: Any = None
+    read: Callable[[Any], Rows],
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    groups: Any = None,
+    *,
+    checked: bool = True,
 ) -> Training | LazyTraining:
     """A row that is censored, or of no weight, is left out before `read` sees it, so that it leaves
     no level or label."""
@@ -354,7 +372,7 @@ def read_training(
     require_same_length(n_rows, len(labels), "X")
     require_same_order(table.index, index, "y")
     index = index if table.index is None else table.index
-    weights, codes = read_design(sample_weight, groups, n_rows, index)
+    weights, codes = read_design(X, y, sample_weight, groups, index, checked=checked)
     n_censored = 0
     if follow_up is not None:
         follow_up.require_reach(mass := np.ones(n_rows) if weights is None else weights)

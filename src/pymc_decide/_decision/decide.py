@@ -10,7 +10,8 @@ import scipy
 import xarray as xr
 
 from pymc_decide import _kernels
-from pymc_decide._data.names import as_mapping, counted, locate, number, plain
+from pymc_decide._data.names import as_mapping, counted, listed, locate, number, plain
+from pymc_decide._data.tables import row_name
 from pymc_decide._decision.costs import TIE, Costs, case_actions, own_actions
 from pymc_decide._decision.loss import Loss, costs_for, ruling_loss
 from pymc_decide._decision.policy import ATYPICAL
@@ -31,6 +32,7 @@ from pymc_decide._warnings import DataWarning, warn
 _LIMITS = {0.001: 0.05, 0.01: 0.16, 0.05: 0.35, 1e-06: 0.03}
 _CHANCE = 1e-4
 _ALONE = 0.01  #: one row has no share to judge. If all rows are under this level, that is enough
+_MOST_NAMED = 5
 _SLIP = 1e-20  #: so far out that one row among many is named, as after a slip of unit
 
 
@@ -59,6 +61,16 @@ def _in_words(typicality: FloatArray, level: float) -> str:
     return f"{rows} have a typicality under {level:g}{chance}."
 
 
+def _least_typical(typicality: FloatArray, index: Any) -> str:
+    """Name the rows that lie furthest out."""
+    furthest = np.argsort(typicality, kind="stable")[:_MOST_NAMED]
+    level = max(typicality.min(), _SLIP if typicality.min() < _SLIP else _ALONE)
+    names = [row_name(index, row) for row in furthest if typicality[row] <= level]
+    if len(names) == 1:
+        return f"The furthest out is row {names[0]}."
+    return f"The furthest out are the rows {listed(names)}."
+
+
 def read_capacity(capacity: Any, actions: Array, n_rows: int) -> IntArray:
     """(action,): the most rows for each."""
     if (limits := as_mapping(capacity)) is None:
@@ -70,9 +82,9 @@ def read_capacity(capacity: Any, actions: Array, n_rows: int) -> IntArray:
     for a, (action, limit) in zip(places, limits.items(), strict=True):
         room[a] = min(_rows(limit, f"The capacity of {plain(action)!r}", n_rows), n_rows)
     if room.sum() < n_rows:
-        listed = ", ".join(f"{a!r}: {n:,}" for a, n in zip(actions.tolist(), room, strict=True))
+        stated = ", ".join(f"{a!r}: {n:,}" for a, n in zip(actions.tolist(), room, strict=True))
         raise ValueError(
-            f"The capacity limits ({listed}) cannot all be met: they make room for {room.sum():,} "
+            f"The capacity limits ({stated}) cannot all be met: they make room for {room.sum():,} "
             f"of {counted(n_rows, 'row')}. Raise one, or leave an action without a limit."
         )
     return room
@@ -151,7 +163,8 @@ def decide(
     xarray.Dataset
         ``decision(obs)``; ``risk(obs, action)`` and ``risk_ci``; ``prob_best(obs, action)``, the
         probability that an action would win if the parameters were known; ``evpi(obs)``, what
-        knowing them would save; ``weight_ess(obs)``, the effective number of draws; and from this
+        knowing them would save; ``weight_ess(obs)``, the effective number of draws, or of imputed
+        data sets where a discriminant had missing values; and from this
         package's models ``typicality(obs)``, which is near 0 for a row that resembles no class.
         With `capacity` also ``shadow_price(action)``: what one more place would save in all.
         ``prob_best`` and ``evpi`` ignore the limits.
@@ -183,7 +196,7 @@ def decide(
         floats = len(cases) * (len(costs.actions) * (1 if intervals is None else 4) + 5)
         what = f"Deciding {len(cases):,} rows among {len(costs.actions):,} actions"
         require_memory(floats, what, "Decide fewer rows at a time, or pass Dask arrays.")
-    variables, chosen = _point_decisions(cases, costs)
+    variables, chosen, ess = _point_decisions(cases, costs)
     if room is not None:
         allotted, prices = allocate(variables["risk"][1], chosen, room)
         variables |= {
@@ -195,11 +208,11 @@ def decide(
         return storable(xr.Dataset(variables, coords))
     covers = cases.scorer.covers + ("" if costs.draws is None else ", and about the costs")
     return intervals.dataset(
-        variables | _certainty(cases, costs, chosen, intervals), coords, covers
+        variables | _certainty(cases, costs, chosen, ess, intervals), coords, covers
     )
 
 
-def _point_decisions(cases: Cases, costs: Costs) -> tuple[Variables, Any]:
+def _point_decisions(cases: Cases, costs: Costs) -> tuple[Variables, Any, Any]:
     scorer, n_actions = cases.scorer, len(costs.actions)
     lazy = cases.rows.lazy
     floats = max(scorer.floats_per_row, n_actions)
@@ -211,7 +224,7 @@ def _point_decisions(cases: Cases, costs: Costs) -> tuple[Variables, Any]:
     else:
         chosen = chosen if own_actions(cases, costs) is None else case_actions(cases, costs)
         decision = costs.actions[chosen]
-        warn_of_weights(ess, scorer.n_draws)
+        warn_of_weights(ess, scorer)
     variables = {"decision": ("obs", decision), "risk": (("obs", "action"), risk)}
     handled = False
     if (own := own_actions(cases, costs)) is not None and cases.rule is not None:
@@ -221,14 +234,15 @@ def _point_decisions(cases: Cases, costs: Costs) -> tuple[Variables, Any]:
         variables["typicality"] = ("obs", typicality)
         if not lazy and not handled and (found := any_atypical(typicality)):
             warn(
-                f"{found} They resemble no class, so their decisions may be wrong. Check their "
-                "units, and that they come from the population of the training rows. Skewed "
-                "features do this too, unless the model has gaussianize=True.",
+                f"{found} {_least_typical(typicality, cases.rows.index)} They resemble no class, "
+                "so their decisions may be wrong. Check their units, and that they come from the "
+                "population of the training rows. Skewed features do this too, unless the model "
+                "has gaussianize=True.",
                 DataWarning,
             )
     if cases.pareto_k is not None:
         variables["pareto_k"] = ("obs", cases.pareto_k.copy())
-    return variables, None if lazy else chosen
+    return variables, None if lazy else chosen, ess
 
 
 def _name(actions: Array, chosen: IntArray) -> Array:
@@ -242,7 +256,9 @@ def _choose(scorer: Scorer, costs: Costs, rows: FloatArray, at: IntArray) -> tup
     return here.choose(probability), here.risk(probability), ess, typicality
 
 
-def _certainty(cases: Cases, costs: Costs, chosen: Any, intervals: Intervals) -> Variables:
+def _certainty(
+    cases: Cases, costs: Costs, chosen: Any, ess_of_risks: Any, intervals: Intervals
+) -> Variables:
     n_actions, work = len(costs.actions), _Certainty(cases.scorer, costs, chosen, intervals)
     floats = max(len(cases.labels), n_actions) * -(-work.n_draws // cases.scorer.n_draws)
     shapes = ((n_actions, 2), (n_actions,), (), ())
@@ -251,7 +267,7 @@ def _certainty(cases: Cases, costs: Costs, chosen: Any, intervals: Intervals) ->
         "risk_ci": (("obs", "action", "ci_bound"), bounds),
         "prob_best": (("obs", "action"), prob_best),
         "evpi": ("obs", evpi),
-        "weight_ess": ("obs", ess),
+        "weight_ess": ("obs", np.minimum(ess, ess_of_risks)),
     }
 
 

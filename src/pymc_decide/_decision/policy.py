@@ -13,7 +13,7 @@ from scipy.special import logsumexp
 
 from pymc_decide._data.names import quote
 from pymc_decide._decision.costs import Costs
-from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
+from pymc_decide._types import Array, BoolArray, FloatArray, IntArray, Side
 
 MISSES, ALARMS = "min_sensitivity", "max_fpr"
 ATYPICAL = "atypical"
@@ -23,7 +23,7 @@ REASONS = np.array(["least risk", "bound on sensitivity", "bound on false alarms
 @dataclass(frozen=True)
 class Policy:
     n_actions: int  #: that the risk chooses among. One more is for atypical rows alone
-    positive: int | None = None
+    positive: Side | None = None
     errors: dict[str, BoolArray] = field(
         default_factory=dict
     )  #: by bound: the actions that are one
@@ -33,7 +33,7 @@ class Policy:
 
     def urgency(self, bound: str, costs: Costs, log_probability: FloatArray) -> FloatArray:
         """(obs,): the log of the error's probability over the cost of avoiding it."""
-        own = np.arange(log_probability.shape[1]) == self.positive
+        own = np.isin(np.arange(log_probability.shape[1]), self.positive or 0)
         chance = logsumexp(log_probability[:, own if bound == MISSES else ~own], axis=1)
         risk, errs = self._risk(costs, log_probability), self.errors[bound]
         extra = risk[:, ~errs].min(axis=1) - risk[:, errs].min(axis=1)
@@ -70,13 +70,13 @@ class Policy:
         ]
 
 
-def errors_of(bound: str, costs: Costs, labels: Array, positive: int) -> BoolArray:
-    """(action,): a miss is another label's own action, and a false alarm is the positive one's."""
+def errors_of(bound: str, costs: Costs, labels: Array, positive: Side) -> BoolArray:
+    """(action,): a miss is another label's own action, and a false alarm is a positive one's."""
     if (roles := costs.roles(labels)) is None:
         raise ValueError(
             f"{bound}= needs one action for each label, beside any that refer a case at one cost. "
             f"The actions are {quote(costs.actions)}."
         )
     own = roles[0]
-    wrong = np.delete(own, positive) if bound == MISSES else own[positive]
+    wrong = np.delete(own, positive) if bound == MISSES else own.take(positive)
     return np.isin(np.arange(len(costs.actions)), wrong)

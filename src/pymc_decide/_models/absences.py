@@ -12,7 +12,8 @@ import numpy as np
 from scipy.special import betaln, expit, log_expit
 
 from pymc_decide import _kernels
-from pymc_decide._data.names import quote
+from pymc_decide._data.faults import ColumnFault
+from pymc_decide._data.names import plain
 from pymc_decide._data.rows import Schema
 from pymc_decide._data.training import Training
 from pymc_decide._types import BoolArray, FloatArray, IntArray
@@ -144,10 +145,11 @@ def require_no_telling_blanks(training: Training) -> None:
     if (
         ticked := np.equal(*_kernels.tables.extremes(values)[:2]) & (factors > _BEYOND_CHANCE)
     ).any():
-        raise ValueError(
-            f"The column {quote(training.rows.schema.features[ticked])} has only one value, and "
-            "whether it is blank depends on the label. If a blank means no, say so, as with "
-            "fillna(0) or fillna('no')."
+        name = plain(training.rows.schema.features[ticked][0])
+        raise ColumnFault(
+            f"The column {name!r} has only one value, and whether it is blank depends on the "
+            "label. If a blank means no, say so, as with fillna(0) or fillna('no').",
+            name,
         )
 
 

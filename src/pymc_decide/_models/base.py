@@ -1,5 +1,6 @@
 """What all of the package's classifiers share."""
 
+from collections.abc import Mapping
 from dataclasses import astuple, replace
 from functools import partial
 from os import PathLike
@@ -9,6 +10,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
+from pymc_decide._data.faults import with_all_faults
 from pymc_decide._data.labels import read_labels
 from pymc_decide._data.names import find, flag, places_of, quote
 from pymc_decide._data.rows import Rows, Schema, read_rows, read_rows_for
@@ -31,6 +33,7 @@ from pymc_decide._models.refit import (
 )
 from pymc_decide._models.sampling import is_refit
 from pymc_decide._models.saving import Record, kind_saved_as, read_file, saved_name, write_file
+from pymc_decide._models.tally import require_useful_columns
 from pymc_decide._models.worth import StudyDesign, describe, discounted
 from pymc_decide._prediction.prediction import Cases, Origin, OwnActions, Prediction
 from pymc_decide._types import Array, FloatArray
@@ -94,6 +97,8 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
     classes_: Array
     #: A stack goes on without it where the rows cannot support it. Otherwise that is an error.
     _may_be_left_out = False
+    #: It learns from every column, and so refuses one that is an identifier.
+    _uses_every_column = False
     _solved: Any
     _fingerprints: Fingerprints | None = None
     _design: StudyDesign | None = None
@@ -224,25 +229,36 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
     def _read_training(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None
     ) -> Training | LazyTraining:
-        training = read_training(self._read_rows, X, y, sample_weight, groups)
-        if isinstance(training, Training) and not is_refit():  # Dask rows are checked when summed
-            self._check(training)
-        return training
+        def read(table: Any) -> Training | LazyTraining:
+            training = read_training(
+                self._read_rows, table, y, sample_weight, groups, checked=not is_refit()
+            )
+            if isinstance(training, Training) and not is_refit():  # Dask rows are checked later
+                self._check(training)
+            return training
+
+        return with_all_faults(read, X)
 
     def _check(self, training: Training) -> None:
         check_table(training, robust=self._takes_wild_cells())
+        if self._uses_every_column:
+            require_useful_columns(training)
 
     def _read_in_memory(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Training:
         """For refits: read once, with a label for every row."""
-        rows = self._read_rows(X)
-        if rows.lazy:
-            rows = rows.schema.encode(rows.values.compute(), rows.index, own_levels=True)
-        training = Training.of(rows, y)
-        training.target.require_labels()
-        design = read_design(sample_weight, groups, len(rows), training.target.index)
-        training = with_design(training, *design)
-        self._check(training.labelled())
-        return training.copy()
+
+        def read(table: Any) -> Training:
+            rows = self._read_rows(table)
+            if rows.lazy:
+                rows = rows.schema.encode(rows.values.compute(), rows.index, own_levels=True)
+            training = Training.of(rows, y)
+            training.target.require_labels()
+            design = read_design(rows, y, sample_weight, groups, training.target.index)
+            training = with_design(training, *design)
+            self._check(training.labelled())
+            return training.copy()
+
+        return with_all_faults(read, X)
 
     def _training_again(self, X: Any, y: Any) -> Training:
         """The rows that it was fitted to, with the fit's own labels and levels."""
@@ -370,10 +386,35 @@ def final_step(estimator: Any) -> Any:
 
 
 def parts_of(model: Any) -> list[Any]:
-    """The model, and all the estimators within it."""
+    """List the model and all the estimators within it, also those that a search will try."""
     params = model.get_params() if hasattr(model, "get_params") else {}
-    inner = (one for one in params.values() if hasattr(one, "fit") and not isinstance(one, type))
-    return [model, *inner]
+    parts = [model, *filter(_is_estimator, params.values())]
+    tried = [value for part in parts for value in searched_values(part) if _is_estimator(value)]
+    return parts + [part for estimator in tried for part in parts_of(estimator)]
+
+
+def is_search(model: Any) -> bool:
+    return hasattr(model, "param_grid") or hasattr(model, "param_distributions")
+
+
+def searched_settings(model: Any) -> list[tuple[str, Any]]:
+    """List each name with each value that a search lists for it. Another model has none."""
+    grids = getattr(model, "param_grid", None) or getattr(model, "param_distributions", ())
+    return [
+        (name, value)
+        for grid in ([grids] if isinstance(grids, Mapping) else grids)
+        for name, values in grid.items()
+        if isinstance(values, list | tuple)
+        for value in values
+    ]
+
+
+def searched_values(model: Any) -> list[Any]:
+    return [value for _, value in searched_settings(model)]
+
+
+def _is_estimator(value: Any) -> bool:
+    return hasattr(value, "fit") and not isinstance(value, type)
 
 
 def seeded(model: Any, seed: int) -> Any:

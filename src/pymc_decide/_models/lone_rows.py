@@ -59,7 +59,7 @@ class LoneRows:
 
     @property
     def rows(self) -> BoolArray:
-        return self.surplus.any(axis=1)
+        return np.count_nonzero(self.surplus, axis=1) > 0
 
 
 def has_measurements(values: FloatArray) -> bool:
@@ -96,7 +96,7 @@ def find_lone_rows(rows: WeightedRows, earlier: Moments, is_measured: bool) -> L
     the complete rows are searched once more on their own.
     """
     found = _search(rows, earlier, is_measured)
-    complete = ~np.isnan(rows.values).any(axis=1)
+    complete = np.isnan(rows.values).sum(axis=1) == 0
     if complete.all() or not _is_tall(complete.sum() + earlier.count.sum(), rows.values.shape[1]):
         return found
     remainder = WeightedRows(rows.values - found.surplus, rows.codes, rows.weights)
@@ -241,7 +241,7 @@ def _surplus(
 def _telling_cells(offset: FloatArray, precision: FloatArray, missing: BoolArray) -> BoolArray:
     """Choose cells of one row, the most surprising first, until the rest of it is ordinary."""
     ordinary_distance = _ORDINARY_LEVERAGE / (1 - _ORDINARY_LEVERAGE)
-    for cell in np.flatnonzero(missing):
+    for cell in np.flatnonzero(missing).tolist():
         precision = _without(precision, cell)
     telling = np.zeros(len(offset), bool)
     while (remaining := np.flatnonzero(~(telling | missing))).size:

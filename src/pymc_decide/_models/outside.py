@@ -13,11 +13,18 @@ from sklearn.utils import get_tags
 from pymc_decide._data.labels import Target, read_labels, sort_labels
 from pymc_decide._data.names import locate
 from pymc_decide._data.prevalence import Prevalence, log
-from pymc_decide._data.rows import Rows, Schema, read_rows, read_rows_for
+from pymc_decide._data.rows import Rows, Schema, outline_of, read_rows, read_rows_for
 from pymc_decide._data.table_checks import require_independent_rows
-from pymc_decide._data.tables import as_frame, is_lazy, length_and_index, read_table, take_rows
+from pymc_decide._data.tables import as_frame, length_and_index, take_rows
 from pymc_decide._data.training import Training, read_design, sampled_rows, with_design
-from pymc_decide._models.base import Classifier, Model, cases_for, final_step, parts_of
+from pymc_decide._models.base import (
+    Classifier,
+    Model,
+    cases_for,
+    final_step,
+    parts_of,
+    searched_settings,
+)
 from pymc_decide._models.posterior import Description, Fit, Posterior, class_shares
 from pymc_decide._models.refit import Refits, evenly_by_weight
 from pymc_decide._models.saving import Record
@@ -29,7 +36,19 @@ from pymc_decide._warnings import holding_warnings
 #: A model is taken to be rebalanced if a class's mean probability exceeds its share so many times,
 #: and by so much more.
 _REBALANCED, _SLACK = 1.5, 0.05
-_WEIGHTS = ("class_weight", "priors", "class_prior")  #: scikit-learn's names for such settings
+#: The settings by which scikit-learn, imbalanced-learn and the boosting libraries give the classes
+#: other shares, each with the values that leave the shares alone.
+_NEUTRAL_SETTINGS: dict[str, tuple[Any, ...]] = {
+    "class_weight": (None,),
+    "class_weights": (None,),
+    "auto_class_weights": (None,),
+    "priors": (None,),
+    "class_prior": (None,),
+    "fit_prior": (True,),
+    "sampling_strategy": (None,),
+    "scale_pos_weight": (None, 1),
+    "is_unbalance": (None, False),
+}
 _SAMPLED_ROWS = 200
 _TIE = 1e-6  #: between two probabilities, which may be of single precision
 #: From a block of rows, as a scorer gets them, to the table that the classifier takes.
@@ -41,14 +60,22 @@ def require_classifier(model: Any, name: str = "model") -> None:
         raise TypeError(f"{name} is the class itself. Pass {model.__name__}(), with the brackets.")
     if getattr(model, "_is_rule", False):
         raise TypeError(f"{name} is a Rule, and this takes a classifier. Pass the rule's model.")
-    if not (
-        hasattr(model, "fit") and any(hasattr(model, m) for m in ("predict_proba", "classify"))
-    ):
+    if not hasattr(model, "fit") or not _gives_probabilities(model):
         raise TypeError(
             f"{name} must be a classifier with fit and predict_proba, such as Stack() or a "
             f"scikit-learn pipeline, not {model!r:.60}. For a PyMC model use PyMCClassifier, and "
             "for a Bambi formula BambiClassifier."
         )
+
+
+def _gives_probabilities(model: Any) -> bool:
+    """Say whether it does, or will once it is fitted.
+
+    A stack of scikit-learn's shows `predict_proba` only after it has made its default last step.
+    """
+    if hasattr(model, "predict_proba") or hasattr(model, "classify"):
+        return True
+    return any(getattr(part, "final_estimator", "") is None for part in parts_of(model))
 
 
 def _transformed(estimator: Any, table: Any) -> Any:
@@ -63,11 +90,18 @@ def _transformed(estimator: Any, table: Any) -> Any:
 
 def _rebalances(estimator: Any) -> bool:
     """Whether a setting or a step gives the classes other shares than its training rows have."""
-    params = estimator.get_params() if hasattr(estimator, "get_params") else {}
-    return any(
-        hasattr(value, "fit_resample") or (key.split("__")[-1] in _WEIGHTS and value is not None)
-        for key, value in params.items()
-    )
+    from sklearn.naive_bayes import ComplementNB
+
+    for part in parts_of(estimator):
+        if hasattr(part, "fit_resample") or isinstance(part, ComplementNB):  # it uses no shares
+            return True
+        params = part.get_params(deep=False) if hasattr(part, "get_params") else {}
+        for key, value in [*params.items(), *searched_settings(part)]:
+            neutral = _NEUTRAL_SETTINGS.get(key.split("__")[-1])
+            is_plain = value is None or np.isscalar(value)
+            if neutral is not None and not (is_plain and value in neutral):
+                return True
+    return False
 
 
 def describe_outside(estimator: Any) -> Description:
@@ -128,8 +162,8 @@ class Outside(Posterior):
             return None
         return (
             f"The probabilities of {type(final_step(self.estimator)).__name__} do not follow the "
-            "class shares of its training rows, as after class_weight= or resampling. Remove that "
-            "step, since prevalence= and the loss do its work."
+            "class shares of its training rows, as after class_weight=, fit_prior=False or "
+            "resampling. Remove that step, since prevalence= and the loss do its work."
         )
 
     def own_actions(self, rows: Array) -> IntArray | None:
@@ -209,6 +243,10 @@ class _TransformedScorer(Scorer):
         return self._inner.weighted
 
     @property
+    def least_ess(self) -> float:
+        return self._inner.least_ess
+
+    @property
     def floats_per_row(self) -> int:
         return self._inner.floats_per_row
 
@@ -243,7 +281,8 @@ class OutsideFit(Fit):
         rows, labels, codes = training.rows, training.labels, training.codes
         if rows.values.ndim == 1 and _is_pairwise(estimator):
             to_table = partial(_against, to_table, rows.values)
-        table, y = to_table(rows.values), _as_given(training.target)
+        table = to_table(rows.values)
+        y = _as_given(training.target, is_ours=isinstance(final_step(estimator), Classifier))
         if training.weights is None and training.groups is None:
             estimator.fit(table, y)
         else:
@@ -300,11 +339,11 @@ def _against(to_table: ToTable, columns: IntArray, rows: Array) -> Any:
     return table.iloc[:, columns] if isinstance(table, pd.DataFrame) else table[:, columns]
 
 
-def _as_given(target: Target) -> Any:
+def _as_given(target: Target, is_ours: bool) -> Any:
     y = target.classes[target.codes]
     if target.ranks is not None:
         return pd.Categorical(y, target.classes[np.argsort(target.ranks)], ordered=True)
-    return pd.Categorical(y) if target.typed and y.dtype.kind in "OU" else y
+    return pd.Categorical(y) if target.typed and (is_ours or y.dtype.kind in "OU") else y
 
 
 def require_refittable(model: Any, name: str = "model") -> None:
@@ -332,30 +371,12 @@ def refits_for(
     rows = Rows.positions(*length_and_index(X))
     target = read_labels(y, len(rows), rows.index)
     target.require_labels()
-    target.require_one_spelling()
-    design = read_design(sample_weight, groups, len(rows), target.index)
+    target.require_classes()
+    design = read_design(X, y, sample_weight, groups, target.index)
     training = with_design(Training(rows, target), *design)
-    if (table := _outline(X)) is not None:
+    if (table := outline_of(X)) is not None:
         require_independent_rows(training, table)
     return Refits(partial(OutsideFit.of, model, partial(take_rows, X)), training, draws), table
-
-
-def _outline(X: Any) -> Rows | None:
-    """Its numbers, and codes for all else, with no check. None for what is no table."""
-    try:
-        table = read_table(X)
-    except (TypeError, ValueError):
-        return None
-    frame = pd.DataFrame(np.asarray(table.cells) if is_lazy(table.cells) else table.cells)
-    values, levels = np.empty(frame.shape), []
-    for j, (_, column) in enumerate(frame.infer_objects().items()):
-        if column.dtype.kind in "biuf":
-            values[:, j], known = column.to_numpy(float, na_value=np.nan), None
-        else:
-            values[:, j], known = pd.factorize(column.astype(str).where(column.notna()))
-        levels.append(known)
-    names = np.arange(frame.shape[1]) if table.names is None else table.names
-    return Rows(values, Schema.of(names, tuple(levels)))
 
 
 def solver_for(model: Any) -> Callable[[Training], Fit]:

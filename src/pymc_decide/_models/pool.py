@@ -100,6 +100,11 @@ class PoolScorer(Scorer):
         return any(scorer.weighted for scorer in self._scorers)
 
     @property
+    def least_ess(self) -> float:
+        weighted = [scorer.least_ess for scorer in self._scorers if scorer.weighted]
+        return min([super().least_ess, *weighted])
+
+    @property
     def covers(self) -> str:
         fixed = self.n_parameter_draws > 1 and any(one.n_draws == 1 for one in self._scorers)
         taken = "; members without draws are taken as exact" if fixed else ""

@@ -17,12 +17,13 @@ from pymc_decide._models.recognition import named_individuals
 from pymc_decide._models.sampling import Diagnostics
 from pymc_decide._models.saving import Record
 from pymc_decide._prediction.draws import Scorer
+from pymc_decide._runtime import BeyondTheRows
 from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
 
 _LABELS_LISTED = 12
 
 
-class Degenerate(ValueError):
+class Degenerate(BeyondTheRows):
     """An estimate or a posterior does not exist for these data."""
 
     def __init__(self, cause: str, remedy: str = "") -> None:

@@ -19,6 +19,7 @@ from pymc_decide._types import FloatArray, IntArray
 from pymc_decide._warnings import SamplingWarning, warn
 
 CLASS = "class"  #: the labels' dimension in draws and graphs: ArviZ 1 cannot summarise "label"
+REMEDIES = "To mend this,"  #: opens the advice in a warning about chains
 _refit_draws = ContextVar("refit_draws", default=0)
 _pooled = ContextVar("pooled", default=False)
 _choosing = ContextVar("choosing", default=False)
@@ -259,7 +260,7 @@ class Diagnostics:
             remedies.append("drop columns that are nearly all missing")
         warn(
             f"{self.sampler} sampling gave {' and '.join(self.faults)}, so the results may be "
-            f"wrong. To mend this, {', or '.join(remedies)}.",
+            f"wrong. {REMEDIES} {', or '.join(remedies)}.",
             SamplingWarning,
         )
 

@@ -87,7 +87,9 @@ class Record:
         self.values.update(columns=schema.names, named=schema.named, levels=schema.levels)
         if schema.declared is not None:  # a type may declare levels, such as names, of no row
             self.values["declared_levels"] = tuple(
-                () if levels is None else tuple(levels[in_declared_order(levels, declared)])
+                ()
+                if levels is None or not declared
+                else tuple(levels[in_declared_order(levels, declared)])
                 for levels, declared in zip(schema.levels, schema.declared, strict=True)
             )
         self.arrays["used"] = schema.used

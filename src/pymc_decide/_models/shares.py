@@ -9,10 +9,11 @@ from pymc_decide._data.rows import Schema
 from pymc_decide._data.training import Training
 from pymc_decide._models.posterior import Fit, Posterior, class_shares
 from pymc_decide._prediction.draws import Scorer, WeightedDraws
+from pymc_decide._runtime import BeyondTheRows
 from pymc_decide._types import Array, FloatArray, IntArray
 
 
-class NothingVaries(ValueError):
+class NothingVaries(BeyondTheRows):
     """Every column is constant or empty."""
 
 

@@ -27,10 +27,10 @@ from pymc_decide._models.pool import PRIOR_ROWS, Pool, stacking_weights
 from pymc_decide._models.posterior import Description, Fit
 from pymc_decide._models.process.estimator import GaussianProcess
 from pymc_decide._models.refit import Refits, run_refits
-from pymc_decide._models.sampling import choosing, describe_convergence, is_refit, pooling
+from pymc_decide._models.sampling import REMEDIES, choosing, describe_convergence, is_refit, pooling
 from pymc_decide._models.saving import Record, kind_saved_as, saved_as, saved_name
 from pymc_decide._models.tally import screened
-from pymc_decide._runtime import TooLarge
+from pymc_decide._runtime import BeyondTheRows, TooLarge
 from pymc_decide._types import FloatArray, IntArray, Seed
 from pymc_decide._warnings import (
     ModelWarning,
@@ -195,7 +195,7 @@ def _try_member(
     except TooLarge:  # a limit on memory is no reason for another result
         raise
     except ValueError as error:
-        if getattr(model, "_may_be_left_out", False):
+        if isinstance(error, BeyondTheRows) and getattr(model, "_may_be_left_out", False):
             return error
         raise ValueError(f"In the member {name!r}: {error}") from error
     return _Fitted(fit, np.maximum(logs[folds >= 0], _LEAST_LOG), held)
@@ -213,7 +213,13 @@ def _survivors(outcomes: dict[Any, _Fitted | ValueError], stated: bool) -> dict[
         warn(f"The member {', '.join(names)} is left out of the stack. {cause}", ModelWarning)
     held = [(name, warning) for name, one in fitted.items() for warning in one.warnings]
     for name, warning in [pair for pair in held if isinstance(pair[1], SamplingWarning)][:1]:
-        warn(f"In the member {name!r}: {warning}", SamplingWarning)
+        text = str(warning)
+        if not stated:  # the member's own remedies name arguments that a stack lacks
+            text = (
+                f"{text.partition(REMEDIES)[0]}{REMEDIES} drop columns that are nearly all "
+                "missing, or pass other members as models=."
+            )
+        warn(f"In the member {name!r}: {text}", SamplingWarning)
     for _, warning in held if stated else ():
         if not isinstance(warning, SamplingWarning):
             warn(str(warning), type(warning))
@@ -243,7 +249,8 @@ class Stack(Classifier):
         :class:`GaussianProcess`. A member may also be a :class:`PyMCClassifier`, a
         :class:`BambiClassifier`, another stack, or any scikit-learn classifier with probabilities.
         They are cloned, and not changed, and ``set_params(name__argument=...)`` reaches them. One
-        of the default kinds that the rows cannot support is left out, with a warning.
+        of the default kinds is left out, with a warning, where the rows are too few or too wide for
+        it. A mistake in its settings is an error.
 
         A member without draws gives the same probabilities in all of its share of the draws. An
         interval then includes its disagreement with the others, but not its own uncertainty.
@@ -274,6 +281,8 @@ class Stack(Classifier):
     >>> len(model.weights_), round(float(model.weights_.sum()), 6)
     (5, 1.0)
     """
+
+    _uses_every_column = True
 
     def __init__(
         self,

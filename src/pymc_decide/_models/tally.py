@@ -7,6 +7,7 @@ import numpy as np
 import scipy
 
 from pymc_decide._data.columns import marks_of_missing, sort_levels
+from pymc_decide._data.faults import ColumnFault
 from pymc_decide._data.labels import merge_labels
 from pymc_decide._data.names import counted, find, locate, places_of, plain, quote
 from pymc_decide._data.repeats import totals
@@ -18,7 +19,6 @@ from pymc_decide._models.lone_rows import WeightedRows
 from pymc_decide._models.missing_values import Statistics
 from pymc_decide._models.moments import NO_ROWS, STRUCTURES, Moments, Structure, variances
 from pymc_decide._models.normal_scores import Units
-from pymc_decide._models.sampling import is_refit
 from pymc_decide._models.shares import NothingVaries
 from pymc_decide._models.watchlist import Watchlist
 from pymc_decide._runtime import require_memory
@@ -210,10 +210,11 @@ class Tally:
         for name, counts in zip(names.tolist(), self.levels, strict=True):
             n_levels, n_rows = counts.any(axis=0).sum(), counts.sum() * scale
             if n_rows >= _FEWEST_TO_JUDGE and n_levels > _IDENTIFIER_SHARE * n_rows:
-                raise ValueError(
+                raise ColumnFault(
                     f"The column {name!r} differs in nearly every row, so it is likely an "
                     "identifier. Nothing can be learned from it, and a saved model would list its "
-                    f"values. Drop it, or make it the index: X.set_index({name!r})."
+                    f"values. Drop it, or make it the index: X.set_index({name!r}).",
+                    name,
                 )
 
     def useful(self) -> BoolArray:
@@ -268,12 +269,17 @@ class Tally:
         return ~useless, found["leak"]
 
 
+def require_useful_columns(training: Training) -> None:
+    """Raise if a column of the whole table is an identifier, or holds only ticks and blanks."""
+    training = training.labelled()
+    if not training.rows.schema.numeric.all():
+        _count(STRUCTURES["diagonal"], training, False).require_no_identifier(training)
+    require_no_telling_blanks(training.sample())
+
+
 def screened(training: Training) -> Training:
     """For a family that works on the rows themselves: those with a label, in the useful columns."""
     given, training = _count(STRUCTURES["diagonal"], training, False), training.labelled()
-    if not is_refit():
-        given.require_no_identifier(training)
-        require_no_telling_blanks(training)
     schema = given.select(given.screen()[0]).schema
     if (single := (given.rows > 0) & (given.rows <= 1)).any():
         warn(

@@ -159,7 +159,7 @@ class Watchlist:
         if not len(self.held) or not _has_cross_products(self.cleared):
             return []
         # A column with no value at all would make every row incomplete.
-        seen = self.n_lines.any(axis=0)
+        seen = self.n_lines.sum(axis=0) > 0
         earlier = self.cleared.select(seen).moments
         held = replace(self.held, values=self.held.values[:, seen])
         has_values = (held.codes >= 0) & ~np.isnan(held.values).all(axis=1)

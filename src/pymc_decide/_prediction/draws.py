@@ -18,6 +18,8 @@ from pymc_decide._results import DRAWS
 from pymc_decide._runtime import for_each, slices
 from pymc_decide._types import Array, FloatArray, IntArray, Side
 
+_ENOUGH_DRAWS = 100  #: they give a probability to within 0.05
+
 
 class Scorer(ABC):
     """A posterior and a prevalence, applied to blocks of rows. Each row is treated on its own."""
@@ -39,6 +41,11 @@ class Scorer(ABC):
     def weighted(self) -> bool:
         """Whether `integrate` is a weighted sum over draws, and so slow and inexact."""
         return False
+
+    @property
+    def least_ess(self) -> float:
+        """The effective number of draws below which a row's probabilities are rough."""
+        return min(_ENOUGH_DRAWS, self.n_draws / 2)
 
     @property
     def block_factor(self) -> int:
@@ -139,7 +146,7 @@ class WeightedDraws(Scorer):
         return _kernels.draws.integrate(specific, common, log(self.prior.mean))
 
     def case_draws(self, rows: FloatArray) -> tuple[FloatArray, FloatArray]:
-        specific, common = self.densities.log_density(rows)
+        specific, common = self._case_densities(rows)
         if self.weighted:
             specific += self._log_prior
         else:
@@ -148,6 +155,10 @@ class WeightedDraws(Scorer):
             specific = np.add(relative, self._log_prior, order="C")
             common = np.zeros((len(rows), self.n_draws))
         return specific, _kernels.draws.normalise_and_weigh(specific, common)
+
+    def _case_densities(self, rows: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Give the densities whose spread over the draws is that of the parameters."""
+        return self.densities.log_density(rows)
 
     def log_joint(self, rows: FloatArray, draws: IntArray) -> FloatArray:
         return self.densities.log_density(rows, draws)[0] + self._log_prior[:, draws]

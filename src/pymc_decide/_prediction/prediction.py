@@ -24,7 +24,6 @@ from pymc_decide._runtime import require_memory
 from pymc_decide._types import Array, FloatArray, IntArray
 from pymc_decide._warnings import SamplingWarning, warn
 
-_ENOUGH_DRAWS = 100
 _LONG_JOB = 2**23  #: floats
 
 
@@ -107,7 +106,7 @@ class Cases:
 
     def warn_of_weights(self) -> None:
         if self.scorer.weighted and not self.rows.lazy:
-            warn_of_weights(self._integrated[1], self.scorer.n_draws)
+            warn_of_weights(self._integrated[1], self.scorer)
 
     def draws_job(self, work: Any, shapes: tuple[tuple[int, ...], ...], floats: int) -> list[Any]:
         """Run a job that holds `floats` numbers for each row and draw.
@@ -339,12 +338,12 @@ def cases_of(prediction: Any, name: str = "prediction") -> Cases:
     return prediction._cases
 
 
-def rough_rows(ess: FloatArray, n_draws: int) -> int:
-    return int((ess < min(_ENOUGH_DRAWS, n_draws / 2)).sum())
+def rough_rows(ess: FloatArray, scorer: Scorer) -> int:
+    return int((ess < scorer.least_ess).sum())
 
 
-def warn_of_weights(ess: FloatArray, n_draws: int) -> None:
-    if count := rough_rows(ess, n_draws):
+def warn_of_weights(ess: FloatArray, scorer: Scorer) -> None:
+    if count := rough_rows(ess, scorer):
         warn(
             f"For {count:,} of {counted(len(ess), 'row')}, too few draws carry the "
             "weight (weight_ess), so their probabilities and intervals are rough. Such rows are "

@@ -216,7 +216,7 @@ def _sampling(results: Results) -> str | None:
             return (
                 f"{checks.sampler} sampling gave {listed(checks.faults)}: the results may be wrong."
             )
-    if rough := rough_rows(results.decisions["weight_ess"].values, results.cases.scorer.n_draws):
+    if rough := rough_rows(results.decisions["weight_ess"].values, results.cases.scorer):
         return f"In {counted(rough, 'case')} few draws carry the weight, so the risks are rough."
     return None
 

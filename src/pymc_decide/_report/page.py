@@ -16,9 +16,9 @@ from matplotlib import style
 from matplotlib.figure import Figure
 
 from pymc_decide import plots
-from pymc_decide._data.names import plain
+from pymc_decide._data.names import counted, plain
 from pymc_decide._report import cautions, finding, methods
-from pymc_decide._report.results import MOST_PANELS, OWN_NAME, Results
+from pymc_decide._report.results import FEWEST_SHOWN, MOST_PANELS, OWN_NAME, Results
 from pymc_decide._report.tables import AUC_KINDS
 from pymc_decide._results import plain_number, with_interval
 from pymc_decide._scores.evaluate import CLASS_RATES
@@ -174,7 +174,11 @@ def render(
         rule=finding.rule(results),
         model=f"The probability of each label comes from {results.description.kind}.",
         model_cautions=cautions.about_the_model(results),
-        tables=_grids({k: one for k, one in tables.items() if with_cases or k not in _OF_CASES}),
+        tables=_grids(_fit_to_pass_on(results, tables, with_cases)),
+        small_subgroups=counted(results.n_small_subgroups, "subgroup")
+        if results.n_small_subgroups
+        else None,
+        fewest_shown=FEWEST_SHOWN,
         pictures=pictures_of(results, with_cases),
         with_cases=with_cases,
         notes=results.notes,
@@ -196,6 +200,17 @@ def render(
         methods=methods.methods(results),
     )
     return environment.get_template("page.html").render(title=title, body=body), body
+
+
+def _fit_to_pass_on(
+    results: Results, tables: dict[str, pd.DataFrame], with_cases: bool
+) -> dict[str, pd.DataFrame]:
+    """Leave out the small subgroups, and the single cases unless they were asked for."""
+    shown = {name: table for name, table in tables.items() if with_cases or name not in _OF_CASES}
+    subgroups = shown.pop("subgroups", None)
+    if subgroups is not None and results.subgroups is not None:
+        shown["subgroups"] = subgroups.head(results.subgroups.sizes["subgroup"])
+    return shown
 
 
 def _grids(tables: dict[str, pd.DataFrame]) -> dict[str, Grid]:

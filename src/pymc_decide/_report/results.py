@@ -6,10 +6,11 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from pymc_decide._data.follow_up import FollowUp
-from pymc_decide._data.labels import find_side, read_labels, side_name
+from pymc_decide._data.labels import find_side, read_groups, read_labels, side_name
 from pymc_decide._data.names import counted, locate, plain, quote
 from pymc_decide._data.prevalence import Prevalence
 from pymc_decide._data.rows import Rows
@@ -50,6 +51,7 @@ from pymc_decide._warnings import holding_warnings
 OWN_NAME = "this rule"
 ByLabel = dict[Any, xr.Dataset]  #: by positive label
 MOST_PANELS = 9
+FEWEST_SHOWN = 5  #: rows behind a subgroup, a level or a median that a page shows
 PLUG_INS = {"plug-in": "mle", "posterior-mean plug-in": "posterior_mean"}
 _USUAL_SPREAD = 0.1, 100  #: standard deviations for which the odds ratio of one unit can be read
 _MOST_EXPLAINED = 200  #: features
@@ -262,15 +264,40 @@ class Results:
         return self._score(evaluate, self.request.prediction, loss=self.request.loss)
 
     @cached_property
-    def subgroups(self) -> xr.Dataset | None:
-        request, by = self.request, self.request.weighting.by
-        if by is None:
+    def _subgroups_by_size(self) -> tuple[pd.Categorical, int]:
+        """Each row's subgroup, and how many are large enough for a page. Those come first."""
+        index = self.cases.rows.index
+        codes, names = read_groups(self.request.weighting.by, "by", len(self.cases), index)
+        is_small = np.bincount(codes, self.counts, len(names)) < FEWEST_SHOWN
+        order = np.argsort(is_small, kind="stable")
+        by = pd.Categorical.from_codes(np.argsort(order)[codes], names[order])
+        return by, int((~is_small).sum())
+
+    @cached_property
+    def all_subgroups(self) -> xr.Dataset | None:
+        """The scores of every subgroup, for the tables that stay with the user."""
+        request = self.request
+        if request.weighting.by is None:
             return None
+        by, _ = self._subgroups_by_size
         result = self._score(evaluate, request.prediction, loss=request.loss, by=by)
         if self.place is None or self.place not in self.drawable:
             return result
         areas = self._score(roc, request.prediction, by=by)
         return result.assign({name: one for name, one in areas.items() if "auc" in str(name)})
+
+    @cached_property
+    def subgroups(self) -> xr.Dataset | None:
+        """The scores that a page may show. Those of a small subgroup tell its cases' labels."""
+        if self.all_subgroups is None or not (n_shown := self._subgroups_by_size[1]):
+            return None
+        return self.all_subgroups.isel(subgroup=slice(n_shown))
+
+    @property
+    def n_small_subgroups(self) -> int:
+        if self.all_subgroups is None:
+            return 0
+        return self.all_subgroups.sizes["subgroup"] - self._subgroups_by_size[1]
 
     @cached_property
     def heterogeneity(self) -> xr.Dataset | None:
@@ -358,7 +385,10 @@ class Results:
     def explained(self) -> int | None:
         if isinstance(self.place, tuple):
             return None
-        return 1 if self.place is None and len(self.cases.labels) == 2 else self.place
+        if self.place is None and len(self.cases.labels) == 2:
+            order = self.evaluation.order
+            return 1 if order is None else int(order[-1])
+        return self.place
 
     @cached_property
     def rivalry(self) -> xr.Dataset | None:

@@ -10,11 +10,12 @@ import xarray as xr
 
 from pymc_decide._data.labels import side_name
 from pymc_decide._data.names import counted, listed, locate, plain
+from pymc_decide._data.rows import Schema
 from pymc_decide._decision.costs import Costs
 from pymc_decide._decision.words import named
 from pymc_decide._models.discriminant.posterior import gaussian_block
 from pymc_decide._models.recognition import may_name_people
-from pymc_decide._report.results import OWN_NAME, Results
+from pymc_decide._report.results import FEWEST_SHOWN, OWN_NAME, Results
 from pymc_decide._results import plain_number
 from pymc_decide._scores.evaluate import CLASS_RATES
 from pymc_decide._scores.rates import incurred_cost
@@ -29,7 +30,6 @@ _THRESHOLDS = [0.05, 0.1, 0.2, 0.3, 0.5, 0.7]
 _COST_FACTORS = 0.5, 2.0  #: a stated cost is seldom known better than to within these
 _LEVELS_LISTED = 3
 _CLEAR_TREND = 0.5  #: a rank correlation between a feature and its evidence
-_FEWEST_DESCRIBED = 5  #: rows behind a level, or a median, that a page shows
 
 
 def with_ends(result: xr.Dataset, name: str, title: str) -> dict[str, Any]:
@@ -202,19 +202,19 @@ def _features(results: Results) -> pd.DataFrame | None:
     if (rows := results.rows) is None:
         return None
     schema, counts, missing = rows.schema, results.counts, np.isnan(rows.values)
-    each = zip(rows.values.T, ~missing.T & (counts > 0), schema.feature_levels, strict=True)
+    each = enumerate(zip(rows.values.T, ~missing.T & (counts > 0), strict=True))
     columns = {
-        "values": [_describe(column[seen], counts[seen], levels) for column, seen, levels in each],
+        "values": [_describe(column[seen], counts[seen], schema, j) for j, (column, seen) in each],
         "missing": counts @ missing,
     }
     return pd.DataFrame(columns, pd.Index(schema.features, name="feature"))
 
 
-def _describe(values: FloatArray, times: IntArray, levels: Array | None) -> str:
+def _describe(values: FloatArray, times: IntArray, schema: Schema, feature: int) -> str:
     """With nothing that is one row's: neither an extreme, nor a rare level, which may be a name."""
-    if times.sum() < _FEWEST_DESCRIBED:
+    if times.sum() < FEWEST_SHOWN:
         return "too few to show" if len(values) else "none"
-    if levels is None:
+    if (levels := schema.feature_levels[feature]) is None:
         order, places = np.argsort(values), np.array([0.25, 0.5, 0.75]) * (times.sum() - 1)
         last = np.cumsum(times[order]) - 1  # np.quantile of the repeated values
         ends = np.c_[last - times[order] + 1, last].ravel()
@@ -224,9 +224,11 @@ def _describe(values: FloatArray, times: IntArray, levels: Array | None) -> str:
         int
     )
     commonest = np.argsort(-counts, kind="stable")[:_LEVELS_LISTED]
-    shown = commonest[counts[commonest] >= _FEWEST_DESCRIBED]
+    shown = commonest[counts[commonest] >= FEWEST_SHOWN]
     if not shown.size or may_name_people(len(levels), times.sum()):
         return counted(len(levels), "level")
+    if schema.declares_an_order(feature):
+        shown = shown[np.argsort(np.argsort(schema.level_order(feature))[shown])]
     text = ", ".join(f"{plain(levels[i])}: {counts[i]:,}" for i in shown)
     others = len(levels) - len(shown)
     return f"{text}, and {others:,} more" if others > 0 else text
@@ -262,7 +264,7 @@ def _raising(values: FloatArray, shares: FloatArray, levels: Array | None, n_row
             else f"{'higher' if trend > 0 else 'lower'} values"
         )
     by_level = seen[seen["value"] >= 0].groupby("value")["share"].agg(["mean", "size"])
-    common = by_level[by_level["size"] * min(n_rows / len(values), 1) >= _FEWEST_DESCRIBED]["mean"]
+    common = by_level[by_level["size"] * min(n_rows / len(values), 1) >= FEWEST_SHOWN]["mean"]
     if not (common > 0).any() or may_name_people(len(levels), n_rows):
         return "some levels"
     return str(plain(levels[int(common.idxmax())]))
@@ -350,9 +352,9 @@ def _net_benefit(results: Results) -> pd.DataFrame | None:
 
 
 def _subgroups(results: Results) -> pd.DataFrame | None:
-    table = _along(results.subgroups, "subgroup", _titles("subgroups", differences=True))
-    if table is not None and results.subgroups is not None:
-        table.insert(0, "rows", results.subgroups["n_rows"].values)
+    table = _along(results.all_subgroups, "subgroup", _titles("subgroups", differences=True))
+    if table is not None and results.all_subgroups is not None:
+        table.insert(0, "rows", results.all_subgroups["n_rows"].values)
     return table
 
 

@@ -2,187 +2,140 @@
 
 import re
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pymc_decide._data.names import counted, identity, locate, quote
+from pymc_decide._data.columns import find_level
+from pymc_decide._data.faults import ColumnFault, with_all_faults
+from pymc_decide._data.names import counted, locate_columns, quote
 from pymc_decide._data.rows import Schema
 from pymc_decide._decision.decide import decide
 from pymc_decide._models.base import load
-from pymc_decide._models.saving import replacing
+from pymc_decide._rule.csv_file import OPTIONS, Dialect, read_cells, write_cells
 from pymc_decide._rule.rule import Rule
 from pymc_decide._types import Array
 from pymc_decide._warnings import DataWarning, warn
 
 _ROWS_AT_A_TIME = 5000
 _CI_PROB = 0.95
-_DIGITS = "{:.6g}"
+_DIGITS = 6
+_DECIMALS = 12  #: a smaller probability is written as 0
 #: The common ones of those that pandas.read_csv takes as missing, in lower case.
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>")
 _TRUTH = {"true": "1", "false": "0"}
-_OPTIONS = "For another separator pass --sep, and remove any title above the header."
-
-
-@dataclass(frozen=True)
-class Dialect:
-    sep: str
-    decimal: str
-    encoding: str
-
-    def __post_init__(self) -> None:
-        if len(self.sep) != 1 or len(self.decimal) != 1:
-            raise ValueError("--sep and --decimal must each be one character.")
-
-    @property
-    def number(self) -> str:
-        mark = re.escape(self.decimal)
-        return rf"[-+]?(?:[0-9]+(?:{mark}[0-9]*)?|{mark}[0-9]+)(?:[eE][-+]?[0-9]+)?"
 
 
 def apply(rule_file: Path, cases_file: Path, out: Path | None, dialect: Dialect) -> None:
-    """Nothing is written until every row is decided."""
-    if not isinstance(rule := load(rule_file), Rule):
+    """Write each case with its decision. Nothing is written until every row is decided."""
+    rule = load(rule_file)
+    if not isinstance(rule, Rule):
         raise ValueError(
             f"{rule_file} holds a model, which has no actions. Save Rule(model, loss).fit(X, y)."
         )
     if out is not None and out.exists() and any(map(out.samefile, (rule_file, cases_file))):
         raise ValueError(f"--out would overwrite {out}, which is an input.")
-    typed = _read(cases_file, dialect)
-    if taken := [name for name in _columns_of(rule.classes_) if name in typed.columns]:
+    cells, dialect = read_cells(cases_file, dialect)
+    if taken := [name for name in _added_columns(rule.classes_) if name in cells.columns]:
         raise ValueError(f"The file already has the column {quote(taken)}. Rename or remove it.")
-    X, parts = _features(typed, rule.model_._posterior.schema, dialect), []
+
+    X = _features(cells, rule.model_._posterior.schema, dialect)
+    decided = []
     for start in range(0, len(X), _ROWS_AT_A_TIME):
         if len(X) > _ROWS_AT_A_TIME:
             print(f"Deciding: {start:,} of {len(X):,} rows are done.", file=sys.stderr)
-        parts.append(_decided(rule, X.iloc[start : start + _ROWS_AT_A_TIME], dialect))
-    _write(pd.concat([typed, pd.concat(parts)], axis=1), out, dialect)
+        decided.append(_decide(rule, X.iloc[start : start + _ROWS_AT_A_TIME], dialect))
+    write_cells(pd.concat([cells, pd.concat(decided)], axis=1), out, dialect)
 
 
-def _read(path: Path, dialect: Dialect) -> pd.DataFrame:
-    """As text. Rows are numbered from the header, which is 1. Empty ones hold no case."""
-    try:
-        cells = pd.read_csv(
-            path,
-            sep=dialect.sep,
-            encoding=dialect.encoding,
-            header=None,
-            dtype=object,
-            keep_default_na=False,
-            engine="python",  # it alone tells a row that ends early from one with empty cells
-        )
-    except UnicodeError as error:
-        raise ValueError(
-            f"{path} is not in the encoding {dialect.encoding} ({error}). Pass --encoding, such "
-            "as cp1252 or utf-16."
-        ) from None
-    except (pd.errors.ParserError, pd.errors.EmptyDataError) as error:
-        raise ValueError(f"{path} is no table: {str(error).strip('. ')}. {_OPTIONS}") from None
-    cells.index += 1
-    if (empty := cells.fillna("").map(str.strip).eq("").all(axis=1)).any():
-        skipped = counted(int(empty.sum()), "empty row")
-        warn(f"The output leaves out {skipped}, from row {empty.idxmax()}.", DataWarning)
-        cells = cells[~empty]
-    if len(cells) < 2:
-        raise ValueError(f"{path} has no rows below its header.")
-    if (short := cells.isna().any(axis=1)).any():
-        raise ValueError(
-            f"Row {short.idxmax()} has fewer cells than the header. Complete or remove it."
-        )
-    return cells[1:].set_axis(cells.iloc[0].tolist(), axis=1)
-
-
-def _features(typed: pd.DataFrame, schema: Schema, dialect: Dialect) -> pd.DataFrame:
+def _features(cells: pd.DataFrame, schema: Schema, dialect: Dialect) -> pd.DataFrame:
+    """Turn the file's text into the table that a program would have passed."""
     names = schema.features.tolist()
     try:
-        places = locate(map(str, names), typed.columns, "The file", "column", extra=True)
+        places = locate_columns(names, cells.columns, "The file", schema.names)
     except ValueError as error:
-        if len(names) > typed.shape[1] == 1:
+        if len(names) > cells.shape[1] == 1:
             raise ValueError(
-                f"The file has only one column, {quote(typed.columns):.80}. {_OPTIONS}"
+                f"The file has only one column, {quote(cells.columns):.80}. {OPTIONS}"
             ) from None
-        raise ValueError(f"{error} {_OPTIONS}") from None
-    columns = {}
-    for name, place, levels in zip(names, places, schema.feature_levels, strict=True):
-        cells = typed.iloc[:, place].str.strip()
-        if levels is None:
-            columns[name] = _numbers(cells, name, dialect)
-        else:
-            columns[name] = cells.map(
-                {cell: _level(cell, levels, dialect) for cell in cells.unique()}
-            )
-    X = pd.DataFrame(columns)
-    if (blank := X.isna().all(axis=1)).any():
+        raise ValueError(f"{error} {OPTIONS}") from None
+    text = cells.iloc[:, places].set_axis(names, axis=1)
+    X = with_all_faults(partial(_parse, schema=schema, dialect=dialect), text)
+    if (is_blank := X.isna().all(axis=1)).any():
         warn(
-            f"{counted(int(blank.sum()), 'row')}, from row {blank.idxmax()}, had none of the "
+            f"{counted(int(is_blank.sum()), 'row')}, from row {is_blank.idxmax()}, had none of the "
             "features, and got the decision for a case of which nothing is known.",
             DataWarning,
         )
     return X.reindex(columns=schema.names.tolist())  # the file may lack those not in use
 
 
+def _parse(text: pd.DataFrame, schema: Schema, dialect: Dialect) -> pd.DataFrame:
+    columns = {}
+    for (name, column), levels in zip(text.items(), schema.feature_levels, strict=True):
+        cells = column.astype(object).fillna("").str.strip()
+        if levels is None:
+            columns[name] = _numbers(cells, name, dialect)
+        else:
+            meanings = {cell: _level(cell, levels, name, dialect) for cell in cells.unique()}
+            columns[name] = pd.Series([*map(meanings.get, cells)], cells.index, dtype=object)
+    return pd.DataFrame(columns)
+
+
 def _numbers(cells: pd.Series, name: Any, dialect: Dialect) -> pd.Series:
     text = cells.str.lower().replace(_TRUTH)
-    missing = text.isin(_MISSING)
-    if (odd := ~missing & ~text.str.fullmatch(dialect.number)).any():
-        raise ValueError(
-            f"Column {name!r} has {cells[odd.idxmax()]!r:.60} in row {odd.idxmax()}, which is no "
-            f"number with the decimal mark {dialect.decimal!r}. Correct it, leave the cell empty "
-            "if it is unknown, or pass --decimal."
+    is_missing = text.isin(_MISSING)
+    is_odd = ~is_missing & ~text.str.fullmatch(dialect.number)
+    if is_odd.any():
+        row = is_odd.idxmax()
+        raise ColumnFault(
+            f"Column {name!r} has {cells[row]!r:.60} in row {row}, which is no number with the "
+            f"decimal mark {dialect.decimal!r}. Correct it, leave the cell empty if it is unknown, "
+            "or pass --decimal.",
+            name,
         )
-    return text.mask(missing, "nan").str.replace(dialect.decimal, ".").astype(float)
+    return text.mask(is_missing, "nan").str.replace(dialect.decimal, ".").astype(float)
 
 
-def _level(cell: str, levels: Array, dialect: Dialect) -> Any:
-    """Levels that were numbers or truth values in training are text in a file."""
-    known = levels.tolist()
-    if identity(cell) in map(identity, known):
-        return cell
-    if cell.lower() in _MISSING:
-        return np.nan
-    if re.fullmatch(dialect.number, text := _TRUTH.get(cell.lower(), cell)):
-        value = float(text.replace(dialect.decimal, "."))
-        return next((level for level in known if level == value), cell)
-    return cell
+def _level(cell: str, levels: Array, name: Any, dialect: Dialect) -> Any:
+    """Give the level that a cell stands for; or NaN; or the cell, if it is a new level.
+
+    A file does not say whether a cell is text or a number, so both readings are matched.
+    """
+    readings: list[Any] = [cell] if cell else []
+    if re.fullmatch(dialect.number, cell):
+        readings.append(pd.to_numeric(cell.replace(dialect.decimal, ".")))
+    for reading in readings:
+        if (code := find_level(reading, levels, name)) is not None:
+            return levels.tolist()[code]
+    return np.nan if cell.lower() in _MISSING else cell
 
 
-def _columns_of(labels: Array) -> list[str]:
+def _added_columns(labels: Array) -> list[str]:
     ends = ("", "_lower", "_upper")
-    chances = [f"probability_{label}{end}" for label in labels.tolist() for end in ends]
-    return ["decision", "reason", *chances, "prob_best"]
+    probabilities = [f"probability_{label}{end}" for label in labels.tolist() for end in ends]
+    return ["decision", "reason", *probabilities, "prob_best"]
 
 
-def _decided(rule: Rule, X: pd.DataFrame, dialect: Dialect) -> pd.DataFrame:
+def _decide(rule: Rule, X: pd.DataFrame, dialect: Dialect) -> pd.DataFrame:
+    """Give the added columns of these rows, as text."""
     prediction = rule.classify(X)
-    result, chance = decide(prediction), prediction.probability.values[..., None]
-    chances = np.concatenate([chance, prediction.interval(_CI_PROB).values], axis=2)
-    taken = result["prob_best"].where(result["action"] == result["decision"]).sum("action")
-    numbers = pd.DataFrame(np.c_[chances.reshape(len(X), -1), taken], X.index)
-    words = pd.DataFrame(
-        {name: result[name].values.astype(str) for name in ("decision", "reason")}, X.index
-    )
-    shown = numbers.map(lambda value: _DIGITS.format(value).replace(".", dialect.decimal))
-    return pd.concat([words, shown], axis=1).set_axis(_columns_of(rule.classes_), axis=1)
+    result = decide(prediction)
+    words = {name: result[name].values.astype(str) for name in ("decision", "reason")}
+
+    estimates = prediction.probability.values[..., None]
+    probabilities = np.concatenate([estimates, prediction.interval(_CI_PROB).values], axis=2)
+    prob_best = result["prob_best"].where(result["action"] == result["decision"]).sum("action")
+    numbers = pd.DataFrame(np.c_[probabilities.reshape(len(X), -1), prob_best], X.index)
+    digits = numbers.round(_DECIMALS).map(partial(_as_digits, decimal=dialect.decimal))
+
+    table = pd.concat([pd.DataFrame(words, X.index), digits], axis=1)
+    return table.set_axis(_added_columns(rule.classes_), axis=1)
 
 
-def _as_text(dialect: Dialect) -> Callable[[str], str]:
-    """A spreadsheet runs what starts like a formula, unless an apostrophe comes first."""
-    formula = re.compile(rf"(?!\s*(?:{dialect.number}|[-+]+)\s*\Z)(?:\s*[-=+@]|[\t\r])")
-    return lambda cell: f"'{cell}" if formula.match(cell) else cell
-
-
-def _write(table: pd.DataFrame, out: Path | None, dialect: Dialect) -> None:
-    guard = _as_text(dialect)
-    table = table.map(guard).set_axis(list(map(guard, table.columns)), axis=1)
-    text = table.to_csv(index=False, sep=dialect.sep, lineterminator="\r\n").encode(
-        dialect.encoding
-    )
-    if out is None:
-        sys.stdout.buffer.write(text)
-        return
-    with replacing(out.resolve()) as draft:
-        draft.write_bytes(text)
+def _as_digits(number: float, decimal: str) -> str:
+    text = np.format_float_positional(number, _DIGITS, fractional=False, trim="-")
+    return text.replace(".", decimal)

@@ -42,13 +42,13 @@ class Rule(BaseEstimator):
     loss
         With none, the actions are the labels.
     positive
-        The label that the bounds refer to.
+        The label that the bounds refer to, or a list of labels, which then count as one.
     prevalence
         The one to decide for, as in ``classify``.
     min_sensitivity, max_fpr, confidence
         With the probability `confidence`, the rule meets these bounds on new rows, at the least
         cost. A miss is a positive case that gets another label's action, and a false alarm is
-        another case that gets the positive one's. A referral is neither. A sensitivity of 0.95
+        another case that gets a positive one's. A referral is neither. A sensitivity of 0.95
         with a confidence of 0.95 needs 59 positive rows.
     if_atypical, atypical_rate
         The action for a row that resembles no class, and the share of ordinary rows that may get

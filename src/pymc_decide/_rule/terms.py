@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from pymc_decide._data.labels import find_positive
+from pymc_decide._data.labels import find_side
 from pymc_decide._data.names import find, listed, name_array, places_of, quote
 from pymc_decide._data.prevalence import Prevalence
 from pymc_decide._data.repeats import are_whole, intraclass_correlation, totals
@@ -20,12 +20,12 @@ from pymc_decide._decision.policy import ALARMS, MISSES, REASONS, Policy, errors
 from pymc_decide._decision.words import in_words, named
 from pymc_decide._models.folds import partition
 from pymc_decide._models.refit import Refits, run_refits
-from pymc_decide._prediction.draws import Scorer
+from pymc_decide._prediction.draws import Scorer, log_odds
 from pymc_decide._prediction.prediction import OwnActions, Ruling
 from pymc_decide._results import percent
 from pymc_decide._runtime import slices
 from pymc_decide._scores.sample import Sample
-from pymc_decide._types import Array, FloatArray, IntArray
+from pymc_decide._types import Array, FloatArray, IntArray, Side
 from pymc_decide._warnings import holding_warnings
 
 FOLDS = 5  #: behind the cuts. Few, since a validation of the rule repeats them in each of its own
@@ -36,7 +36,7 @@ _FOLD_DRAWS = 400  #: a fold gives only probabilities, and no intervals
 class Terms:
     labels: Array
     loss: Loss | None
-    positive: int | None
+    positive: Side | None
     rates: dict[str, float]  #: by bound: the most that its error may occur
     confidence: float
     if_atypical: int | None
@@ -65,7 +65,7 @@ class Terms:
         return cls(
             labels,
             loss,
-            find_positive(params["positive"], labels, required=bool(rates)),
+            find_side(params["positive"], labels, required=bool(rates)),
             rates,
             open_share(params["confidence"], "confidence"),
             place,
@@ -127,7 +127,7 @@ class Terms:
         self, policy: Policy, costs: Costs, actions: IntArray, reasons: IntArray
     ) -> OwnActions:
         """From (repeat, obs)."""
-        positive = None if self.positive is None else self.labels[self.positive]
+        positive = None if self.positive is None else self.labels.take(self.positive)
         words = self.words(policy, costs), self._method()
         return OwnActions(
             actions, True, Ruling(costs.actions, self.loss, positive, REASONS[reasons], *words)
@@ -135,9 +135,9 @@ class Terms:
 
     def words(self, policy: Policy, costs: Costs) -> str:
         place = len(self.labels) - 1 if self.positive is None else self.positive
-        label = named(self.labels[place])
+        label = listed([named(label) for label in self.labels.take([place]).flat], "or")
         shown = costs if len(costs.actions) == self.n_actions else replace(costs, stated=False)
-        parts = [in_words(shown, self.labels, place, label, policy)]
+        parts = [in_words(shown, self.labels, int(np.min(place)), label, policy)]
         aims = [
             f"misses at most {percent(rate)} of new cases of {label}"
             if bound == MISSES
@@ -165,16 +165,16 @@ class Terms:
         return f"{found}.{odd if self.if_atypical is not None else ''}"
 
     def _rows_of(self, bound: str, sample: Sample) -> Any:
-        return (sample.codes == self.positive) == (bound == MISSES)
+        return np.isin(sample.codes, self.positive or 0) == (bound == MISSES)
 
     def _allowed(self, bound: str, sample: Sample, logs: FloatArray | None) -> float:
         """Two bounds share the chance of failing."""
         own = np.flatnonzero(self._rows_of(bound, sample))
-        label = quote(self.labels[[self.positive or 0]])
+        label = quote(self.labels.take([self.positive or 0]).flat)
         n_rows = sample.counts[own].sum() if are_whole(sample.counts) else len(own)
         rows = f"training rows {'of' if bound == MISSES else 'other than'} {label}"
         if logs is not None and not sample.plain:
-            n_rows = _independent(sample.take(own), logs[own, self.positive])
+            n_rows = _independent(sample.take(own), log_odds(logs[own], self.positive or 0))
             rows = f"independent {rows}"
         rate, confidence = self.rates[bound], 1 - (1 - self.confidence) / len(self.rates)
         stated = f"{bound}={1 - rate if bound == MISSES else rate:g}"

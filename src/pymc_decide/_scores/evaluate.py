@@ -70,7 +70,8 @@ def evaluate(
         :class:`Rule` is scored by its own actions, and by default its own loss and positive label.
     positive
         The label that sensitivity and the like refer to, against all the rest; or a list of labels,
-        which then count as one.
+        which then count as one, also in ``log_loss`` and ``brier``. With a single positive label
+        those two are of all labels.
     prevalence
         The class mix to reweight to: a mapping by label, or a ``priors.Dirichlet``. By default the
         one that the prediction was made for, or else the rows' own. It changes no probability.

@@ -226,7 +226,7 @@ class Evaluation:
         target = read_labels(y, n_rows, index, "The prediction" if every else "The score vector")
         target.require_labels()
         if not every:
-            target.require_one_spelling()
+            target.require_classes()
         labels = _common_labels(every) if every else target.classes
         codes = target.codes_among(labels)
         if len(target.classes) < 2:

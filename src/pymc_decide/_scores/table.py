@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import logsumexp
 
+from pymc_decide._data.prevalence import log
 from pymc_decide._decision.costs import Costs
 from pymc_decide._scores import rates
 from pymc_decide._scores.areas import Order, paired_areas
@@ -40,9 +42,27 @@ def _risk(boot: Bootstrap, models: list[Predictor], costs: Costs, positive: Any)
     return *rates.risks(boot, own, actions), unseen
 
 
+def _as_scored(
+    boot: Bootstrap, logs: list[FloatArray], positive: Any
+) -> tuple[Bootstrap, list[FloatArray]]:
+    """Where several labels count as one, reduce the rows and each model's log probabilities
+    (repeat, obs, label) to the two sides."""
+    if not isinstance(positive, tuple):
+        return boot, logs
+    is_positive = np.isin(np.arange(len(boot.sample.labels)), positive)
+    sides = [
+        np.dstack(
+            [logsumexp(model_logs[..., side], axis=2) for side in (~is_positive, is_positive)]
+        )
+        for model_logs in logs
+    ]
+    return boot.on(boot.sample.against_rest(positive)), sides
+
+
 def _log_loss(boot: Bootstrap, models: list[Predictor], costs: Costs, positive: Any) -> Found:
+    boot, logs = _as_scored(boot, [one.log_probability(boot.sample) for one in models], positive)
     sample = boot.sample
-    losses = np.dstack([-rates.clipped(one.log_probability(sample)).mean(axis=0) for one in models])
+    losses = np.dstack([-rates.clipped(model_logs).mean(axis=0) for model_logs in logs])
     own = losses[np.arange(len(sample)), sample.codes]
     worst = np.maximum(own.max(axis=0), np.log(len(sample.labels)))
     unseen = discord(boot, len(models)).sum(axis=1) * abs(own - own[:, :1]).max(axis=0)
@@ -51,8 +71,11 @@ def _log_loss(boot: Bootstrap, models: list[Predictor], costs: Costs, positive: 
 
 def _brier(boot: Bootstrap, models: list[Predictor], costs: Costs, positive: Any) -> Found:
     """As scikit-learn's: summed over labels, and halved for two."""
-    scale = 0.5 if len(boot.sample.labels) == 2 else 1.0
     every = [one.probability(boot.sample) for one in models]
+    if isinstance(positive, tuple):
+        boot, logs = _as_scored(boot, [log(probability) for probability in every], positive)
+        every = [np.exp(model_logs) for model_logs in logs]
+    scale = 0.5 if len(boot.sample.labels) == 2 else 1.0
     errors = [(p**2).sum(axis=2, keepdims=True) - p**2 + (1 - p) ** 2 for p in every]
     losses = scale * np.dstack([one.mean(axis=0) for one in errors])
     unseen = 2 * scale * discord(boot, len(models)).sum(axis=1)

@@ -46,7 +46,8 @@ def effects(
         The fitted model, or its ``plug_in``, whose ratios have no intervals.
     positive
         The label whose odds are meant. Of more than two labels, it is set against each of the
-        others; with none, each further label is set against the first.
+        others; with none, each further label is set against the first. That is the first of an
+        ordered categorical `y`, and otherwise of the sorted labels.
     per
         ``{column: units}`` that a number's ratio is for; by default one. Under ``gaussianize`` a
         unit has no one effect, so the ratio is from the lower quartile to the upper.
@@ -78,7 +79,10 @@ def effects(
             f"Odds ratios need a fitted BayesianLogistic, not a {type(model).__name__}. A stack "
             "has its members in models_, and a rule its model in model_. For others, see explain."
         )
-    place = find_positive(positive, posterior.labels, required=len(posterior.labels) == 2)
+    labels = posterior.labels
+    if positive is None and len(labels) == 2 and posterior.label_order is not None:
+        positive = labels[posterior.label_order[-1]]
+    place = find_positive(positive, labels, required=len(labels) == 2)
     if isinstance(model, BayesianLogistic):
         model._fit.warn_of_coefficients()
     return odds_ratios(posterior, place, Intervals(ci_prob, ci_kind), per, reference)
@@ -91,8 +95,13 @@ def odds_ratios(
     contrasts = _contrasts(terms, per, reference)
     logs = posterior.odds @ np.array([one.weights for one in contrasts]).T
     logs = np.pad(logs, [(0, 0), (1, 0), (0, 0)])
-    others = np.arange(len(labels)) != (positive or 0)
-    logs = logs[:, others] if positive is None else logs[:, [positive]] - logs[:, others]
+    order = posterior.ordered_labels
+    if positive is None:
+        others = order[1:]
+        logs = logs[:, others] - logs[:, order[:1]]
+    else:
+        others = order[order != positive]
+        logs = logs[:, [positive]] - logs[:, others]
     coords: dict[str, Any] = {
         "term": [one.term for one in contrasts],
         "compares": ("term", [one.compares for one in contrasts]),
@@ -108,7 +117,7 @@ def odds_ratios(
         ratio, bounds = np.exp(np.median(logs, axis=0)), np.exp(intervals.of(logs)) * uncertain
     variables = with_bounds("odds_ratio", ratio, bounds, dims)
     variables["prob_above_one"] = dims, (logs > 0).mean(axis=0) * uncertain
-    attrs = {"odds": f"{other} against {labels[0]}"}
+    attrs = {"odds": f"{other} against {labels[order[0]]}"}
     if positive is not None:
         attrs = {"odds": f"{labels[positive]} against {other}", "positive": str(labels[positive])}
     if terms.coordinates.transforms is not None:
@@ -133,12 +142,12 @@ def _contrasts(terms: Terms, per: Any, reference: Any) -> list[_Contrast]:
             )
             found += [
                 _Contrast(
-                    f"{name}: {plain(level)}",
+                    f"{name}: {plain(levels[i])}",
                     f"against {plain(levels[first])}",
                     to_user[own[i]] - to_user[own[first]],
                     name,
                 )
-                for i, level in enumerate(levels)
+                for i in terms.schema.level_order(j)
                 if i != first
             ]
     return found

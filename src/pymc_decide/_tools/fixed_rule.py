@@ -102,7 +102,8 @@ class FixedRule:
             return self.actions(points, costs).reshape(standard.shape)
 
         # Fine within each class. Further out only as far as the densities are exact.
-        exact = self.posterior.as_generative() is not None and not self.scorer.weighted
+        generative = self.posterior.as_generative()
+        exact = generative is not None and (generative.closed_forms or not self.scorer.weighted)
         far = np.geomspace(_STEPS[-1], _REACH if exact else _REACH_OF_DRAWS, _FAR_STEPS)
         grid = np.unique(features.mean + features.spread * np.r_[-far, _STEPS, far])[None]
         if span is not None:

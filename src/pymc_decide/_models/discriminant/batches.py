@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pymc_decide._data.columns import has_categorical_type
-from pymc_decide._data.labels import read_labels
+from pymc_decide._data.labels import merge_labels, read_labels, require_no_unlabelled
 from pymc_decide._data.names import (
     locate,
     loose,
@@ -100,7 +100,7 @@ class Batches:
         """Write what a further batch needs, which tells no more of any row than the fit does."""
         numeric = self._shareable.numeric
         if numeric is not None and numeric.incomplete is not None:
-            has_values = numeric.by_feature.count.any(axis=0)
+            has_values = numeric.by_feature.count.sum(axis=0) > 0
             if numeric.select(has_values).incomplete is not None:
                 return  # no further batch could be taken
             numeric = _with_one_scatter(numeric)
@@ -146,7 +146,7 @@ class Batches:
         exposure = Exposure(fit.class_rows[:, None])
         if fit.gaussian is not None:
             exposure = fit.gaussian.exposure
-        watchlist = numeric and Watchlist.without_rows(numeric, exposure)
+        watchlist = None if numeric is None else Watchlist.without_rows(numeric, exposure)
         tally = Tally(schema, posterior.labels, fit.class_rows, numeric, levels, pairs, watchlist)
         return cls(fit.settings, tally, **record.values["batches"])
 
@@ -159,6 +159,10 @@ class Batches:
         """What one table may not mix, two batches may not either."""
         if not typed_labels:
             _require_one_spelling(self.tally.labels, batch.labels, "y")
+            if len(labels := merge_labels(self.tally.labels, batch.labels)) > len(
+                self.tally.labels
+            ):
+                require_no_unlabelled(labels)
         frame, schema = as_frame(X), self.tally.schema
         for name, old, new in zip(
             schema.names.tolist(), schema.levels, batch.schema.levels, strict=True

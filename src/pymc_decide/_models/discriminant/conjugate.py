@@ -8,9 +8,10 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import betainc, digamma, gammaincc, gammaln, polygamma
+from scipy.special import betainc, digamma, gammaincc, gammaln, polygamma, softmax
 
 from pymc_decide import _kernels
+from pymc_decide._data.prevalence import log
 from pymc_decide._models.discriminant.gaussians import Gaussians
 from pymc_decide._models.moments import (
     Moments,
@@ -22,10 +23,13 @@ from pymc_decide._models.moments import (
     whitening,
 )
 from pymc_decide._models.sampling import apportion, interleaving
+from pymc_decide._prediction.draws import log_posterior
 from pymc_decide._runtime import require_memory
 from pymc_decide._types import BoolArray, FloatArray, IntArray
 
 _FEW_LABELS = 8
+_SETTLED = 0.95  #: if every member gives a label this much, no weights can move it by over 0.05
+_POSSIBLE = 0.01  #: a less probable label could be off severalfold, and move the others little
 
 
 @dataclass(frozen=True)
@@ -247,6 +251,23 @@ class Conjugates:
         """(obs, K)."""
         joint = self.log_joint(self.distances(rows))
         return (joint[0] if len(self) == 1 else _kernels.normal.log_sum(joint)).T
+
+    def predictive_with_ess(
+        self, rows: FloatArray, prevalence: FloatArray
+    ) -> tuple[FloatArray, FloatArray]:
+        """Give `log_predictive`, and the effective number of members that carry each row.
+
+        That is the least among the labels that the row may have, since each has its own sum. A row
+        whose label is the same beyond doubt under every member rests on them all.
+        """
+        joint = self.log_joint(self.distances(rows))
+        predictive = _kernels.normal.log_sum(joint)
+        ess = 1 / np.exp(2 * (joint - predictive)).sum(axis=0)
+        is_possible = log_posterior(predictive.T, prevalence) > np.log(_POSSIBLE)
+        by_member = softmax(joint + log(prevalence)[:, None], axis=1)
+        is_settled = by_member.min(axis=0).max(axis=0) > _SETTLED
+        matters = is_possible & ~is_settled[:, None]
+        return predictive.T, np.where(matters, ess.T, len(self)).min(axis=1)
 
     @cached_property
     def _terms(self) -> tuple[FloatArray, FloatArray, FloatArray]:

@@ -83,6 +83,7 @@ class BayesianDiscriminant(Classifier):
     """
 
     _may_be_left_out = True
+    _uses_every_column = True
     _batches: Batches | None = None
 
     def __init__(

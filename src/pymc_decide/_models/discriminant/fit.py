@@ -109,8 +109,8 @@ class Design:
         if isinstance(raw, Training) and raw is not training:
             sample = raw.sample()
         rows = None
-        if not is_refit():
-            given.require_no_identifier(raw if isinstance(raw, Training) else None)
+        if isinstance(raw, LazyTraining):  # rows in memory were checked as they were read
+            given.require_no_identifier()
             require_no_telling_blanks(sample)
         used, leaks = given.screen()
         stated = not (settings.choose or settings.structure.pooled or is_refit())

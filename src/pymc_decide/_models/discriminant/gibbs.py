@@ -1,6 +1,7 @@
 """Gibbs sampling under conjugate priors, for missing values, Student-t classes and partial
 priors."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -23,7 +24,7 @@ from pymc_decide._models.sampling import (
     is_pooled,
     standardised_by_run,
 )
-from pymc_decide._runtime import for_each, require_memory
+from pymc_decide._runtime import BeyondTheRows, for_each, require_memory
 from pymc_decide._types import FloatArray, IntArray
 
 _WARM_UP = 100  #: sweeps. Few are needed, since a chain starts near the posterior
@@ -34,7 +35,11 @@ _TABLE_FLOATS, _POOLED_FLOATS = 2**21, 2**18  #: in the scale matrices of them a
 #: The same for a refit. A validation makes dozens, and its scores average their noise out.
 _BRIEF_TABLES, _BRIEF_WARM_UP, _BRIEF_SETTLING = 24, 20, 2
 _OPERATIONS_A_CALL = 2**27
-_RETRY_THINNING = 5  #: the second run keeps as many draws, and takes so many times as long
+#: Sweeps for each draw that is kept: the fewest in a second run, and the most in any, which bounds
+#: the wait where a chain cannot mix at all.
+_LEAST_THINNING, _MOST_THINNING = 5, 100
+_ESS_AIMED_AT = 1000  #: by a longer run. It keeps the worst of hundreds of R-hats under 1.01
+_USUAL_DRAWS = 4000  #: beyond these, a run keeps more imputed data sets in proportion
 _RETRY_DRAWS = 2000  #: with fewer, a failed diagnostic may only say that the run was short
 _POOLED_DRAWS = 500  #: in each chain of a member of a stack
 _MASKING_ROWS = 12  #: of each class: about the root of the number of tables, which hides one row
@@ -71,12 +76,21 @@ class Chains:
 def sample(problem: Problem) -> tuple[Chains, Conjugates | None]:
     """The chains, and for normal classes the posteriors of some of their imputed data sets.
 
-    Chains that mix slowly run once more, and keep every fifth sweep.
+    Chains that mix slowly run again, thinned, until they are in order.
     """
-    chains, tables = _sample(problem, thin=1)
-    if problem.settings.run.size >= _RETRY_DRAWS and chains.diagnostics.faults:
-        return _sample(problem, _RETRY_THINNING)
+    thin: int | None = 1
+    while thin is not None:
+        chains, tables = _sample(problem, thin)
+        thin = _next_thinning(thin, chains.diagnostics, problem.settings.run)
     return chains, tables
+
+
+def _next_thinning(thin: int, checks: Diagnostics, run: Run) -> int | None:
+    """Say how far to thin a further run, or give None if there is to be none."""
+    if not checks.faults or run.size < _RETRY_DRAWS or thin >= _MOST_THINNING:
+        return None
+    wanted = math.ceil(thin * _ESS_AIMED_AT / np.fmax(checks.ess, 1))
+    return min(max(wanted, 2 * thin, _LEAST_THINNING), _MOST_THINNING)
 
 
 def impute(problem: Problem) -> tuple[Diagnostics, Conjugates]:
@@ -85,12 +99,12 @@ def impute(problem: Problem) -> tuple[Diagnostics, Conjugates]:
     sweep."""
     run = problem.settings.run
     lengths = apportion(_priors(problem).weights, min(run.draws, _POOLED_DRAWS))
-    for thin in (1, _RETRY_THINNING):
+    thin: int | None = 1
+    while thin is not None:
         chains = _run(problem, lengths, thin, outline=True)
         values = np.array([np.concatenate(chain.outlines or []) for chain in chains])
         checks = Diagnostics.of(standardised_by_run(values, lengths), None)
-        if not checks.faults or run.size < _RETRY_DRAWS:
-            break
+        thin = _next_thinning(thin, checks, run)
     return checks, _masked_tables(problem, chains, lengths)
 
 
@@ -166,7 +180,7 @@ class _Chain:
             self.imputation.pieces, whole, arrays, state, last, (mean, cov, dof), thin, self.rng
         )
         if not np.isfinite(cov[-1]).all():
-            raise ValueError(
+            raise BeyondTheRows(
                 "Gibbs sampling reached a singular covariance: the observed values cannot support "
                 "this prior. Use the default prior, or drop collinear columns."
             )
@@ -219,7 +233,8 @@ def _run(problem: Problem, lengths: IntArray, thin: int, outline: bool = False) 
     n_tables = np.clip(
         (_POOLED_FLOATS if outline else _TABLE_FLOATS) // floats, _FEWEST_TABLES, _TABLES
     )
-    steps = _steps(problem, lengths, -(-n_tables // run.chains), warm_up, _SETTLING)
+    n_tables *= max(run.size // _USUAL_DRAWS, 1)
+    steps = _steps(problem, lengths, math.ceil(n_tables / run.chains), warm_up, _SETTLING, thin)
     chains = [_Chain.start(problem, imputation, number) for number in range(run.chains)]
     for chain in chains:
         chain.outlines = [] if outline else None
@@ -240,13 +255,13 @@ def _masked_tables(problem: Problem, chains: list[_Chain], lengths: IntArray) ->
 
 
 def _steps(
-    problem: Problem, lengths: IntArray, n_tables: int, warm_up: int, settling: int
+    problem: Problem, lengths: IntArray, n_tables: int, warm_up: int, settling: int, thin: int = 1
 ) -> list[_Step]:
     """Each member of the prior has a run of its own. A step is short enough to be interrupted."""
     moments = problem.expected
     n_rows = len(problem.incomplete or ()) if problem.rows is None else len(problem.rows[1])
     operations = moments.scatter[0].size * (n_rows + moments.mean.shape[2] * len(moments.scatter))
-    most = max(_OPERATIONS_A_CALL // (10 * operations), 1)
+    most = max(_OPERATIONS_A_CALL // (10 * operations * thin), 1)
     steps: list[_Step] = []
 
     def add(member: int, sweeps: int, kept: bool) -> None:

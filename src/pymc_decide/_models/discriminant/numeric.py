@@ -71,11 +71,14 @@ class GaussianFit:
             chains = sample(problem)
         block: GaussianBlock
         draws = draws if chains is None else chains.draws
+        is_imputed = chains is not None or checks is not None
         if members is None:
             assert draws is not None
             block = GaussianDraws(coordinates, draws)
         else:
-            block = ConjugateBlock(coordinates, members, run.case_draws, run.seed, draws)
+            block = ConjugateBlock(
+                coordinates, members, run.case_draws, run.seed, draws, is_imputed
+            )
         if not is_refit():
             warn_of_conflict(problem, block)
         estimate: Moments | Statistics | None = problem.moments
@@ -193,7 +196,8 @@ def read_fit(record: Record, schema: Schema, run: Run) -> GaussianFit:
     members, draws = _get_members(record, "posterior"), record.get("draws", _DRAWS)
     block: GaussianBlock = GaussianDraws(coordinates, draws)
     if members is not None:
-        block = ConjugateBlock(coordinates, members, run.size, run.seed, draws)
+        is_imputed = bool(record.values["diagnostics"])
+        block = ConjugateBlock(coordinates, members, run.size, run.seed, draws, is_imputed)
     prior, average = _get_members(record, "prior"), record.get("prior_average", _STACK)
     return GaussianFit(
         block,

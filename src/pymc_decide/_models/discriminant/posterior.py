@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
@@ -327,6 +327,8 @@ class ConjugateBlock(_Numbers):
     size: int
     seed: int
     sampled: Gaussians | None = None
+    #: The members are a sample of imputed data sets, and so have a Monte Carlo error.
+    is_imputed: bool = False
 
     @property
     def closed_form(self) -> "ConjugateBlock":
@@ -370,6 +372,12 @@ class ConjugateBlock(_Numbers):
 
     def log_predictive(self, rows: FloatArray) -> FloatArray:
         return self._marginals.apply(Conjugates.log_predictive, rows)
+
+    def predictive_with_ess(
+        self, rows: FloatArray, prevalence: FloatArray
+    ) -> tuple[FloatArray, FloatArray]:
+        work = partial(Conjugates.predictive_with_ess, prevalence=prevalence)
+        return self._marginals.apply(work, rows)
 
     def typicality(self, rows: FloatArray) -> FloatArray:
         return self._average.apply(NormalInverseWishart.typicality, rows)

@@ -25,6 +25,7 @@ from pymc_decide._models.posterior import Degenerate
 from pymc_decide._models.sampling import Run
 from pymc_decide._models.tally import Spread, Tally
 from pymc_decide._prediction.draws import group_positions
+from pymc_decide._runtime import BeyondTheRows
 from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
 from pymc_decide._warnings import DataWarning, ModelWarning, warn
 from pymc_decide.priors import LKJ, Conjugate, Reference
@@ -332,7 +333,7 @@ def require_small_graph(
     operations = ((n_covariances + groups) * p + rows) * n_blocks * p**2
     if parameters > MOST_PARAMETERS or operations > _MOST_OPERATIONS:
         patterns = f", {groups:,} patterns of missing values" if groups else ""
-        raise ValueError(
+        raise BeyondTheRows(
             f"This graph is too large for NUTS: {width:,} features, {n_labels:,} classes{patterns} "
             f"and {parameters:,} parameters take {operations:,} operations a step (the limits are "
             f"{MOST_PARAMETERS:,} and {_MOST_OPERATIONS:,.0f}). Use fewer features, or a conjugate "

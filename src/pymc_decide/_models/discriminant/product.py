@@ -23,6 +23,10 @@ from pymc_decide._results import spread_out
 from pymc_decide._runtime import require_memory
 from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
 
+#: Of imputed data sets that carry a row. Each has the parameters integrated out, so fewer will do
+#: than of plain draws: with 16, nine in ten probabilities are within 0.07 of their mean over seeds.
+_ENOUGH_IMPUTATIONS = 16
+
 
 class Block(Protocol):
     """A generative family's posterior for some of the columns."""
@@ -261,8 +265,30 @@ class ExactScorer(Scorer):
     def floats_per_row(self) -> int:
         return max(form.floats_per_row for form in self.posterior.closed_forms)
 
+    @cached_property
+    def _imputed(self) -> Any:
+        """The block that is a mixture over imputed data sets, if there is one."""
+        forms = self.posterior.closed_forms
+        return next((form for form in forms if getattr(form, "is_imputed", False)), None)
+
+    @property
+    def weighted(self) -> bool:
+        return self._imputed is not None
+
+    @property
+    def least_ess(self) -> float:
+        if self._imputed is None:
+            return super().least_ess
+        return min(_ENOUGH_IMPUTATIONS, len(self._imputed.members) / 4)
+
     def integrate(self, rows: FloatArray) -> tuple[FloatArray, FloatArray]:
-        return self.posterior.log_predictive(rows), np.full(len(rows), float(self.n_draws))
+        if self._imputed is None:
+            return self.posterior.log_predictive(rows), np.full(len(rows), float(self.n_draws))
+        logs, ess = self._imputed.predictive_with_ess(rows, self.prior.mean)
+        for form in self.posterior.closed_forms:
+            if form is not self._imputed:
+                logs = logs + form.log_predictive(rows)
+        return logs, ess
 
     def case_draws(self, rows: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Each label is supposed true in its predictive share of the draws."""

@@ -42,8 +42,8 @@ from pymc_decide._models.sampling import (
 )
 from pymc_decide._models.saving import Record, saved_as
 from pymc_decide._results import spread_out
-from pymc_decide._runtime import require_memory
-from pymc_decide._types import Array, FloatArray
+from pymc_decide._runtime import BeyondTheRows, require_memory
+from pymc_decide._types import Array, FloatArray, IntArray
 
 _DIAGNOSED_ROWS = 12  #: whose log odds stand for all the predictions of a stack's member
 _DIAGNOSED_DRAWS = 2000  #: that are made in any case, since fewer cannot show convergence
@@ -54,12 +54,13 @@ def prepare(settings: Settings, training: Training) -> tuple[Terms, Regression, 
     terms, training = learn_terms(settings, training)
     _require_room(terms.width, training, settings.run)
     regression = regression_on(terms, training)
-    return terms, regression, Prior.of(settings.prior, terms, regression)
+    label_order = training.target.order_of(training.labels)
+    return terms, regression, Prior.of(settings.prior, terms, regression, label_order)
 
 
 def _require_room(n_terms: int, training: Training, run: Run) -> None:
     if (size := n_terms * (len(training.labels) - 1)) > MOST_COEFFICIENTS:
-        raise ValueError(
+        raise BeyondTheRows(
             f"A logistic model of these columns and classes has at least {size:,} coefficients, "
             f"and the limit is {MOST_COEFFICIENTS:,}. Use fewer columns, or BayesianDiscriminant."
         )
@@ -87,10 +88,11 @@ class Logistic(Fit):
         training = in_own_order(training)
         (terms, regression, prior), run = prepare(settings, training), settings.run
         rows, factors = training.class_rows, prior.normal_factors(regression)
+        label_order = training.target.order_of(training.labels)
 
         def fit_of(found: Draws, stats: xr.Dataset | None = None) -> "Logistic":
             odds = regression.as_odds(found.points)
-            posterior = _posterior(training.labels, terms, rows, odds, run)
+            posterior = _posterior(training.labels, terms, rows, odds, run, label_order)
             parts = found.scales, prior.names, regression, found.efficiency
             return cls(settings, posterior, rows, *parts, stats, found.diagnostics)
 
@@ -178,7 +180,12 @@ class Logistic(Fit):
             )
         stated = self.settings.prior or {}
         own = "; ".join(f"{key!r}: {in_words(one)}" for key, one in stated.items())
-        first = f"The priors on the log odds for one unit or level were {own}. " if own else ""
+        baseline = self.posterior.labels[self.posterior.ordered_labels[0]]
+        first = (
+            f"The priors on the log odds against {baseline}, for one unit or level, were {own}. "
+            if own
+            else ""
+        )
         return (
             f"{first}Each {'other ' if own else ''}column's standardised coefficients were normal "
             f"around 0, with a scale of its own that was half-t with {COLUMN_DOF:g} degrees of "
@@ -211,6 +218,8 @@ class Logistic(Fit):
         record.values.update(fitted_with=self.settings.arguments(), labels=self.posterior.labels)
         record.values.update(efficiency=self.efficiency, scaled_columns=self.columns)
         record.arrays.update(rows=self.class_rows, odds=self.posterior.odds, scales=self.scales)
+        if self.posterior.label_order is not None:
+            record.arrays["label_order"] = self.posterior.label_order
         if isinstance(self.maximum, np.ndarray):
             record.arrays["maximum"] = self.maximum
         if self.checked is not None:
@@ -224,7 +233,14 @@ class Logistic(Fit):
         settings, rows, odds = Settings.read(values["fitted_with"]), arrays["rows"], arrays["odds"]
         return cls(
             settings,
-            _posterior(values["labels"], Terms.read(record), rows, odds, settings.run),
+            _posterior(
+                values["labels"],
+                Terms.read(record),
+                rows,
+                odds,
+                settings.run,
+                arrays.get("label_order"),
+            ),
             rows,
             arrays["scales"].reshape(len(odds), -1),
             values.get("scaled_columns"),
@@ -236,9 +252,23 @@ class Logistic(Fit):
 
 
 def _posterior(
-    labels: Array, terms: Terms, rows: FloatArray, odds: FloatArray, run: Run
+    labels: Array,
+    terms: Terms,
+    rows: FloatArray,
+    odds: FloatArray,
+    run: Run,
+    label_order: IntArray | None,
 ) -> Coefficients:
-    return Coefficients(labels, terms.schema, terms, class_shares(rows), odds, run.seed, rows.sum())
+    return Coefficients(
+        labels,
+        terms.schema,
+        terms,
+        class_shares(rows),
+        odds,
+        run.seed,
+        rows.sum(),
+        label_order=label_order,
+    )
 
 
 @saved_as("BayesianLogistic")
@@ -258,7 +288,8 @@ class BayesianLogistic(RegressionClassifier):
     ----------
     prior
         ``{column: distribution}``, made with PyMC's ``.dist()``: the prior of a coefficient, as the
-        log odds of the last label in ``classes_`` against the first, for one of your units.
+        log odds of the last label against the first, for one of your units. The labels are in the
+        order of an ordered categorical `y`, and otherwise sorted, as in ``classes_``.
         ``{(column, level): distribution}`` is for a level against the column's first. With more
         labels, it holds for each further one against the first. Other columns keep the default. A
         prior that is not normal is sampled with NUTS.
@@ -301,7 +332,7 @@ class BayesianLogistic(RegressionClassifier):
     @property
     def idata_(self) -> Any:
         """The draws as ArviZ takes them. ``intercept`` and ``coef`` are the log odds of each
-        ``other_label`` against the first label, for one of your units of each feature.
+        ``other_label`` against the first in ``classes_``, for one of your units of each feature.
         ``column_scale`` is the prior's standard deviation for each column, and ``prior_scale`` the
         common one."""
         return inference_data(self._fit.groups())

@@ -65,7 +65,7 @@ def _coefficients(regression: Regression, prior: Prior) -> pt.TensorVariable:
         offsets = pm.Normal("standard_offsets", 0, sd / unit, shape=held.shape)
         coef = coef[scaled].set(unit * offsets)
     pm.Deterministic("scales", scales)
-    model, to_contrasts = pm.modelcontext(None), np.linalg.inv(regression.to_odds)
+    model, to_contrasts = pm.modelcontext(None), np.linalg.inv(prior.to_stated_odds)
     for i, one in enumerate(prior.stated):
         odds = model.register_rv(change_dist_size(one.distribution, (n_contrasts,)), f"stated_{i}")
         rest = one.contrast * (np.arange(n_terms) != one.term) @ coef

@@ -44,9 +44,14 @@ class Prior:
     names: list[str]
     center: float  #: the mean of the common scale's logarithm
     stated: tuple[Stated, ...]
+    #: (K - 1, contrast): gives the log odds that a stated prior is about. They are those of each
+    #: further label against the first, in the order of y's type if it has one.
+    to_stated_odds: FloatArray
 
     @classmethod
-    def of(cls, given: Any, terms: Terms, regression: Regression) -> "Prior":
+    def of(
+        cls, given: Any, terms: Terms, regression: Regression, label_order: IntArray | None = None
+    ) -> "Prior":
         given, factor = (given.given, given.factor) if isinstance(given, Widened) else (given, 1.0)
         stated, owners = _read(given, terms), terms.owners.copy()
         owners[[one.term for one in stated]] = -1
@@ -56,7 +61,15 @@ class Prior:
         spread, numeric = np.ones(terms.width), slice(1, terms.edges[0])
         spread[numeric] = _share_of_spread(design[:, numeric], counts)
         names = [terms.column_names[j] for j in kept[1:]]
-        return cls(column - 1, spread, names, float(center + np.log(factor)), stated)
+        logits = regression.to_logits[slice(None) if label_order is None else label_order]
+        return cls(
+            column=column - 1,
+            spread=spread,
+            names=names,
+            center=float(center + np.log(factor)),
+            stated=stated,
+            to_stated_odds=logits[1:] - logits[0],
+        )
 
     def normal_factors(self, regression: Regression) -> Factors | None:
         """The intercepts' and the stated priors. None if a stated one is not normal."""
@@ -64,7 +77,7 @@ class Prior:
         for one in self.stated:
             if (normal := _normal(one.distribution)) is None:
                 return None
-            links = np.kron(one.contrast, regression.to_odds) / normal[1]
+            links = np.kron(one.contrast, self.to_stated_odds) / normal[1]
             parts.append((links, np.full(len(links), normal[0] / normal[1])))
         return joined(*parts)
 
@@ -140,7 +153,7 @@ def _entry(key: Any, distribution: Any, terms: Terms) -> Stated | None:
             )
         return Stated(distribution, own[0], terms.to_user[own[0]])
     first = terms.first(feature)
-    others = np.delete(levels, first).tolist()
+    others = levels[terms.schema.level_order(feature)[1:]].tolist()
     if not paired:
         raise ValueError(
             f"The column {column!r} is categorical, so prior needs a level, as in "

@@ -45,7 +45,7 @@ from pymc_decide._models.sampling import (
 )
 from pymc_decide._models.saving import Layout, Record, saved_as
 from pymc_decide._results import spread_out
-from pymc_decide._runtime import gather, one_blas_thread, require_memory
+from pymc_decide._runtime import BeyondTheRows, gather, one_blas_thread, require_memory
 from pymc_decide._types import Array, FloatArray, IntArray
 
 _BASIS: Layout = Basis, ("owners", "curved", "frequencies")
@@ -75,12 +75,12 @@ def _require_room(n_terms: int, n_curves: int, training: Training, run: Run) -> 
     n_rows, n_contrasts = len(training.rows), len(training.labels) - 1
     size = n_terms + COSINES * n_curves + 2 * FREQUENCIES
     if n_terms - 1 > _MOST_TERMS:
-        raise ValueError(
+        raise BeyondTheRows(
             f"A Gaussian process takes up to {_MOST_TERMS:,} numbers and levels, and these columns "
             f"have at least {n_terms - 1:,}. Use fewer columns, or BayesianLogistic."
         )
     if (unknowns := min(size, n_rows) * n_contrasts) > MOST_COEFFICIENTS:
-        raise ValueError(
+        raise BeyondTheRows(
             f"A Gaussian process of these rows, columns and classes has at least {unknowns:,} "
             f"unknowns, and the limit is {MOST_COEFFICIENTS:,}. Use fewer columns, or "
             "BayesianLogistic."

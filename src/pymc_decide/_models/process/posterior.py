@@ -14,6 +14,9 @@ from pymc_decide._results import spread_out
 from pymc_decide._types import BoolArray, FloatArray, IntArray
 
 BATCHES = 32  #: at least
+#: Where single draws matter, all average over the same imputations, so that they differ by their
+#: parameters alone. Each imputation costs as much as a complete row.
+_SHARED_IMPUTATIONS = 16
 
 
 @dataclass(frozen=True)
@@ -79,8 +82,14 @@ class Functions(LogOdds):
         if filled.any():
             run = min(len(np.unique(self.batch)), BATCHES)
             logs[filled] = self._at(self._imputed(rows[filled], design[filled], run, run))
-        if (own := incomplete & ~filled).any():
+        if (own := incomplete & ~filled).any() and (fill or self.known):
             logs[own] = self._averaged(self._imputed(rows[own], design[own], IMPUTATIONS, IMPUTED))
+        elif own.any():
+            imputed = self._imputed(
+                rows[own], design[own], _SHARED_IMPUTATIONS, _SHARED_IMPUTATIONS
+            )
+            each = (self._at(design[None]) for design in imputed)
+            logs[own] = reduce(np.logaddexp, each) - np.log(len(imputed))
         return logs
 
     def _imputed(self, rows: FloatArray, design: FloatArray, size: int, run: int) -> FloatArray:

@@ -211,7 +211,7 @@ class Recalibrated(Classifier):
         if isinstance(self.model, Model):
             return read_rows_for(X, self.model._posterior.schema, type(self.model).__name__)
         require_classifier(self.model)
-        rows = read_rows(X)
+        rows = read_rows(X, verbatim=True)
         strict = replace(rows.schema, new_levels=("error",) * len(rows.schema.names))
         return replace(rows, schema=strict)
 

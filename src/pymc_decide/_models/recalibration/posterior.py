@@ -50,6 +50,14 @@ class AdjustedScorer(Scorer):
         return len(self.adjustment.slope)
 
     @property
+    def weighted(self) -> bool:
+        return self.old.weighted
+
+    @property
+    def least_ess(self) -> float:
+        return min(super().least_ess, self.old.least_ess) if self.weighted else super().least_ess
+
+    @property
     def covers(self) -> str:
         exact = "; the old model is taken as exact" if self.old.n_draws == 1 else ""
         return f"{self.old.covers}, and about the adjustment{exact}"
@@ -59,9 +67,11 @@ class AdjustedScorer(Scorer):
         return max(self.old.floats_per_row, 2 * len(self.shares) * self.n_parameter_draws)
 
     def integrate(self, rows: Array) -> tuple[FloatArray, FloatArray]:
-        adjusted = self.adjustment.apply(self._old_logs(rows), np.arange(self.n_draws))
+        log_likelihood, ess = self.old.integrate(rows)
+        old_logs = log_posterior(log_likelihood, self.old.prior.mean)[..., None]
+        adjusted = self.adjustment.apply(old_logs, np.arange(self.n_draws))
         found = logsumexp(adjusted, axis=2) - np.log(self.shares)
-        return found, np.full(len(rows), float(self.n_draws))
+        return found, ess if self.weighted else np.full(len(rows), float(self.n_draws))
 
     def case_draws(self, rows: Array) -> tuple[FloatArray, FloatArray]:
         if self.old.n_draws == 1:

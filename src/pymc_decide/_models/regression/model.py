@@ -2,10 +2,11 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import logsumexp
 
 from pymc_decide._data.names import flag, one_of
 from pymc_decide._data.prevalence import Prevalence
@@ -89,11 +90,18 @@ class LogOdds(Posterior):
     odds: FloatArray  #: (draw, K - 1, coefficient): of each further label against the first
     seed: int
     n_rows: float  #: in training
+    #: The labels' places from first to last, where y was an ordered categorical.
+    label_order: IntArray | None = field(default=None, kw_only=True)
 
     @abstractmethod
     def log_probability(self, rows: FloatArray, draws: IntArray | None, fill: bool) -> FloatArray:
         """(obs, label, draw). With `fill`, each draw has missing values of its own. Without it,
         and where an absence is itself the finding, each draw averages over them."""
+
+    @property
+    def ordered_labels(self) -> IntArray:
+        """The labels' places from first to last. Odds are stated against the first."""
+        return np.arange(len(self.labels)) if self.label_order is None else self.label_order
 
     @property
     def n_draws(self) -> int:
@@ -104,7 +112,7 @@ class LogOdds(Posterior):
         return max(len(self.labels) * self.n_draws, self.odds.shape[2])
 
     def scorer(self, prevalence: Prevalence | None = None) -> Scorer:
-        return WeightedDraws(self, prevalence or self.prevalence, self.seed)
+        return _LogOddsScorer(self, prevalence or self.prevalence, self.seed)
 
     def leaving_out(self, features: BoolArray) -> Self:
         if not features.any():
@@ -126,6 +134,32 @@ class LogOdds(Posterior):
         return logs, np.zeros(logs.shape[::2])
 
 
+@dataclass
+class _LogOddsScorer(WeightedDraws):
+    densities: LogOdds
+
+    def _case_densities(self, rows: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Average each draw over what a row lacks, since knowing the parameters would not show it.
+
+        The row's probability comes from other imputations, one for each draw, which is far quicker.
+        The draws are centred on that probability, so that the two errors cannot part them.
+        """
+        posterior = self.densities
+        logs, common = posterior.log_density(rows)
+        incomplete = np.flatnonzero(posterior.schema.unknown(rows).any(axis=1))
+        if incomplete.size and posterior.n_draws > 1:
+            log_shares = np.log(posterior.prevalence.mean)[:, None]
+            averaged = posterior.log_probability(rows[incomplete], None, fill=False)
+            averaged += _log_mean(logs[incomplete] + log_shares) - _log_mean(averaged)
+            logs[incomplete] = normalised(averaged) - log_shares
+        return logs, common
+
+
+def _log_mean(logs: FloatArray) -> FloatArray:
+    """(obs, label, draw) -> (obs, label, 1), but for a constant."""
+    return logsumexp(logs, axis=2, keepdims=True)
+
+
 def normalised(logs: FloatArray) -> FloatArray:
     """Turn logits (obs, label, draw) into log probabilities, in place."""
     logs -= logs.max(axis=1, keepdims=True)
@@ -138,6 +172,7 @@ class RegressionClassifier(Classifier):
     `sample_stats`."""
 
     _may_be_left_out = True
+    _uses_every_column = True
 
     def __init__(
         self,
