@@ -6,10 +6,11 @@ import numpy as np
 
 from pymc_decide._data.prevalence import Prevalence
 from pymc_decide._data.rows import Schema
+from pymc_decide._fitting.posterior import Description, Fit, Posterior, class_shares
 from pymc_decide._models.base import Classifier
-from pymc_decide._models.posterior import Description, Fit, Posterior, class_shares
-from pymc_decide._models.saving import Record, saved_as
 from pymc_decide._prediction.draws import WeightedDraws
+from pymc_decide._saving.record import Record
+from pymc_decide._saving.registry import saved_as
 
 
 @dataclass

@@ -9,15 +9,15 @@ from pymc_decide._data.horizon import Horizon
 from pymc_decide._decision.decide import decide
 from pymc_decide._decision.loss import Loss
 from pymc_decide._decision.threshold import threshold
-from pymc_decide._models.bambi import BambiClassifier
 from pymc_decide._models.base import load
+from pymc_decide._models.custom.bambi import BambiClassifier
+from pymc_decide._models.custom.pymc import PyMCClassifier
 from pymc_decide._models.discriminant.estimator import BayesianDiscriminant
 from pymc_decide._models.discriminant.known import GaussianClasses
 from pymc_decide._models.logistic.estimator import BayesianLogistic
 from pymc_decide._models.process.estimator import GaussianProcess
-from pymc_decide._models.pymc import PyMCClassifier
 from pymc_decide._models.recalibration.estimator import Recalibrated
-from pymc_decide._models.stack import Stack
+from pymc_decide._models.stack.estimator import Stack
 from pymc_decide._prediction.prediction import Prediction
 from pymc_decide._report.report import Report, report
 from pymc_decide._report.summary import summary

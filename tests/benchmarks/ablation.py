@@ -13,7 +13,7 @@ import numpy as np
 from scipy.stats import gmean
 
 from pymc_decide import BayesianDiscriminant
-from pymc_decide._models import covariance_prior
+from pymc_decide._statistics import covariance_prior
 from tests.benchmarks import contest, defaults
 from tests.benchmarks.default_prior import Setting
 from tests.benchmarks.tables import print_table

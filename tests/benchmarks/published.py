@@ -9,7 +9,7 @@ from itertools import combinations
 import numpy as np
 from scipy import stats
 
-from pymc_decide._models.folds import in_turn
+from pymc_decide._fitting.folds import in_turn
 
 Z = stats.norm.ppf(0.975)
 

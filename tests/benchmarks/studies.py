@@ -16,7 +16,7 @@ from pymc_decide import (
     Stack,
     validate,
 )
-from pymc_decide._models.sampling import refitting
+from pymc_decide._fitting.run import refitting
 from pymc_decide._prediction.prediction import cases_of
 
 SCORES = ["auc", "risk", "log_loss"]

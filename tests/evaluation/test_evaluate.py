@@ -20,7 +20,7 @@ from pymc_decide._decision.loss import costs_for
 from pymc_decide._results import MonteCarlo
 from pymc_decide._scores.bootstrap import Bootstrap
 from pymc_decide._scores.rates import risks
-from pymc_decide._scores.sample import Sample
+from pymc_decide._scores.sample import ScoredRows
 from tests.simulation import classes
 
 X, y = classes(60, seed=1)
@@ -99,7 +99,7 @@ def test_risk_intervals_cover():
         truth = 1 * (rng.random(60) < 0.3)
         called = 1 * (rng.random(60) < np.where(truth, 0.85, 0.1))
         draws = risks(
-            Bootstrap(Sample.of(labels, truth), MonteCarlo(500, run)), costs, [called[None]]
+            Bootstrap(ScoredRows.of(labels, truth), MonteCarlo(500, run)), costs, [called[None]]
         )[1]
         low, high = np.quantile(draws, [0.025, 0.975])
         held.append(low <= 0.3 * 0.15 * 5 + 0.7 * 0.1 <= high)

@@ -223,7 +223,9 @@ def test_the_regressions_log_likelihood_and_its_gradient(rng):
     to_logits, links = np.pad(rng.normal(size=(2, 2)), [(1, 0), (0, 0)]), rng.normal(size=(2, 8))
     counted, observed = counts * (codes == np.arange(3)[:, None]), rng.normal(size=2)
     unused = np.zeros(8, int), np.ones(8), np.ones(3), np.eye(8), np.array([0, 8])
-    target = regression.Target(design, counted, counts, codes, to_logits, links, observed, *unused)
+    target = regression.RegressionTarget(
+        design, counted, counts, codes, to_logits, links, observed, *unused
+    )
 
     def expected(at):
         logs = log_softmax(to_logits @ at.reshape(4, 2).T @ design, axis=0)

@@ -12,8 +12,8 @@ from scipy import stats
 from scipy.optimize import approx_fprime
 
 from pymc_decide import BayesianDiscriminant, priors
+from pymc_decide._fitting.inference_data import default_transform
 from pymc_decide._models.discriminant.graph_priors import Whitening, portable_whitening
-from pymc_decide._models.sampling import default_transform
 from tests import data
 from tests.simulation import STRUCTURES, classes, with_gaps
 

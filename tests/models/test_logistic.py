@@ -10,10 +10,10 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import pymc_decide as pdc
 from pymc_decide import BayesianLogistic, decide
+from pymc_decide._fitting.inference_data import arviz, group_of
 from pymc_decide._models.logistic import sampler
 from pymc_decide._models.logistic.estimator import prepare
 from pymc_decide._models.regression.model import Settings
-from pymc_decide._models.sampling import arviz, group_of
 from tests import data
 from tests.benchmarks.coefficients import (
     missing_beside_a_level,

@@ -22,8 +22,9 @@ from pymc_decide import (
     priors,
     report,
 )
-from pymc_decide._models.nuts import Target, sample
-from pymc_decide._models.sampling import Run, group_of
+from pymc_decide._fitting.inference_data import group_of
+from pymc_decide._fitting.nuts import NutsModel, sample
+from pymc_decide._fitting.run import Run
 from tests.simulation import STRUCTURES, at_its_average, classes, with_gaps
 
 X, y = classes()
@@ -155,4 +156,4 @@ def test_nan_draws_are_an_error_and_no_interrupt():
         pm.Deterministic("root", pm.math.sqrt(pm.Normal("x")))
     run = Run.read(vars(nuts(draws=50, chains=1, sample_kwargs={"tune": 50})))
     with pytest.raises(ValueError, match="NaN in the draws of 'root'"):
-        sample(Target(model, ["x", "root"], {}, None), run)
+        sample(NutsModel(model, ["x", "root"], {}, None), run)

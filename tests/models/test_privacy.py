@@ -25,7 +25,7 @@ from pymc_decide import (
     report,
     roc,
 )
-from pymc_decide._models.recognition import _hashes
+from pymc_decide._checks.recognition import _hashes
 from tests.simulation import classes, mixed
 
 X, y = classes(15)

@@ -15,7 +15,7 @@ from sklearn.metrics import roc_auc_score
 
 import pymc_decide as pdc
 from pymc_decide import PyMCClassifier, SamplingWarning, Stack, decide
-from pymc_decide._models import nuts
+from pymc_decide._fitting import nuts
 from tests.own_models import generative, logistic, posterior
 from tests.simulation import classes
 

@@ -8,7 +8,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import pymc_decide as pdc
 from pymc_decide import BayesianDiscriminant, BayesianLogistic, Stack, decide, priors
-from pymc_decide._models.pool import stacking_weights
+from pymc_decide._models.stack.pool import stacking_weights
 from tests.benchmarks.logistic import on_noise
 from tests.simulation import classes, mixed, with_gaps
 

@@ -11,7 +11,7 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 from pymc_decide import BayesianDiscriminant, DataWarning, decide, load, priors
-from pymc_decide._models.saving import decode, encode
+from pymc_decide._saving.encoding import decode, encode
 from tests.simulation import STRUCTURES, classes
 
 X, y = classes()

@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 from sklearn import exceptions
 
+from pymc_decide._data.codes import looks_like_a_code
 from pymc_decide._data.columns import has_categorical_type, marks_of_missing, reads_as_number
 from pymc_decide._data.follow_up import Followed, FollowUp
 from pymc_decide._data.names import (
@@ -25,7 +26,6 @@ from pymc_decide._data.names import (
     tidy,
     unified,
 )
-from pymc_decide._data.outliers import looks_like_a_code
 from pymc_decide._data.tables import as_coordinate, row_index, row_name
 from pymc_decide._types import Array, BoolArray, FloatArray, IntArray, Side
 from pymc_decide._warnings import DataWarning, warn
@@ -39,7 +39,7 @@ class DataConversionWarning(DataWarning, exceptions.DataConversionWarning):
 
 
 @dataclass(frozen=True)
-class Target:
+class Outcome:
     classes: Array
     codes: IntArray  #: a place in `classes` for each row, or MISSING
     index: Any  #: names the rows in errors
@@ -148,7 +148,7 @@ def _is_a_number(label: Any) -> bool:
     return not isinstance(label, str) or reads_as_number(label)
 
 
-def read_labels(y: Any, n_rows: int, index: Any, owner: str = "X") -> Target:
+def read_labels(y: Any, n_rows: int, index: Any, owner: str = "X") -> Outcome:
     """Read y, which must line up with the `n_rows` rows of `owner`."""
     values, own_index, follow_up = read_outcome(y)
     require_same_length(n_rows, len(values), owner)
@@ -164,7 +164,7 @@ def read_labels(y: Any, n_rows: int, index: Any, owner: str = "X") -> Target:
     index = own_index if index is None else index
     ordered = tuple(values.categories) if getattr(values, "ordered", False) else ()
     kind = has_categorical_type(values), marks, follow_up, isinstance(y, Followed), ordered
-    return Target(classes, rank[codes], index, *kind)
+    return Outcome(classes, rank[codes], index, *kind)
 
 
 def read_outcome(y: Any) -> tuple[Any, pd.Index | None, FollowUp | None]:

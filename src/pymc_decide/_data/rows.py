@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_decide import _kernels
+from pymc_decide._data.codes import plausible_range, require_no_codes
 from pymc_decide._data.columns import (
     NO_COLUMNS,
     declared_levels,
@@ -30,7 +31,6 @@ from pymc_decide._data.names import (
     quote,
     require_distinct,
 )
-from pymc_decide._data.outliers import plausible_range, require_no_codes
 from pymc_decide._data.tables import as_coordinate, is_lazy, read_table, row_name, unmasked
 from pymc_decide._runtime import gather, slices
 from pymc_decide._types import Array, BoolArray, FloatArray, IntArray

@@ -13,7 +13,7 @@ from pymc_decide import _kernels
 from pymc_decide._data.follow_up import Followed
 from pymc_decide._data.labels import (
     MISSING,
-    Target,
+    Outcome,
     read_amounts,
     read_groups,
     read_labels,
@@ -48,7 +48,7 @@ class Training:
     """Rows in memory. One with neither a feature nor a label is no data: its code is MISSING."""
 
     rows: Rows
-    target: Target
+    target: Outcome
     weights: FloatArray | None = None  #: how many rows each one stands for
     groups: IntArray | None = None  #: as they were given. See `units`
     #: The share of an independent row that each one is worth, once its group is allowed for.
@@ -187,7 +187,7 @@ class Training:
         """With the codes of a larger table's levels and labels."""
         rows = replace(schema, bounds=None).encode(self.rows.decoded(), None)
         return replace(
-            self, rows=rows, target=Target(labels, self.target.codes_among(labels), None)
+            self, rows=rows, target=Outcome(labels, self.target.codes_among(labels), None)
         )
 
     def sample(self) -> "Training":

@@ -25,7 +25,7 @@ _BOLD, _BOLD_WIDTH = 0.3, 1.5
 COMMON, STRETCH, TRAJECTORY, FIRST_COLUMN = 0, 1, 2, 3  #: places among the widths of the moves
 
 
-class Target(NamedTuple):
+class RegressionTarget(NamedTuple):
     design: FloatArray  #: (term, obs). A chain writes its imputed values into it
     counted: FloatArray  #: (label, obs): what each row counts for, at its label
     counts: FloatArray  #: (obs,)
@@ -67,7 +67,7 @@ def _add(factor: float, values: FloatArray, out: FloatArray) -> None:
 
 
 @kernel
-def _slopes(target: Target, point: FloatArray) -> FloatArray:
+def _slopes(target: RegressionTarget, point: FloatArray) -> FloatArray:
     """(term, label): the coefficients of the logits."""
     n_labels, width = target.to_logits.shape
     slopes = np.zeros((len(target.design), n_labels))
@@ -79,7 +79,7 @@ def _slopes(target: Target, point: FloatArray) -> FloatArray:
 
 
 @kernel
-def _logits(target: Target, slopes: FloatArray) -> FloatArray:
+def _logits(target: RegressionTarget, slopes: FloatArray) -> FloatArray:
     """(label, obs), of which the first is 0."""
     logits = np.zeros(target.counted.shape)
     for j in range(len(slopes)):
@@ -89,7 +89,9 @@ def _logits(target: Target, slopes: FloatArray) -> FloatArray:
 
 
 @kernel
-def log_likelihood(target: Target, point: FloatArray, gradient: FloatArray, value: bool) -> float:
+def log_likelihood(
+    target: RegressionTarget, point: FloatArray, gradient: FloatArray, value: bool
+) -> float:
     """With the normal factors. It fills `gradient` unless that is empty, and is right only if the
     `value` is asked for."""
     logits, total = _logits(target, _slopes(target, point)), 0.0
@@ -128,7 +130,7 @@ def log_likelihood(target: Target, point: FloatArray, gradient: FloatArray, valu
 
 
 @kernel
-def _precision(target: Target, scales: FloatArray) -> FloatArray:
+def _precision(target: RegressionTarget, scales: FloatArray) -> FloatArray:
     """(D,), of the coefficients' prior."""
     own, result = np.empty(len(scales)), np.zeros(len(target.column))
     for j in range(len(scales)):
@@ -146,7 +148,7 @@ def _log_half_t(log_ratio: float, dof: float) -> float:
 
 
 @kernel
-def _log_prior_of_scales(target: Target, scales: FloatArray) -> float:
+def _log_prior_of_scales(target: RegressionTarget, scales: FloatArray) -> float:
     total = -(((scales[-1] - target.hyper[0]) / target.hyper[1]) ** 2) / 2
     for j in range(len(scales) - 1):
         total += _log_half_t(scales[j] - scales[-1], target.hyper[2])
@@ -154,7 +156,7 @@ def _log_prior_of_scales(target: Target, scales: FloatArray) -> float:
 
 
 @kernel
-def _log_prior(target: Target, point: FloatArray, scales: FloatArray) -> float:
+def _log_prior(target: RegressionTarget, point: FloatArray, scales: FloatArray) -> float:
     total, precision = _log_prior_of_scales(target, scales), _precision(target, scales)
     for d in range(len(point)):
         if target.column[d] >= 0:
@@ -163,7 +165,7 @@ def _log_prior(target: Target, point: FloatArray, scales: FloatArray) -> float:
 
 
 @kernel
-def _cholesky(target: Target, precision: FloatArray) -> FloatArray:
+def _cholesky(target: RegressionTarget, precision: FloatArray) -> FloatArray:
     """(D, widest block): the rows of each block's lower factor L, of curvature plus precision."""
     edges = target.edges
     lower = np.empty((len(precision), edges[1]))
@@ -201,7 +203,12 @@ def _solve_upper(edges: IntArray, lower: FloatArray, values: FloatArray) -> None
 
 @kernel
 def _trajectory(
-    target: Target, point: FloatArray, scales: FloatArray, lower: FloatArray, width: float, rng: Any
+    target: RegressionTarget,
+    point: FloatArray,
+    scales: FloatArray,
+    lower: FloatArray,
+    width: float,
+    rng: Any,
 ) -> tuple[FloatArray, float, bool]:
     """A Hamiltonian step with the mass L L'. Gives the point, its log likelihood, and if it
     moved."""
@@ -230,7 +237,9 @@ def _trajectory(
 
 
 @kernel
-def _update_scales(target: Target, point: FloatArray, scales: FloatArray, rng: Any) -> None:
+def _update_scales(
+    target: RegressionTarget, point: FloatArray, scales: FloatArray, rng: Any
+) -> None:
     """Metropolis steps for each column's scale given its coefficients, and then the common one."""
     n_columns, dof = len(scales) - 1, target.hyper[2]
     squares, sizes = np.zeros(n_columns), np.zeros(n_columns)
@@ -259,7 +268,7 @@ def _update_scales(target: Target, point: FloatArray, scales: FloatArray, rng: A
 
 @kernel
 def _carried(
-    target: Target, point: FloatArray, lower: FloatArray, other: FloatArray
+    target: RegressionTarget, point: FloatArray, lower: FloatArray, other: FloatArray
 ) -> tuple[FloatArray, float]:
     """The point that has the same L' point under the `other` factor, and the log Jacobian.
 
@@ -276,7 +285,7 @@ def _carried(
 
 
 @kernel
-def _impute(target: Target, missing: Missing, point: FloatArray, rng: Any) -> None:
+def _impute(target: RegressionTarget, missing: Missing, point: FloatArray, rng: Any) -> None:
     """Propose another imputation for each incomplete row, and accept it by the row's label."""
     slopes = _slopes(target, point)
     logits, n_labels = _logits(target, slopes), slopes.shape[1]
@@ -302,7 +311,7 @@ def _impute(target: Target, missing: Missing, point: FloatArray, rng: Any) -> No
 
 @kernel
 def advance(
-    target: Target,
+    target: RegressionTarget,
     missing: Missing,
     state: FloatArray,
     widths: FloatArray,

@@ -1,6 +1,5 @@
 """What all of the package's classifiers share."""
 
-from collections.abc import Mapping
 from dataclasses import astuple, replace
 from functools import partial
 from os import PathLike
@@ -10,11 +9,12 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
+from pymc_decide._checks.recognition import Fingerprints, Recogniser
+from pymc_decide._checks.table import check_table
 from pymc_decide._data.faults import with_all_faults
 from pymc_decide._data.labels import read_labels
 from pymc_decide._data.names import find, flag, places_of, quote
 from pymc_decide._data.rows import Rows, Schema, read_rows, read_rows_for
-from pymc_decide._data.table_checks import check_table
 from pymc_decide._data.training import (
     LazyTraining,
     Training,
@@ -23,19 +23,15 @@ from pymc_decide._data.training import (
     with_design,
 )
 from pymc_decide._decision.costs import most_probable
-from pymc_decide._models.posterior import Fit, Posterior
-from pymc_decide._models.recognition import Fingerprints, Recogniser
-from pymc_decide._models.refit import (
-    LEFT_OUT_DRAWS,
-    Refits,
-    folds_for_ranking,
-    leave_each_out,
-)
-from pymc_decide._models.sampling import is_refit
-from pymc_decide._models.saving import Record, kind_saved_as, read_file, saved_name, write_file
-from pymc_decide._models.tally import require_useful_columns
-from pymc_decide._models.worth import StudyDesign, describe, discounted
+from pymc_decide._fitting.design_effect import StudyDesign, describe, discounted
+from pymc_decide._fitting.posterior import Fit, Posterior
+from pymc_decide._fitting.refit import LEFT_OUT_DRAWS, Refits, folds_for_ranking, leave_each_out
+from pymc_decide._fitting.run import is_refit
+from pymc_decide._fitting.sufficient import require_useful_columns
 from pymc_decide._prediction.prediction import Cases, Origin, OwnActions, Prediction
+from pymc_decide._saving.file import read_file, write_file
+from pymc_decide._saving.record import Record
+from pymc_decide._saving.registry import kind_saved_as, saved_name
 from pymc_decide._types import Array, FloatArray
 
 
@@ -379,42 +375,6 @@ def cases_for(
     own = None if named is None else OwnActions(named[None])
     scorer = posterior.scorer(stated)
     return Cases(scorer, rows, stated, posterior.labels, known, trained_on=trained_on, own=own)
-
-
-def final_step(estimator: Any) -> Any:
-    return final_step(estimator[-1]) if hasattr(estimator, "steps") else estimator
-
-
-def parts_of(model: Any) -> list[Any]:
-    """List the model and all the estimators within it, also those that a search will try."""
-    params = model.get_params() if hasattr(model, "get_params") else {}
-    parts = [model, *filter(_is_estimator, params.values())]
-    tried = [value for part in parts for value in searched_values(part) if _is_estimator(value)]
-    return parts + [part for estimator in tried for part in parts_of(estimator)]
-
-
-def is_search(model: Any) -> bool:
-    return hasattr(model, "param_grid") or hasattr(model, "param_distributions")
-
-
-def searched_settings(model: Any) -> list[tuple[str, Any]]:
-    """List each name with each value that a search lists for it. Another model has none."""
-    grids = getattr(model, "param_grid", None) or getattr(model, "param_distributions", ())
-    return [
-        (name, value)
-        for grid in ([grids] if isinstance(grids, Mapping) else grids)
-        for name, values in grid.items()
-        if isinstance(values, list | tuple)
-        for value in values
-    ]
-
-
-def searched_values(model: Any) -> list[Any]:
-    return [value for _, value in searched_settings(model)]
-
-
-def _is_estimator(value: Any) -> bool:
-    return hasattr(value, "fit") and not isinstance(value, type)
 
 
 def seeded(model: Any, seed: int) -> Any:

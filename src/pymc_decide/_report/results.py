@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pymc_decide._checks.recognition import Recogniser
 from pymc_decide._data.follow_up import FollowUp
 from pymc_decide._data.labels import find_side, read_groups, read_labels, side_name
 from pymc_decide._data.names import counted, locate, plain, quote
@@ -17,14 +18,13 @@ from pymc_decide._data.rows import Rows
 from pymc_decide._decision.costs import Costs, case_actions, own_actions
 from pymc_decide._decision.decide import decide
 from pymc_decide._decision.loss import Loss, costs_for
+from pymc_decide._fitting.posterior import Degenerate, Description, Posterior
+from pymc_decide._fitting.refit import FEW_FOLDS, evenly_by_weight
 from pymc_decide._models.base import Classifier, Model
 from pymc_decide._models.discriminant.known import from_product
 from pymc_decide._models.discriminant.posterior import with_few_members
 from pymc_decide._models.discriminant.product import Product
-from pymc_decide._models.outside import outside_cases
-from pymc_decide._models.posterior import Degenerate, Description, Posterior
-from pymc_decide._models.recognition import Recogniser
-from pymc_decide._models.refit import FEW_FOLDS, evenly_by_weight
+from pymc_decide._models.outside.adapter import outside_cases
 from pymc_decide._prediction.draws import of_side, patterns
 from pymc_decide._prediction.prediction import Cases, Origin, OwnActions, Prediction, cases_of
 from pymc_decide._results import Intervals, MonteCarlo
@@ -34,7 +34,7 @@ from pymc_decide._scores.compare import compare
 from pymc_decide._scores.cost_curves import cost_curve, decision_curve
 from pymc_decide._scores.evaluate import evaluate, read_decisions
 from pymc_decide._scores.roc import roc
-from pymc_decide._scores.sample import Sample
+from pymc_decide._scores.sample import ScoredRows
 from pymc_decide._scores.scoring import Evaluation
 from pymc_decide._scores.table import shown_in
 from pymc_decide._scores.weighting import Weighting
@@ -214,7 +214,7 @@ class Results:
         return Evaluation.of_one(self.request.prediction, self.request.y, self.request.weighting)
 
     @property
-    def sample(self) -> Sample:
+    def sample(self) -> ScoredRows:
         return self.evaluation.sample
 
     @cached_property

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pymc_decide._checks.recognition import may_name_people
 from pymc_decide._data.labels import side_name
 from pymc_decide._data.names import counted, listed, locate, plain
 from pymc_decide._data.rows import Schema
 from pymc_decide._decision.costs import Costs
 from pymc_decide._decision.words import named
 from pymc_decide._models.discriminant.posterior import gaussian_block
-from pymc_decide._models.recognition import may_name_people
 from pymc_decide._report.results import FEWEST_SHOWN, OWN_NAME, Results
 from pymc_decide._results import plain_number
 from pymc_decide._scores.evaluate import CLASS_RATES

@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from pymc_decide._data.names import BYTE_ORDER_MARK, counted
-from pymc_decide._models.saving import replacing
+from pymc_decide._saving.file import replacing
 from pymc_decide._warnings import DataWarning, warn
 
 OPTIONS = "For another separator pass --sep, and remove any title above the header."

@@ -9,19 +9,19 @@ from pymc_decide._data.rows import Rows
 from pymc_decide._decision.costs import Costs
 from pymc_decide._decision.loss import costs_for
 from pymc_decide._decision.policy import REASONS, Policy
-from pymc_decide._models.folds import Partition
-from pymc_decide._models.posterior import Posterior
-from pymc_decide._models.refit import Refits
+from pymc_decide._fitting.folds import Partition
+from pymc_decide._fitting.posterior import Posterior
+from pymc_decide._fitting.refit import Refits
 from pymc_decide._prediction.prediction import Cases
+from pymc_decide._rule.requirements import Requirements
 from pymc_decide._rule.rule import SEED, Rule
-from pymc_decide._rule.terms import Terms
 from pymc_decide._runtime import TooLarge
 from pymc_decide._types import FloatArray, IntArray
 
 
 @dataclass(frozen=True)
 class RuleInFolds:
-    terms: Terms
+    terms: Requirements
     whole: Policy  #: of all rows, which a report states
     costs: Costs
     refits: Refits  #: on the pieces of the rows
@@ -40,7 +40,7 @@ class RuleInFolds:
         prior: Prevalence | None,
     ) -> "RuleInFolds":
         training = on_rows.training
-        terms, n_rows = Terms.read(vars(rule), training.labels), len(training.rows)
+        terms, n_rows = Requirements.read(vars(rule), training.labels), len(training.rows)
         costs = costs_for(terms.loss, training.labels, (n_rows, training.rows.index))
         terms.require_enough(training)
         whole = terms.learn(on_rows, table, costs, prior, SEED)

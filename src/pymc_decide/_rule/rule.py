@@ -14,17 +14,19 @@ from pymc_decide._data.prevalence import Dirichlet, Prevalence, stated_prevalenc
 from pymc_decide._decision.decide import decide
 from pymc_decide._decision.loss import Loss, LossTable, costs_for, from_table, table_of
 from pymc_decide._decision.policy import Policy
-from pymc_decide._models.base import Classifier, final_step, from_record, seeded, write_model
-from pymc_decide._models.outside import (
+from pymc_decide._fitting.refit import common_prior
+from pymc_decide._models.base import Classifier, from_record, seeded, write_model
+from pymc_decide._models.composites import final_step
+from pymc_decide._models.outside.adapter import (
     outside_cases,
     refits_for,
     require_classifier,
     require_refittable,
 )
-from pymc_decide._models.refit import common_prior
-from pymc_decide._models.saving import PREVALENCE, Record, saved_as
 from pymc_decide._prediction.prediction import Cases, Prediction, cases_of
-from pymc_decide._rule.terms import Terms
+from pymc_decide._rule.requirements import Requirements
+from pymc_decide._saving.record import PREVALENCE, Record
+from pymc_decide._saving.registry import saved_as
 from pymc_decide._types import Array
 
 SEED = 0  #: of the folds behind the cuts, and of a model that has none
@@ -110,7 +112,7 @@ class Rule(BaseEstimator):
         refits, table = refits_for(fresh, X, y, sample_weight, groups, 1)
         training = refits.training
         terms, stated = (
-            Terms.read(vars(self), training.labels),
+            Requirements.read(vars(self), training.labels),
             stated_prevalence(self.prevalence, training.labels),
         )
         costs = costs_for(terms.loss, training.labels, (len(training.rows), training.rows.index))
@@ -198,7 +200,7 @@ class Rule(BaseEstimator):
     def _keep(
         self,
         model: Any,
-        terms: Terms,
+        terms: Requirements,
         policy: Policy,
         stated: Prevalence | None,
         shares: Prevalence,
@@ -250,7 +252,7 @@ class Rule(BaseEstimator):
             loss = from_table(LossTable(record.arrays["costs"], *values["loss"]))
         prevalence = stated and _as_given(stated, model.classes_)
         rule = cls(clone(model), loss, **values["params"] | {"prevalence": prevalence})
-        terms = Terms.read(vars(rule), model.classes_)
+        terms = Requirements.read(vars(rule), model.classes_)
         policy = terms.uncut(costs_for(terms.loss, terms.labels))
         policy = replace(policy, cuts=values["cuts"], typical_from=values["typical_from"])
         return rule._keep(model, terms, policy, stated, model._posterior.prevalence)

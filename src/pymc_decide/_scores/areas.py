@@ -15,7 +15,7 @@ from pymc_decide._prediction.held_out import Folds
 from pymc_decide._results import Intervals, Variables, ratio, with_bounds
 from pymc_decide._runtime import gather
 from pymc_decide._scores.bootstrap import Bootstrap
-from pymc_decide._scores.sample import LacksClass, Sample
+from pymc_decide._scores.sample import LacksClass, ScoredRows
 from pymc_decide._scores.scoring import Predictor
 from pymc_decide._types import Array, FloatArray, IntArray, Side
 
@@ -49,7 +49,7 @@ class Ranking:
         return cls(ordered[starts], *weights)
 
     @classmethod
-    def of_rows(cls, scores: FloatArray, sides: Sample) -> "Ranking":
+    def of_rows(cls, scores: FloatArray, sides: ScoredRows) -> "Ranking":
         """From scores (repeat, obs) for the second of two classes."""
         positive, negative = (np.tile(sides.mass * (sides.codes == k), len(scores)) for k in (1, 0))
         return cls.of(scores.ravel(), positive, negative)
@@ -124,7 +124,7 @@ class Order:
 
     @classmethod
     def of_scores(
-        cls, scores: Predictor, label: Side, sample: Sample, like: Folds | None = None
+        cls, scores: Predictor, label: Side, sample: ScoredRows, like: Folds | None = None
     ) -> "Order":
         """Scores that need no folds take the pairs of those that they are `like`."""
         own = scores.held(sample)
@@ -147,7 +147,7 @@ class Order:
         ties = np.cumsum(np.r_[0, self.closes[:-1] > 0])
         return self.rows[np.lexsort([self.rows, ties])].tobytes() + self.closes.tobytes()
 
-    def areas(self, sample: Sample, label: int, weights: FloatArray) -> FloatArray:
+    def areas(self, sample: ScoredRows, label: int, weights: FloatArray) -> FloatArray:
         """(draw, obs) -> (draw, class): the AUC of `label` against each class."""
         wins, pairs = every = self._pairs(sample, label, weights)
         if self.within is not None:
@@ -155,20 +155,20 @@ class Order:
             wins, pairs = np.where(between[1] > _ROUNDING * every[1], between.clip(0), 0)
         return np.minimum(ratio(wins, pairs), 1)
 
-    def _pairs(self, sample: Sample, label: int, weights: FloatArray) -> FloatArray:
+    def _pairs(self, sample: ScoredRows, label: int, weights: FloatArray) -> FloatArray:
         rows = np.ascontiguousarray(weights)
         return _kernels.draws.concordance(
             rows, self.rows, self.closes, sample.codes, label, len(sample.labels)
         )
 
-    def area(self, sides: Sample) -> float:
+    def area(self, sides: ScoredRows) -> float:
         """Of the second of two classes."""
         if np.isnan(area := self.areas(sides, 1, sides.mass[None])[0, 0]):
             raise LacksClass("No fold has rows of both the positive label and another.")
         return float(area)
 
 
-def class_totals(sample: Sample, weights: FloatArray) -> FloatArray:
+def class_totals(sample: ScoredRows, weights: FloatArray) -> FloatArray:
     """(draw, obs) -> (draw, label)."""
     return np.array([np.bincount(sample.codes, row, len(sample.labels)) for row in weights])
 

@@ -13,7 +13,7 @@ from scipy.special import gammaincinv
 from pymc_decide._data.repeats import same_rows
 from pymc_decide._results import MonteCarlo
 from pymc_decide._runtime import slices
-from pymc_decide._scores.sample import Sample
+from pymc_decide._scores.sample import ScoredRows
 from pymc_decide._types import BoolArray, FloatArray
 
 _OWN_WEIGHTS = 256
@@ -35,7 +35,7 @@ class Bootstrap:
     differences are paired where they share groups, and independent otherwise.
     """
 
-    sample: Sample
+    sample: ScoredRows
     sampling: MonteCarlo
     n_groups: int = 0  #: of all subgroups together; 0 where the rows are the units
     stream: int = 0
@@ -45,7 +45,9 @@ class Bootstrap:
     validated: bool = False  #: the rows were scored by fits to each other
 
     @classmethod
-    def of(cls, part: Sample, whole: Sample, sampling: MonteCarlo, validated: bool) -> "Bootstrap":
+    def of(
+        cls, part: ScoredRows, whole: ScoredRows, sampling: MonteCarlo, validated: bool
+    ) -> "Bootstrap":
         n_groups = whole.everyone.n_groups if part.n_groups else 0
         return cls(part, sampling, n_groups, 0, len(whole), 1.0, part.n_groups, validated)
 
@@ -57,7 +59,7 @@ class Bootstrap:
     def rng(self) -> np.random.Generator:
         return self.sampling.rng(0, self.stream)
 
-    def on(self, sample: Sample, part: int = 0) -> "Bootstrap":
+    def on(self, sample: ScoredRows, part: int = 0) -> "Bootstrap":
         """For another view of the rows. Views that are to be independent differ in `part`."""
         return replace(self, sample=sample, stream=self.stream + _PARTS * part)
 

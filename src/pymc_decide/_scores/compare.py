@@ -13,7 +13,7 @@ from pymc_decide._decision.costs import Costs, case_actions
 from pymc_decide._decision.loss import Loss, costs_for, ruling_loss
 from pymc_decide._results import DRAWS, Intervals, MonteCarlo, Variables, storable
 from pymc_decide._scores.bootstrap import Bootstrap, widened
-from pymc_decide._scores.sample import LacksClass, Sample
+from pymc_decide._scores.sample import LacksClass, ScoredRows
 from pymc_decide._scores.scoring import Evaluation, Predictor, inflation
 from pymc_decide._scores.table import Found, shown_in
 from pymc_decide._scores.weighting import Weighting
@@ -161,7 +161,7 @@ def _paired(
     return variables, run(together[0])[2]
 
 
-def _first_alike(one: Predictor, models: list[Predictor], sample: Sample) -> int:
+def _first_alike(one: Predictor, models: list[Predictor], sample: ScoredRows) -> int:
     def alike(other: Predictor) -> bool:
         if (
             one is other

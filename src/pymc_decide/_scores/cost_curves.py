@@ -16,7 +16,7 @@ from pymc_decide._results import DRAWS, Intervals, MonteCarlo, Variables
 from pymc_decide._runtime import require_memory
 from pymc_decide._scores.bootstrap import Bootstrap, discord, widened
 from pymc_decide._scores.rates import Rates, label_rates
-from pymc_decide._scores.sample import Sample
+from pymc_decide._scores.sample import ScoredRows
 from pymc_decide._scores.scoring import Evaluation, Predictor, inflation
 from pymc_decide._scores.weighting import Weighting
 from pymc_decide._types import FloatArray, Seed, Side
@@ -200,7 +200,7 @@ def _trace(
     return evaluation.run(score, sampling, intervals)
 
 
-def _log_odds(scores: Predictor, label: Side, sample: Sample) -> FloatArray:
+def _log_odds(scores: Predictor, label: Side, sample: ScoredRows) -> FloatArray:
     """(repeat, obs), also where a prevalence of 0 or 1 settles the label."""
     if scores.ranks(label):
         return scores.of(label, sample)

@@ -22,7 +22,7 @@ from pymc_decide._scores.rates import (
     referral_curve,
     risks,
 )
-from pymc_decide._scores.sample import Sample
+from pymc_decide._scores.sample import ScoredRows
 from pymc_decide._scores.scoring import Evaluation, inflation
 from pymc_decide._scores.table import shown_in
 from pymc_decide._scores.weighting import Weighting
@@ -176,7 +176,7 @@ def evaluate(
     return evaluation.in_order(result, all_costs)
 
 
-def _baseline(evaluation: Evaluation, costs: Costs, sample: Sample) -> IntArray:
+def _baseline(evaluation: Evaluation, costs: Costs, sample: ScoredRows) -> IntArray:
     """(repeat, obs). It knows no more of the groups that are held out than their fits did."""
     folds = evaluation.only.held(sample)
     if folds is None or folds.shares is None:
@@ -184,7 +184,7 @@ def _baseline(evaluation: Evaluation, costs: Costs, sample: Sample) -> IntArray:
     return costs.choose_each(folds.shares[folds.fit])
 
 
-def known_mix(evaluation: Evaluation, sample: Sample) -> FloatArray:
+def known_mix(evaluation: Evaluation, sample: ScoredRows) -> FloatArray:
     """The class shares by which a rule without features decides: those that the model was given,
     where they are known. The rows' own would part it from a model that has learned nothing."""
     cases = evaluation.only.cases
@@ -212,7 +212,7 @@ def read_decisions(decisions: Any, costs: Costs, n_rows: int, index: Any) -> Int
     return column.map(place).to_numpy(dtype=int)
 
 
-def _confusion(sample: Sample, actions: IntArray, costs: Costs) -> Variables:
+def _confusion(sample: ScoredRows, actions: IntArray, costs: Costs) -> Variables:
     table: FloatArray = np.zeros((len(sample.labels), len(costs.actions)))
     for repeat in actions:
         np.add.at(table, (sample.codes, repeat), sample.counts)

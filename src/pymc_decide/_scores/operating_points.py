@@ -17,7 +17,7 @@ from pymc_decide._results import DRAWS, Intervals, MonteCarlo, Variables, with_b
 from pymc_decide._scores.areas import Ranking
 from pymc_decide._scores.bootstrap import Bootstrap
 from pymc_decide._scores.rates import JEFFREYS, LIKELIHOOD_RATIOS, Rates, label_rates
-from pymc_decide._scores.sample import Sample
+from pymc_decide._scores.sample import ScoredRows
 from pymc_decide._scores.scoring import Evaluation, Predictor, at_least, inflation
 from pymc_decide._scores.weighting import Weighting
 from pymc_decide._types import FloatArray, Seed, Side
@@ -146,7 +146,10 @@ def operating_points(
 
 
 def _guarded(
-    sides: Sample, max_fpr: float | None, min_sensitivity: float | None, confidence: float | None
+    sides: ScoredRows,
+    max_fpr: float | None,
+    min_sensitivity: float | None,
+    confidence: float | None,
 ) -> tuple[float | None, float | None]:
     """The two bounds as these rows must meet them."""
     if confidence is None:
@@ -167,7 +170,7 @@ def _guarded(
 
 
 def _choices(
-    sample: Sample,
+    sample: ScoredRows,
     positive: Side,
     loss: Loss | None,
     max_fpr: float | None,
@@ -273,14 +276,14 @@ def _lowered(
     return lowered, np.sin(np.clip(angles, 0, np.pi / 2)) ** 2
 
 
-def _probability(scores: Predictor, label: Side, sample: Sample) -> FloatArray:
+def _probability(scores: Predictor, label: Side, sample: ScoredRows) -> FloatArray:
     if scores.folds is None:
         return of_side(scores.probability(sample), label)
     return of_side(np.exp(scores.folds.log_probability[:, sample.places]), label)
 
 
 def _as_probabilities(
-    scores: Predictor, label: Side, sample: Sample, cuts: FloatArray, called: Any
+    scores: Predictor, label: Side, sample: ScoredRows, cuts: FloatArray, called: Any
 ) -> FloatArray:
     """Cuts that call the same rows when they are applied to the probabilities, with >=."""
     probability = _probability(scores, label, sample)[..., None]

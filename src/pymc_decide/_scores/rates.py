@@ -17,7 +17,7 @@ from pymc_decide._decision.costs import Costs
 from pymc_decide._prediction.draws import of_side
 from pymc_decide._results import Intervals, Variables, ratio, with_bounds
 from pymc_decide._scores.bootstrap import PRIOR_ROWS, Bootstrap, within_a_step
-from pymc_decide._scores.sample import Sample
+from pymc_decide._scores.sample import ScoredRows
 from pymc_decide._types import BoolArray, FloatArray, IntArray, Side
 
 _CLIP = np.finfo(float).eps
@@ -84,7 +84,7 @@ def _most_decided(taken: FloatArray) -> FloatArray:
     return taken[np.r_[taken.argmax(axis=0), taken.argmin(axis=0)]]
 
 
-def one_error(sample: Sample, costs: Costs) -> float:
+def one_error(sample: ScoredRows, costs: Costs) -> float:
     """The most that one wrong decision adds to a risk."""
     return float((sample.mix * sample.unit_share * stakes(costs)).max())
 

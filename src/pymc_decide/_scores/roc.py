@@ -26,7 +26,7 @@ from pymc_decide._scores.areas import (
     paired_areas,
 )
 from pymc_decide._scores.bootstrap import Bootstrap
-from pymc_decide._scores.sample import Sample
+from pymc_decide._scores.sample import ScoredRows
 from pymc_decide._scores.scoring import Evaluation, Predictor, inflation
 from pymc_decide._scores.weighting import Weighting
 from pymc_decide._types import FloatArray, Seed, Side
@@ -114,7 +114,7 @@ def label_curve(
     )
 
 
-def _with_area(scores: FloatArray, sides: Sample, area: float) -> FloatArray:
+def _with_area(scores: FloatArray, sides: ScoredRows, area: float) -> FloatArray:
     """Shift the positive rows' scores by the least that gives the pooled curve this area.
 
     A fold is too small for a curve of its own, so the shape comes from all fits, on their common

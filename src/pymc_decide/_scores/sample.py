@@ -22,7 +22,7 @@ class LacksClass(ValueError):
 class Censoring:
     """What a sample of the rows of known outcome remembers of all rows."""
 
-    everyone: "Sample"  #: in which a censored row's code stands for nothing
+    everyone: "ScoredRows"  #: in which a censored row's code stands for nothing
     follow_up: FollowUp
     influence: FloatArray  #: (obs,): of each of those rows, on the share of events
     #: The standard error of that share, over the one that fixed weights would give it. It is under
@@ -36,7 +36,7 @@ class Censoring:
 
 
 @dataclass(frozen=True)
-class Sample:
+class ScoredRows:
     labels: Array
     codes: IntArray
     rows: IntArray  #: their positions in the prediction
@@ -53,7 +53,7 @@ class Sample:
             self.require_rows(self.stated.mean > 0, "so it cannot be reweighted to the prevalence")
 
     @classmethod
-    def of(cls, labels: Array, codes: IntArray, stated: Prevalence | None = None) -> "Sample":
+    def of(cls, labels: Array, codes: IntArray, stated: Prevalence | None = None) -> "ScoredRows":
         return cls(labels, codes, np.arange(len(codes)), np.ones(len(codes)), stated=stated)
 
     def __len__(self) -> int:
@@ -119,21 +119,21 @@ class Sample:
         """(label,): such a unit's share of its class."""
         return self.unit_mass / np.maximum(self.class_mass, 1e-300)
 
-    def take(self, positions: IntArray) -> "Sample":
+    def take(self, positions: IntArray) -> "ScoredRows":
         weights = None if self.weights is None else self.weights[positions]
         groups = None if self.groups is None else self.groups[positions]
         parts = self.codes[positions], self.rows[positions], self.counts[positions]
         pieces = None if self.pieces is None else self.pieces[positions]
-        return Sample(
+        return ScoredRows(
             self.labels, *parts, weights, groups, self.stated, pieces, self.alike, self.censoring
         )
 
     @property
-    def everyone(self) -> "Sample":
+    def everyone(self) -> "ScoredRows":
         """With any censored rows, and without the weights that make up for them."""
         return self if self.censoring is None else self.censoring.everyone
 
-    def of_known_outcome(self, follow_up: FollowUp | None) -> "Sample":
+    def of_known_outcome(self, follow_up: FollowUp | None) -> "ScoredRows":
         """Those rows, weighted to stand for the censored ones. `follow_up` is of these rows."""
         if follow_up is None or (inverse := follow_up.weights(self.mass)).all():
             return self
@@ -148,7 +148,7 @@ class Sample:
             return float(np.sqrt(((self.mass * centred) ** 2 / self.counts).sum()))
         return float(np.linalg.norm(np.bincount(self.groups, self.mass * centred)))
 
-    def subgroup(self, positions: IntArray) -> "Sample":
+    def subgroup(self, positions: IntArray) -> "ScoredRows":
         """The `positions` are among `everyone`. Each subgroup has its own censoring, and within one
         group the rows are the units."""
         whole, part = self, replace(self.everyone, stated=None).take(positions)
@@ -160,7 +160,7 @@ class Sample:
             part = part.of_known_outcome(follow_up)
         return whole._with_own_mix(part)
 
-    def _with_own_mix(self, part: "Sample") -> "Sample":
+    def _with_own_mix(self, part: "ScoredRows") -> "ScoredRows":
         """A stated prevalence is the whole population's. A subgroup's own mix follows from its
         share of each class, and is as uncertain as those shares are."""
         stated = self.stated
@@ -178,14 +178,14 @@ class Sample:
         counts = np.maximum(mix * (1 / mix[present]).sum() / variance, 1e-12)
         return replace(part, stated=Prevalence(mix, counts))
 
-    def condensed(self, keys: Array) -> tuple["Sample", IntArray]:
+    def condensed(self, keys: Array) -> tuple["ScoredRows", IntArray]:
         """Rows with equal `keys` (obs, m) merged into counts, and the positions of those kept."""
         others = [one for one in (self.weights, self.groups) if one is not None]
         cells = same_rows(np.column_stack([self.codes, keys, *others]))
         first = np.unique(cells, return_index=True)[1]
         return replace(self.take(first), counts=np.bincount(cells, self.counts) * 1.0), first
 
-    def against_rest(self, label: Side) -> "Sample":
+    def against_rest(self, label: Side) -> "ScoredRows":
         """Two classes, of which the second is `label`. The rest are mixed as in the population."""
         own, stated, weights = np.isin(self.codes, label), self.stated, self.weights
         if stated is not None:

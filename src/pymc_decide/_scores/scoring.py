@@ -25,7 +25,7 @@ from pymc_decide._prediction.held_out import Folds
 from pymc_decide._prediction.prediction import Cases, Prediction, cases_of
 from pymc_decide._results import Intervals, MonteCarlo, storable
 from pymc_decide._scores.bootstrap import Bootstrap
-from pymc_decide._scores.sample import LacksClass, Sample
+from pymc_decide._scores.sample import LacksClass, ScoredRows
 from pymc_decide._scores.weighting import Weighting, of_known_outcome, weighted
 from pymc_decide._types import Array, BoolArray, FloatArray, IntArray, Side
 from pymc_decide._warnings import DataWarning, ModelWarning, warn
@@ -74,24 +74,24 @@ class Predictor:
     def scale(self) -> str:
         return "score" if self.cases is None else "log odds"
 
-    def held(self, sample: Sample) -> Folds | None:
+    def held(self, sample: ScoredRows) -> Folds | None:
         """The folds of the sample's rows."""
         return self.folds and self.folds.at(sample.places)
 
-    def log_probability(self, sample: Sample) -> FloatArray:
+    def log_probability(self, sample: ScoredRows) -> FloatArray:
         """(repeat, obs, label), for scores that concern one row at a time."""
         assert self.cases is not None
         if self.folds is None or self.cases.left_out:
             return self.cases.log_probability[None, sample.rows]
         return self.folds.log_probability[:, sample.places]
 
-    def probability(self, sample: Sample) -> FloatArray:
+    def probability(self, sample: ScoredRows) -> FloatArray:
         """(repeat, obs, label)."""
         if self.cases is not None and self.cases.given is not None:
             return self.cases.given[None, sample.rows]
         return np.exp(self.log_probability(sample))
 
-    def actions(self, costs: Costs, sample: Sample) -> IntArray:
+    def actions(self, costs: Costs, sample: ScoredRows) -> IntArray:
         """(repeat, obs). `costs` are those of the sample's rows."""
         assert self.cases is not None
         own = own_actions(self.cases, costs)
@@ -100,7 +100,7 @@ class Predictor:
     def ranks(self, label: Side) -> bool:
         return self.cases is None or bool(0 < of_side(self.cases.scorer.prior.mean, label) < 1)
 
-    def of(self, label: Side, sample: Sample, folds: Folds | None = None) -> FloatArray:
+    def of(self, label: Side, sample: ScoredRows, folds: Folds | None = None) -> FloatArray:
         """(repeat, obs): high where it favours `label`. `folds` are others than its main ones.
 
         Scores from different fits are not on one scale, so they are compared with a threshold but
@@ -127,7 +127,7 @@ class Predictor:
         own = of_side(cases.given[sample.rows], label)
         return np.where(own < 1, logit(own), np.maximum(odds, _CERTAIN))[None]
 
-    def profile(self, sample: Sample) -> FloatArray:
+    def profile(self, sample: ScoredRows) -> FloatArray:
         """(repeat, obs, m): the log odds of each label, in the range where they matter."""
         if self.cases is None:
             return np.zeros((1, len(sample), 1))
@@ -155,7 +155,7 @@ def _without_rounding(scores: FloatArray, share: float = _ROUNDING, floor: float
     return result.reshape(scores.shape)
 
 
-def instability(sample: Sample, one: Predictor, other: Predictor | None = None) -> float:
+def instability(sample: ScoredRows, one: Predictor, other: Predictor | None = None) -> float:
     """How much of the spread of the scores within a class, or of the difference between two
     models' scores, is owed to the chance of the training rows: from 0 to 1.
 
@@ -177,7 +177,7 @@ def instability(sample: Sample, one: Predictor, other: Predictor | None = None) 
     return float(min(n_folds * moving * scores.size / within, 1.0)) if within > 0 else 1.0
 
 
-def inflation(sample: Sample, one: Predictor, other: Predictor | None = None) -> float:
+def inflation(sample: ScoredRows, one: Predictor, other: Predictor | None = None) -> float:
     """The variance of a validated score, over that on test rows.
 
     Two rows' losses are correlated, since each trains the other's fit. Where each moves the other
@@ -189,7 +189,7 @@ def inflation(sample: Sample, one: Predictor, other: Predictor | None = None) ->
 @dataclass(frozen=True)
 class Evaluation:
     models: dict[Any, Predictor]
-    sample: Sample  #: without the rows that weigh nothing
+    sample: ScoredRows  #: without the rows that weigh nothing
     codes: IntArray  #: of every row
     index: pd.Index | None
     subgroups: tuple[IntArray, Array] | None
@@ -233,7 +233,7 @@ class Evaluation:
             found = f"only one class, {quote(target.classes)}" if n_rows else "no rows"
             raise ValueError(f"y has {found}. Scoring needs rows of at least two classes.")
         _require_the_same_labels(every, codes)
-        sample = weighted(Sample.of(labels, codes), weighting, every, target.index)
+        sample = weighted(ScoredRows.of(labels, codes), weighting, every, target.index)
         if (follow_up := target.follow_up and target.follow_up.take(sample.rows)) is not None:
             sample = of_known_outcome(sample, follow_up)
         _require_new_rows(every, codes, sample)
@@ -388,7 +388,7 @@ def _require_the_same_labels(every: Mapping[Any, Cases], codes: IntArray) -> Non
             )
 
 
-def _require_new_rows(every: Mapping[Any, Cases], codes: IntArray, sample: Sample) -> None:
+def _require_new_rows(every: Mapping[Any, Cases], codes: IntArray, sample: ScoredRows) -> None:
     counts = np.bincount(sample.rows, sample.counts, len(codes)) * 1.0
     given = None if (counts == 1).all() else counts
     if seen := [name for name, cases in every.items() if cases.are_training_rows(codes, given)]:

@@ -11,7 +11,7 @@ from pymc_decide._data.labels import read_amounts, read_groups
 from pymc_decide._data.repeats import are_whole, intraclass_correlation, totals
 from pymc_decide._prediction.held_out import Folds
 from pymc_decide._prediction.prediction import Cases
-from pymc_decide._scores.sample import Sample
+from pymc_decide._scores.sample import ScoredRows
 from pymc_decide._types import FloatArray, IntArray
 
 
@@ -34,7 +34,9 @@ class Weighting:
         return counts, weights
 
 
-def weighted(sample: Sample, given: Weighting, every: Mapping[Any, Cases], index: Any) -> Sample:
+def weighted(
+    sample: ScoredRows, given: Weighting, every: Mapping[Any, Cases], index: Any
+) -> ScoredRows:
     """What a validation was told of the rows holds here too, unless it is given again."""
     n_rows, folds = len(sample), [one.folds for one in every.values() if one.folds is not None]
     counts, weights = _as_validated(*given.amounts(n_rows, index), every)
@@ -59,7 +61,7 @@ def weighted(sample: Sample, given: Weighting, every: Mapping[Any, Cases], index
     return replace(sample, weights=weights, groups=groups, alike=alike)
 
 
-def of_known_outcome(sample: Sample, follow_up: FollowUp) -> Sample:
+def of_known_outcome(sample: ScoredRows, follow_up: FollowUp) -> ScoredRows:
     follow_up.require_reach(sample.mass)
     if sample.groups is not None:  # a censored row's code says nothing of that
         seen = np.flatnonzero(~follow_up.unknown)
@@ -71,7 +73,7 @@ def of_known_outcome(sample: Sample, follow_up: FollowUp) -> Sample:
     return known
 
 
-def _correlation_of_labels(sample: Sample, groups: IntArray) -> float:
+def _correlation_of_labels(sample: ScoredRows, groups: IntArray) -> float:
     """With a prior of one more group whose rows are all alike. A few groups that agree by chance
     would otherwise give far too narrow an interval."""
     sizes, n_labels = totals(groups, sample.counts), len(sample.labels)
@@ -112,7 +114,7 @@ def _proportional(one: FloatArray, other: FloatArray | None) -> bool:
     return other is not None and np.allclose(one / one.mean(), other / other.mean())
 
 
-def _in_pieces(sample: Sample, folds: list[Folds], counted: bool) -> Sample:
+def _in_pieces(sample: ScoredRows, folds: list[Folds], counted: bool) -> ScoredRows:
     """A line of a frequency table lies in many folds. Under sampling weights it is one case."""
     first = folds[0]
     if not all(np.array_equal(one.row, first.row) for one in folds):  # type: ignore[arg-type]
@@ -127,7 +129,7 @@ def _in_pieces(sample: Sample, folds: list[Folds], counted: bool) -> Sample:
     return replace(sample.take(first.row), counts=first.weights, pieces=np.arange(len(first.row)))
 
 
-def _groups(sample: Sample, stated: IntArray | None, folds: list[Folds]) -> IntArray | None:
+def _groups(sample: ScoredRows, stated: IntArray | None, folds: list[Folds]) -> IntArray | None:
     """A model of fewer columns may see no copies where another does, so those bind no folds."""
     grouped = sorted((one for one in folds if one.groups is not None), key=lambda one: one.inferred)
     if stated is None and (not grouped or grouped[0].inferred):

@@ -15,11 +15,11 @@ from pymc_decide._models.discriminant.gaussians import Gaussians
 from pymc_decide._models.discriminant.known import generative_posterior
 from pymc_decide._models.discriminant.posterior import GaussianBlock, gaussian_block
 from pymc_decide._models.discriminant.product import Product
-from pymc_decide._models.moments import STRUCTURES, dense, flat, variances, whitening
-from pymc_decide._models.normal_scores import GAUSSIANIZED
 from pymc_decide._results import DRAWS, Intervals, MonteCarlo, Variables, spread_out
 from pymc_decide._runtime import BLOCK_FLOATS, gather, require_memory, slices
 from pymc_decide._scores.compare import compare
+from pymc_decide._statistics.moments import STRUCTURES, dense, flat, variances, whitening
+from pymc_decide._statistics.normal_scores import GAUSSIANIZED
 from pymc_decide._tools.integration import TRUTH_DRAWS
 from pymc_decide._tools.validate import validate
 from pymc_decide._types import FloatArray, IntArray, Seed

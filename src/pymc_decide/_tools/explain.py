@@ -13,9 +13,9 @@ from pymc_decide._data.labels import find_side, side_name
 from pymc_decide._data.names import counted
 from pymc_decide._data.prevalence import Prevalence, log
 from pymc_decide._data.rows import read_rows_for
+from pymc_decide._fitting.posterior import Posterior
 from pymc_decide._models.base import Model
-from pymc_decide._models.outside import final_step
-from pymc_decide._models.posterior import Posterior
+from pymc_decide._models.outside.adapter import final_step
 from pymc_decide._prediction.draws import log_odds, of_side
 from pymc_decide._results import MonteCarlo, storable
 from pymc_decide._runtime import for_each, require_memory, slices

@@ -9,12 +9,12 @@ from pymc_decide._data.names import locate, quote
 from pymc_decide._data.prevalence import Prevalence, log
 from pymc_decide._data.rows import Schema, read_rows_for
 from pymc_decide._decision.costs import Costs
-from pymc_decide._models.background import WithBackground
+from pymc_decide._fitting.features import FeatureModel
+from pymc_decide._fitting.posterior import Posterior
 from pymc_decide._models.discriminant.posterior import GaussianDraws
-from pymc_decide._models.features import FeatureModel
-from pymc_decide._models.outside import posterior_of
-from pymc_decide._models.posterior import Posterior
+from pymc_decide._models.outside.adapter import posterior_of
 from pymc_decide._prediction.draws import Scorer, log_probability
+from pymc_decide._tools.background import WithBackground
 from pymc_decide._types import FloatArray, IntArray
 
 #: Standard deviations around each class, at which a change of action is sought. An action that wins

@@ -11,7 +11,7 @@ from pymc_decide._decision.costs import Costs
 from pymc_decide._decision.loss import Loss, costs_for
 from pymc_decide._models.discriminant.known import generative_posterior
 from pymc_decide._models.discriminant.product import Product
-from pymc_decide._models.outside import posterior_of
+from pymc_decide._models.outside.adapter import posterior_of
 from pymc_decide._prediction.draws import log_odds, of_side
 from pymc_decide._results import Intervals, MonteCarlo, Variables
 from pymc_decide._scores.areas import FPR, Band, Curves, Ranking, along_labels

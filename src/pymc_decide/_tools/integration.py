@@ -19,10 +19,10 @@ from pymc_decide._data.prevalence import Prevalence, log
 from pymc_decide._decision.costs import Costs
 from pymc_decide._models.discriminant.posterior import GaussianDraws
 from pymc_decide._models.discriminant.product import Classes, Product
-from pymc_decide._models.moments import flat
 from pymc_decide._results import MonteCarlo, ratio, spread_out
 from pymc_decide._runtime import gather, require_memory
 from pymc_decide._scores.areas import FPR, Band, Curves
+from pymc_decide._statistics.moments import flat
 from pymc_decide._types import Array, FloatArray
 from pymc_decide._warnings import SamplingWarning, warn
 

@@ -14,14 +14,14 @@ from pymc_decide._data.repeats import are_whole
 from pymc_decide._data.rows import Rows
 from pymc_decide._data.training import Training
 from pymc_decide._decision.loss import Loss, costs_for
+from pymc_decide._fitting.posterior import Degenerate, class_shares
+from pymc_decide._fitting.refit import run_refits
 from pymc_decide._models.base import seeded
-from pymc_decide._models.outside import refits_for, require_classifier, require_refittable
-from pymc_decide._models.posterior import Degenerate, class_shares
-from pymc_decide._models.refit import run_refits
+from pymc_decide._models.outside.adapter import refits_for, require_classifier, require_refittable
 from pymc_decide._results import Intervals, Variables
 from pymc_decide._runtime import require_memory
 from pymc_decide._scores.rates import log_losses
-from pymc_decide._scores.sample import Sample
+from pymc_decide._scores.sample import ScoredRows
 from pymc_decide._types import BoolArray, FloatArray, IntArray, Seed
 
 _MODELS = ["plug-in", "posterior-mean plug-in", "Bayes"]
@@ -92,7 +92,9 @@ def learning_curve(
     costs = costs_for(loss, training.labels, (len(training.rows), training.rows.index))
     pieces, rows, units = _cases(training, table)
     refits = replace(refits, training=pieces)
-    sample = Sample(pieces.labels, pieces.codes, rows, np.ones(len(rows)), pieces.weights, units)
+    sample = ScoredRows(
+        pieces.labels, pieces.codes, rows, np.ones(len(rows)), pieces.weights, units
+    )
     strata, follow_up = _strata(sample, pieces.unknown), pieces.target.follow_up
     grid, stated = _sizes(sizes, strata), stated_prevalence(prevalence, sample.labels)
 
@@ -148,7 +150,7 @@ def _cases(training: Training, table: Rows | None) -> tuple[Training, IntArray, 
     return pieces.take(each).weighed(None), kept[rows[each]], units[each]
 
 
-def _strata(sample: Sample, censored: BoolArray) -> Sample:
+def _strata(sample: ScoredRows, censored: BoolArray) -> ScoredRows:
     """Censored rows are a class of their own in a split, unless they would be the rarest."""
     if censored.sum() < max(np.bincount(sample.codes[~censored]).min(), 2):
         return sample
@@ -158,7 +160,7 @@ def _strata(sample: Sample, censored: BoolArray) -> Sample:
     )
 
 
-def _sizes(sizes: Any, sample: Sample) -> list[int]:
+def _sizes(sizes: Any, sample: ScoredRows) -> list[int]:
     if sizes is None:
         least = _RAREST_ROWS * len(sample.codes) / max(np.bincount(sample.codes).min(), 1)
         most = _TRAINING_SHARE * len(sample.codes)
@@ -172,7 +174,7 @@ def _sizes(sizes: Any, sample: Sample) -> list[int]:
     return grid
 
 
-def _split(sample: Sample, size: int, state: int) -> tuple[IntArray, IntArray]:
+def _split(sample: ScoredRows, size: int, state: int) -> tuple[IntArray, IntArray]:
     from sklearn.model_selection import train_test_split
 
     if sample.groups is None:

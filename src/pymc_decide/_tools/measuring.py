@@ -13,7 +13,7 @@ from pymc_decide._data.prevalence import log
 from pymc_decide._data.rows import Schema, read_rows_for
 from pymc_decide._decision.costs import Costs
 from pymc_decide._decision.loss import Loss, costs_for
-from pymc_decide._models.features import FeatureModel
+from pymc_decide._fitting.features import FeatureModel
 from pymc_decide._prediction.draws import RowJob, Scorer, group_positions, log_probability, patterns
 from pymc_decide._results import storable
 from pymc_decide._runtime import slices

@@ -8,10 +8,10 @@ import scipy
 from pymc_decide._data.names import quote
 from pymc_decide._decision.decide import too_many_atypical
 from pymc_decide._models.discriminant.posterior import gaussian_block
-from pymc_decide._models.moments import flat
 from pymc_decide._prediction.draws import RowJob
 from pymc_decide._prediction.prediction import Cases
 from pymc_decide._results import spread_out
+from pymc_decide._statistics.moments import flat
 from pymc_decide._types import FloatArray
 from pymc_decide._warnings import ModelWarning, warn
 

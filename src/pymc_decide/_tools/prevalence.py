@@ -9,8 +9,8 @@ from scipy.special import softmax
 
 from pymc_decide._data.prevalence import Prevalence
 from pymc_decide._data.rows import Rows
-from pymc_decide._models.confusion import Confusion
-from pymc_decide._models.posterior import Posterior
+from pymc_decide._fitting.confusion import Confusion
+from pymc_decide._fitting.posterior import Posterior
 from pymc_decide._prediction.draws import RowJob, Scorer
 from pymc_decide._prediction.prediction import Cases, Prediction, cases_of
 from pymc_decide._results import Intervals, MonteCarlo, spread_out, with_bounds

@@ -18,13 +18,13 @@ from pymc_decide._data.names import (
 from pymc_decide._data.rows import Rows, Schema
 from pymc_decide._decision.decide import decide
 from pymc_decide._decision.loss import Loss, costs_for
-from pymc_decide._models.background import WithBackground
+from pymc_decide._fitting.features import FeatureModel
+from pymc_decide._fitting.posterior import Degenerate, Posterior
 from pymc_decide._models.base import Classifier, cases_for
-from pymc_decide._models.features import FeatureModel
-from pymc_decide._models.posterior import Degenerate, Posterior
 from pymc_decide._prediction.prediction import Cases, Prediction
 from pymc_decide._results import storable
 from pymc_decide._runtime import require_memory
+from pymc_decide._tools.background import WithBackground
 from pymc_decide._tools.fixed_rule import FixedRule, with_background
 from pymc_decide._types import BoolArray, FloatArray, IntArray
 from pymc_decide._warnings import DataWarning, holding_warnings, warn

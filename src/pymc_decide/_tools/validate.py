@@ -10,17 +10,18 @@ import numpy as np
 from pymc_decide._data.names import fix_seed, whole_number
 from pymc_decide._data.prevalence import Prevalence, stated_prevalence
 from pymc_decide._data.rows import Rows, read_rows
-from pymc_decide._models.base import Classifier, Model, final_step, seeded
-from pymc_decide._models.folds import partition
-from pymc_decide._models.outside import (
+from pymc_decide._fitting.design_effect import StudyDesign, describe
+from pymc_decide._fitting.folds import partition
+from pymc_decide._fitting.posterior import Description, class_shares
+from pymc_decide._fitting.refit import HeldOut, common_prior, hold_out
+from pymc_decide._models.base import Classifier, Model, seeded
+from pymc_decide._models.composites import final_step
+from pymc_decide._models.outside.adapter import (
     describe_outside,
     refits_for,
     require_classifier,
     require_refittable,
 )
-from pymc_decide._models.posterior import Description, class_shares
-from pymc_decide._models.refit import HeldOut, common_prior, hold_out
-from pymc_decide._models.worth import StudyDesign, describe
 from pymc_decide._prediction.prediction import Cases, Origin, Prediction
 from pymc_decide._results import DRAWS
 from pymc_decide._rule.in_folds import RuleInFolds

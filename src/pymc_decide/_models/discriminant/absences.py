@@ -10,10 +10,10 @@ import xarray as xr
 from scipy.special import expit, log_expit, logsumexp
 
 from pymc_decide._data.rows import Schema
-from pymc_decide._models.absences import Absence, Covariates
-from pymc_decide._models.features import FeatureModel
-from pymc_decide._models.sampling import add_resampled
-from pymc_decide._models.saving import Layout, Record
+from pymc_decide._fitting.features import FeatureModel
+from pymc_decide._fitting.mixtures import add_resampled
+from pymc_decide._saving.record import Layout, Record
+from pymc_decide._statistics.absences import Absence, Covariates
 from pymc_decide._types import BoolArray, FloatArray, IntArray
 
 #: For the mean of a logistic function of a normal log odds, which is smooth and needs few.

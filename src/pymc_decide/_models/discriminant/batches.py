@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from pymc_decide._checks.table import check_table
+from pymc_decide._checks.watchlist import Exposure, Watchlist
 from pymc_decide._data.columns import has_categorical_type
 from pymc_decide._data.labels import merge_labels, read_labels, require_no_unlabelled
 from pymc_decide._data.names import (
@@ -15,13 +17,9 @@ from pymc_decide._data.names import (
     require_one_spelling,
 )
 from pymc_decide._data.rows import read_rows, read_rows_for
-from pymc_decide._data.table_checks import check_table
 from pymc_decide._data.tables import as_frame
 from pymc_decide._data.training import LazyTraining, Training, read_training
-from pymc_decide._models.absences import (
-    find_absences,
-    needs_all_rows,
-)
+from pymc_decide._fitting.sufficient import SufficientStatistics
 from pymc_decide._models.discriminant.categorical import (
     Link,
     linked_pairs,
@@ -35,10 +33,9 @@ from pymc_decide._models.discriminant.problem import (
     Settings,
     refuse_missing,
 )
-from pymc_decide._models.missing_values import Statistics
-from pymc_decide._models.saving import Record
-from pymc_decide._models.tally import Tally
-from pymc_decide._models.watchlist import Exposure, Watchlist
+from pymc_decide._saving.record import Record
+from pymc_decide._statistics.absences import find_absences, needs_all_rows
+from pymc_decide._statistics.missing_values import Statistics
 from pymc_decide._types import Array
 
 
@@ -47,7 +44,7 @@ class Batches:
     """The tally so far. It is solved on first use, since early batches may not be enough."""
 
     settings: Settings
-    tally: Tally
+    tally: SufficientStatistics
     declared: bool = False  #: the labels were given beforehand, so others are mistakes
     entangled: bool = False  #: some rows showed that counts cannot describe the missing values
 
@@ -110,7 +107,7 @@ class Batches:
         record.put_list("batch_level_counts", self.tally.levels)
 
     @property
-    def _shareable(self) -> Tally:
+    def _shareable(self) -> SufficientStatistics:
         """The tally as a file may hold it, which is without the rows of its watchlist."""
         watchlist = self.tally.watchlist
         if watchlist is None or not len(watchlist.held):
@@ -147,7 +144,9 @@ class Batches:
         if fit.gaussian is not None:
             exposure = fit.gaussian.exposure
         watchlist = None if numeric is None else Watchlist.without_rows(numeric, exposure)
-        tally = Tally(schema, posterior.labels, fit.class_rows, numeric, levels, pairs, watchlist)
+        tally = SufficientStatistics(
+            schema, posterior.labels, fit.class_rows, numeric, levels, pairs, watchlist
+        )
         return cls(fit.settings, tally, **record.values["batches"])
 
     def _require_known(self, labels: Array) -> None:
@@ -155,7 +154,9 @@ class Batches:
         if unknown := [label for label in labels.tolist() if label not in known]:
             raise ValueError(f"y has the label {quote(unknown)}, but classes= was {quote(known)}.")
 
-    def _require_known_spellings(self, batch: Tally, X: Any, typed_labels: bool) -> None:
+    def _require_known_spellings(
+        self, batch: SufficientStatistics, X: Any, typed_labels: bool
+    ) -> None:
         """What one table may not mix, two batches may not either."""
         if not typed_labels:
             _require_one_spelling(self.tally.labels, batch.labels, "y")
@@ -189,13 +190,18 @@ class Batches:
         return self
 
 
-def _count(settings: Settings, training: Training | LazyTraining) -> tuple[Tally, bool]:
+def _count(
+    settings: Settings, training: Training | LazyTraining
+) -> tuple[SufficientStatistics, bool]:
     """Of one batch, and whether its missing values need all rows."""
     if isinstance(training, LazyTraining):
-        tally, sample = Tally.of_chunks(settings.structure, training)
+        tally, sample = SufficientStatistics.of_chunks(settings.structure, training)
     else:
         check_table(training, robust=False)
-        tally, sample = Tally.watched(settings.structure, training), training.sample()
+        tally, sample = (
+            SufficientStatistics.watched(settings.structure, training),
+            training.sample(),
+        )
     return tally, needs_all_rows(tally.missing, tally.rows, find_absences(sample))
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from pymc_decide._models.discriminant.beliefs import Beliefs
 from pymc_decide._models.discriminant.conjugate import Conjugates, NormalInverseWishart
 from pymc_decide._models.discriminant.gaussians import Gaussians
-from pymc_decide._models.moments import Moments, pool, pooled_outer
+from pymc_decide._statistics.moments import Moments, pool, pooled_outer
 from pymc_decide._types import BoolArray, FloatArray
 
 

@@ -17,8 +17,8 @@ from pymc_decide._data.names import as_mapping, find, locate, places_of, positiv
 from pymc_decide._data.rows import Schema
 from pymc_decide._models.discriminant.conjugate import Conjugates, NormalInverseWishart
 from pymc_decide._models.discriminant.prior import Completed, Prior, read_covariance, read_mean
-from pymc_decide._models.moments import Structure, flat, variances
-from pymc_decide._models.normal_scores import Coordinates
+from pymc_decide._statistics.moments import Structure, flat, variances
+from pymc_decide._statistics.normal_scores import Coordinates
 from pymc_decide._types import Array, BoolArray, FloatArray
 from pymc_decide.priors import Conjugate
 

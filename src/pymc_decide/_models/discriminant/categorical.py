@@ -24,12 +24,12 @@ from pymc_decide._data.names import quote
 from pymc_decide._data.prevalence import log_gamma
 from pymc_decide._data.repeats import same_rows
 from pymc_decide._data.rows import Schema
-from pymc_decide._models.features import FeatureModel
-from pymc_decide._models.normal_scores import FEWEST_ROWS
-from pymc_decide._models.posterior import Degenerate, level_names, link_names
-from pymc_decide._models.sampling import add_resampled
+from pymc_decide._fitting.features import FeatureModel
+from pymc_decide._fitting.mixtures import add_resampled
+from pymc_decide._fitting.posterior import Degenerate, level_names, link_names
 from pymc_decide._prediction.draws import group_positions
 from pymc_decide._runtime import require_memory
+from pymc_decide._statistics.normal_scores import FEWEST_ROWS
 from pymc_decide._types import BoolArray, FloatArray, IntArray
 
 _GRID = 24  #: strengths, evenly spaced in their logarithm: a trade of precision for time

@@ -8,7 +8,10 @@ from scipy.special import softmax
 
 from pymc_decide._data.prevalence import Prevalence
 from pymc_decide._data.training import Training
-from pymc_decide._models.confusion import Confusion
+from pymc_decide._fitting.confusion import Confusion
+from pymc_decide._fitting.folds import inner_folds, inner_pieces
+from pymc_decide._fitting.run import Run, choosing, refitting
+from pymc_decide._fitting.sufficient import SufficientStatistics
 from pymc_decide._models.discriminant.categorical import CategoricalBlock, find_links
 from pymc_decide._models.discriminant.numeric import GaussianFit
 from pymc_decide._models.discriminant.prior import positive_by_label
@@ -17,12 +20,9 @@ from pymc_decide._models.discriminant.problem import (
     Settings,
 )
 from pymc_decide._models.discriminant.product import Product
-from pymc_decide._models.folds import inner_folds, inner_pieces
-from pymc_decide._models.moments import STRUCTURES, Structure
-from pymc_decide._models.sampling import Run, choosing, refitting
-from pymc_decide._models.tally import Tally
 from pymc_decide._prediction.draws import log_posterior
 from pymc_decide._runtime import slices
+from pymc_decide._statistics.moments import STRUCTURES, Structure
 from pymc_decide._types import BoolArray, FloatArray, IntArray
 from pymc_decide._warnings import holding_warnings
 from pymc_decide.priors import Conjugate
@@ -94,7 +94,7 @@ def _one_fold(
     """(structure, obs, 1 + label): each row's log loss, and its probabilities under even class
     shares. None where the other rows leave no column that varies."""
     train, test = (training.take(np.flatnonzero(rows)) for rows in (~held, held))
-    given = Tally.of(STRUCTURES[names[0]], train)
+    given = SufficientStatistics.of(STRUCTURES[names[0]], train)
     tally = given.select(given.useful())
     if tally.numeric is None and not tally.levels:
         return None

@@ -12,8 +12,11 @@ from scipy.special import betainc, digamma, gammaincc, gammaln, polygamma, softm
 
 from pymc_decide import _kernels
 from pymc_decide._data.prevalence import log
+from pymc_decide._fitting.mixtures import apportion, interleaving
 from pymc_decide._models.discriminant.gaussians import Gaussians
-from pymc_decide._models.moments import (
+from pymc_decide._prediction.draws import log_posterior
+from pymc_decide._runtime import require_memory
+from pymc_decide._statistics.moments import (
     Moments,
     pass_on_whitening,
     pool,
@@ -22,9 +25,6 @@ from pymc_decide._models.moments import (
     squared_distances,
     whitening,
 )
-from pymc_decide._models.sampling import apportion, interleaving
-from pymc_decide._prediction.draws import log_posterior
-from pymc_decide._runtime import require_memory
 from pymc_decide._types import BoolArray, FloatArray, IntArray
 
 _FEW_LABELS = 8

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from pymc_decide._checks.watchlist import Exposure
 from pymc_decide._data.names import plain, quote
-from pymc_decide._models.normal_scores import FEWEST_ROWS
-from pymc_decide._models.watchlist import Exposure
+from pymc_decide._statistics.normal_scores import FEWEST_ROWS
 from pymc_decide._types import Array, FloatArray
 
 

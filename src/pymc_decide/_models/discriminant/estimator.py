@@ -7,6 +7,8 @@ import xarray as xr
 from sklearn.base import clone
 
 from pymc_decide._data.training import Training
+from pymc_decide._fitting.design_effect import discounted
+from pymc_decide._fitting.inference_data import inference_data
 from pymc_decide._models.base import Classifier
 from pymc_decide._models.discriminant.alternatives import other_priors
 from pymc_decide._models.discriminant.batches import Batches
@@ -15,11 +17,10 @@ from pymc_decide._models.discriminant.known import GaussianClasses, from_product
 from pymc_decide._models.discriminant.left_out import left_out_cases, pointwise_log_likelihood
 from pymc_decide._models.discriminant.prior import Completed, in_user_units
 from pymc_decide._models.discriminant.problem import Settings
-from pymc_decide._models.sampling import inference_data
-from pymc_decide._models.saving import Record, saved_as
-from pymc_decide._models.worth import discounted
 from pymc_decide._prediction.prediction import Prediction
 from pymc_decide._results import MonteCarlo
+from pymc_decide._saving.record import Record
+from pymc_decide._saving.registry import saved_as
 from pymc_decide._types import Seed
 from pymc_decide.priors import LKJ, Conjugate, Reference
 

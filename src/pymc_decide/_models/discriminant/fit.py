@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pymc_decide._checks.watchlist import Exposure
 from pymc_decide._data.names import (
     counted,
     listed,
@@ -15,14 +16,12 @@ from pymc_decide._data.names import (
 )
 from pymc_decide._data.prevalence import Prevalence
 from pymc_decide._data.training import LazyTraining, Training
-from pymc_decide._models.absences import (
-    NEEDS_A_COLUMN,
-    Absence,
-    absences_from_counts,
-    find_absences,
-    require_no_telling_blanks,
-)
-from pymc_decide._models.confusion import CONFUSION, Confusion
+from pymc_decide._fitting.confusion import CONFUSION, Confusion
+from pymc_decide._fitting.diagnostics import Diagnostics, describe_chains
+from pymc_decide._fitting.inference_data import inference_data, with_statistics
+from pymc_decide._fitting.posterior import Description, Fit, describe_absences
+from pymc_decide._fitting.run import is_refit
+from pymc_decide._fitting.sufficient import SufficientStatistics, count_levels
 from pymc_decide._models.discriminant import disclosure, gibbs
 from pymc_decide._models.discriminant.absences import AbsenceBlock, read_absences, record_absences
 from pymc_decide._models.discriminant.belief_steps import prior_draws
@@ -49,21 +48,18 @@ from pymc_decide._models.discriminant.problem import (
     warn_of_two_values,
 )
 from pymc_decide._models.discriminant.product import Block, Draws, Product
-from pymc_decide._models.missing_values import Statistics
-from pymc_decide._models.moments import STRUCTURES
-from pymc_decide._models.normal_scores import NormalScores
-from pymc_decide._models.posterior import Description, Fit, describe_absences
-from pymc_decide._models.sampling import (
-    Diagnostics,
-    describe_chains,
-    inference_data,
-    is_refit,
-    with_statistics,
-)
-from pymc_decide._models.saving import PREVALENCE, Record
-from pymc_decide._models.tally import Tally, count_levels
-from pymc_decide._models.watchlist import Exposure
 from pymc_decide._results import plain_number
+from pymc_decide._saving.record import PREVALENCE, Record
+from pymc_decide._statistics.absences import (
+    NEEDS_A_COLUMN,
+    Absence,
+    absences_from_counts,
+    find_absences,
+    require_no_telling_blanks,
+)
+from pymc_decide._statistics.missing_values import Statistics
+from pymc_decide._statistics.moments import STRUCTURES
+from pymc_decide._statistics.normal_scores import NormalScores
 from pymc_decide._types import FloatArray, IntArray
 from pymc_decide.priors import LKJ, Conjugate, Reference
 
@@ -86,8 +82,8 @@ class Design:
     """A discriminant before its posterior is found: screened training data, and a prior."""
 
     settings: Settings
-    given: Tally  #: of all columns
-    tally: Tally  #: of those in use
+    given: SufficientStatistics  #: of all columns
+    tally: SufficientStatistics  #: of those in use
     concentration: FloatArray
     problem: Problem | None  #: of the numeric ones
     absences: tuple[Absence, ...]
@@ -125,7 +121,7 @@ class Design:
         return replace(design, confusion=confusion if settings.prior == Conjugate() else None)
 
     @classmethod
-    def of_tally(cls, settings: Settings, given: Tally) -> "Design":
+    def of_tally(cls, settings: Settings, given: SufficientStatistics) -> "Design":
         given.require_no_identifier()
         tally = given.select(given.screen()[0])
         absences = absences_from_counts(tally.missing, tally.rows)
@@ -135,8 +131,8 @@ class Design:
     def _complete(
         cls,
         settings: Settings,
-        given: Tally,
-        tally: Tally,
+        given: SufficientStatistics,
+        tally: SufficientStatistics,
         absences: tuple[Absence, ...],
         transforms: NormalScores | None,
         rows: Any,
@@ -382,7 +378,7 @@ def require_room(settings: Settings, training: Training | LazyTraining) -> None:
 
 def _tally(
     settings: Settings, training: Training | LazyTraining
-) -> tuple[Settings, Tally, Training, Confusion | None]:
+) -> tuple[Settings, SufficientStatistics, Training, Confusion | None]:
     """The settings with their structure settled, the tally under it, a sample of the rows, and what
     held-out rows showed of a structure that was chosen."""
     if isinstance(training, Training):
@@ -391,10 +387,17 @@ def _tally(
         if settings.choose:
             structure, confusion = choose_structure(settings, sample)
             settings = replace(settings, structure=structure)
-        return settings, Tally.watched(settings.structure, training), sample, confusion
+        return (
+            settings,
+            SufficientStatistics.watched(settings.structure, training),
+            sample,
+            confusion,
+        )
     if not settings.choose:
-        return settings, *Tally.of_chunks(settings.structure, training), None
-    given, sample = Tally.of_chunks(STRUCTURES["full"], training)  # one pass serves all three
+        return settings, *SufficientStatistics.of_chunks(settings.structure, training), None
+    given, sample = SufficientStatistics.of_chunks(
+        STRUCTURES["full"], training
+    )  # one pass serves all three
     structure, confusion = choose_structure(settings, sample)
     return (
         replace(settings, structure=structure),

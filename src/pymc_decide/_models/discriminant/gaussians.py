@@ -10,7 +10,8 @@ from scipy.special import chdtrc, digamma, fdtrc, gammaln, polygamma
 
 from pymc_decide import _kernels
 from pymc_decide._kernels import DOF_SCALE, DOF_SHAPE, LEAST_DOF
-from pymc_decide._models.moments import (
+from pymc_decide._results import spread_out
+from pymc_decide._statistics.moments import (
     flat,
     pass_on_whitening,
     select,
@@ -18,7 +19,6 @@ from pymc_decide._models.moments import (
     variances,
     whitening,
 )
-from pymc_decide._results import spread_out
 from pymc_decide._types import BoolArray, FloatArray
 
 _SIMULATED_ROWS = 2**13  #: of each class, to match two moments of a distance for `typicality`

@@ -9,22 +9,17 @@ import xarray as xr
 
 from pymc_decide import _kernels
 from pymc_decide._data.names import whole_number
+from pymc_decide._fitting.diagnostics import Diagnostics, standardised_by_run
+from pymc_decide._fitting.mixtures import apportion, interleaving
+from pymc_decide._fitting.run import Run, is_pooled
 from pymc_decide._models.discriminant.belief_steps import Steps
 from pymc_decide._models.discriminant.beliefs import Beliefs
 from pymc_decide._models.discriminant.conjugate import Conjugates, NormalInverseWishart
 from pymc_decide._models.discriminant.gaussians import Gaussians, prior_dof
 from pymc_decide._models.discriminant.problem import Problem
-from pymc_decide._models.missing_values import Imputation
-from pymc_decide._models.moments import STRUCTURES, Moments
-from pymc_decide._models.sampling import (
-    Diagnostics,
-    Run,
-    apportion,
-    interleaving,
-    is_pooled,
-    standardised_by_run,
-)
 from pymc_decide._runtime import BeyondTheRows, for_each, require_memory
+from pymc_decide._statistics.missing_values import Imputation
+from pymc_decide._statistics.moments import STRUCTURES, Moments
 from pymc_decide._types import FloatArray, IntArray
 
 _WARM_UP = 100  #: sweeps. Few are needed, since a chain starts near the posterior

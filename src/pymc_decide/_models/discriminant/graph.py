@@ -17,8 +17,12 @@ import xarray as xr
 
 from pymc_decide._data.repeats import same_rows
 from pymc_decide._data.rows import Schema
+from pymc_decide._fitting import nuts
+from pymc_decide._fitting.inference_data import CLASS
+from pymc_decide._fitting.mixtures import apportion
+from pymc_decide._fitting.nuts import NutsModel
+from pymc_decide._fitting.posterior import level_names, link_names
 from pymc_decide._kernels import DOF_SCALE, DOF_SHAPE, LEAST_DOF
-from pymc_decide._models import nuts
 from pymc_decide._models.discriminant.categorical import CategoricalBlock, LevelPosterior
 from pymc_decide._models.discriminant.conjugate import NormalInverseWishart
 from pymc_decide._models.discriminant.gaussians import Gaussians
@@ -39,11 +43,8 @@ from pymc_decide._models.discriminant.graph_priors import (
 )
 from pymc_decide._models.discriminant.posterior import parameter_dims
 from pymc_decide._models.discriminant.problem import Problem
-from pymc_decide._models.missing_values import MissingPatterns
-from pymc_decide._models.moments import Moments, pool
-from pymc_decide._models.nuts import Target
-from pymc_decide._models.posterior import level_names, link_names
-from pymc_decide._models.sampling import CLASS, apportion
+from pymc_decide._statistics.missing_values import MissingPatterns
+from pymc_decide._statistics.moments import Moments, pool
 from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
 from pymc_decide.priors import LKJ
 
@@ -209,7 +210,7 @@ class Graph:
             pm.Potential("feature_likelihood", _likelihood(problem, parameters, whiten))
         return cls(problem, model, parameters)
 
-    def target(self) -> Target:
+    def target(self) -> NutsModel:
         """Record the least that `read` needs, and start at the origin of the sampler's space."""
         with self.model:
             pm.Deterministic("factor", self.parameters.factor)
@@ -219,7 +220,7 @@ class Graph:
         # Stated distributions are part of the code, which is then compiled for this fit alone.
         key = self.parameters.basis.shape if len(own) == len(self.model.free_RVs) else None
         recorded = [name for name in _RECORDED if name in self.model.named_vars]
-        return Target(self.model, recorded, start, key)
+        return NutsModel(self.model, recorded, start, key)
 
     def _origin(self, variable: Any) -> float:
         if variable.name == "class_breaks":

@@ -24,13 +24,13 @@ from pytensor.graph import Apply, Op
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 
 from pymc_decide._data.names import locate
+from pymc_decide._fitting.inference_data import default_transform
+from pymc_decide._fitting.sufficient import Spread
 from pymc_decide._models.discriminant.beliefs import Beliefs, by_some_labels
 from pymc_decide._models.discriminant.conjugate import NormalInverseWishart
 from pymc_decide._models.discriminant.prior import place_features
 from pymc_decide._models.discriminant.problem import Problem
-from pymc_decide._models.moments import Moments
-from pymc_decide._models.sampling import default_transform
-from pymc_decide._models.tally import Spread
+from pymc_decide._statistics.moments import Moments
 from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
 from pymc_decide.priors import LKJ
 

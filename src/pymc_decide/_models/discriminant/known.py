@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pymc_decide._checks.recognition import Recogniser
 from pymc_decide._data.labels import sort_labels
 from pymc_decide._data.names import (
     as_mapping,
@@ -21,7 +22,8 @@ from pymc_decide._data.names import (
 from pymc_decide._data.prevalence import Prevalence, read_prevalence
 from pymc_decide._data.rows import Schema
 from pymc_decide._data.tables import draw_dimensions
-from pymc_decide._models.absences import NEEDS_A_COLUMN
+from pymc_decide._fitting.inference_data import CLASS, group_of
+from pymc_decide._fitting.posterior import read_levels_named
 from pymc_decide._models.base import Model
 from pymc_decide._models.discriminant.categorical import LevelDraws
 from pymc_decide._models.discriminant.posterior import GaussianDraws, gaussian_block, parameter_dims
@@ -32,12 +34,10 @@ from pymc_decide._models.discriminant.prior import (
     require_covariances,
 )
 from pymc_decide._models.discriminant.product import Block, Product
-from pymc_decide._models.normal_scores import GAUSSIANIZED, NormalScores
-from pymc_decide._models.posterior import read_levels_named
-from pymc_decide._models.recognition import Recogniser
-from pymc_decide._models.sampling import CLASS, group_of
 from pymc_decide._prediction.draws import group_positions
 from pymc_decide._runtime import require_memory
+from pymc_decide._statistics.absences import NEEDS_A_COLUMN
+from pymc_decide._statistics.normal_scores import GAUSSIANIZED, NormalScores
 from pymc_decide._types import Array, FloatArray, IntArray, Seed
 
 

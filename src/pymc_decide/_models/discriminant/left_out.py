@@ -18,6 +18,8 @@ from pymc_decide._data.prevalence import Prevalence, log
 from pymc_decide._data.rows import Rows
 from pymc_decide._data.tables import row_name
 from pymc_decide._data.training import Training
+from pymc_decide._fitting.inference_data import likelihood_dataset, pareto_smooth
+from pymc_decide._fitting.refit import Refits, folds_for_ranking, leave_each_out, notable_copies
 from pymc_decide._models.discriminant.conjugate import (
     Conjugates,
     NormalInverseWishart,
@@ -28,12 +30,10 @@ from pymc_decide._models.discriminant.fit import Design, Discriminant
 from pymc_decide._models.discriminant.posterior import ConjugateBlock
 from pymc_decide._models.discriminant.problem import Settings
 from pymc_decide._models.discriminant.product import Classes, Product
-from pymc_decide._models.moments import flat
-from pymc_decide._models.refit import Refits, folds_for_ranking, leave_each_out, notable_copies
-from pymc_decide._models.sampling import likelihood_dataset, pareto_smooth
 from pymc_decide._prediction.draws import RowJob, Scorer, WeightedDraws
 from pymc_decide._prediction.prediction import Cases
 from pymc_decide._runtime import require_memory
+from pymc_decide._statistics.moments import flat
 from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
 from pymc_decide._warnings import SamplingWarning, warn
 from pymc_decide.priors import LKJ, Conjugate

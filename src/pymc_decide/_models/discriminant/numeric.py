@@ -9,7 +9,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import xarray as xr
 
+from pymc_decide._checks.watchlist import Exposure
 from pymc_decide._data.rows import Schema
+from pymc_decide._fitting.diagnostics import Diagnostics
+from pymc_decide._fitting.posterior import Degenerate
+from pymc_decide._fitting.run import Run, is_choosing, is_pooled, is_refit
 from pymc_decide._models.discriminant import gibbs
 from pymc_decide._models.discriminant.conjugate import Conjugates, NormalInverseWishart
 from pymc_decide._models.discriminant.gaussians import Gaussians
@@ -20,13 +24,10 @@ from pymc_decide._models.discriminant.problem import (
     singularity,
     warn_of_conflict,
 )
-from pymc_decide._models.missing_values import MissingPatterns, Statistics, whole_moments
-from pymc_decide._models.moments import STRUCTURES, Moments, pool
-from pymc_decide._models.normal_scores import FEWEST_ROWS, Coordinates, Units
-from pymc_decide._models.posterior import Degenerate
-from pymc_decide._models.sampling import Diagnostics, Run, is_choosing, is_pooled, is_refit
-from pymc_decide._models.saving import TRANSFORM, Layout, Record
-from pymc_decide._models.watchlist import Exposure
+from pymc_decide._saving.record import TRANSFORM, Layout, Record
+from pymc_decide._statistics.missing_values import MissingPatterns, Statistics, whole_moments
+from pymc_decide._statistics.moments import STRUCTURES, Moments, pool
+from pymc_decide._statistics.normal_scores import FEWEST_ROWS, Coordinates, Units
 from pymc_decide._types import Array, FloatArray, IntArray
 
 MOMENTS: Layout = Moments, ("count", "mean", "scatter")

@@ -12,6 +12,8 @@ from scipy.special import chdtri, ndtri, softmax
 
 from pymc_decide import _kernels
 from pymc_decide._data.rows import Schema
+from pymc_decide._fitting.features import FeatureModel
+from pymc_decide._fitting.mixtures import boundaries
 from pymc_decide._models.discriminant.conjugate import (
     Conjugates,
     NormalInverseWishart,
@@ -19,12 +21,10 @@ from pymc_decide._models.discriminant.conjugate import (
 )
 from pymc_decide._models.discriminant.gaussians import Gaussians
 from pymc_decide._models.discriminant.product import Product
-from pymc_decide._models.features import FeatureModel
-from pymc_decide._models.moments import dense, flat, variances
-from pymc_decide._models.normal_scores import GAUSSIANIZED, Coordinates, NormalScores, Units
-from pymc_decide._models.sampling import boundaries
 from pymc_decide._prediction.draws import group_positions, patterns
 from pymc_decide._runtime import require_memory, slices
+from pymc_decide._statistics.moments import dense, flat, variances
+from pymc_decide._statistics.normal_scores import GAUSSIANIZED, Coordinates, NormalScores, Units
 from pymc_decide._types import BoolArray, FloatArray, IntArray
 
 _FLOATS_KEPT = 2**23

@@ -22,11 +22,11 @@ from pymc_decide._data.names import (
     require_distinct,
 )
 from pymc_decide._data.rows import Schema
-from pymc_decide._models.covariance_prior import Candidate, learn_covariances
 from pymc_decide._models.discriminant.conjugate import Conjugates, NormalInverseWishart
-from pymc_decide._models.moments import Moments, Structure, flat, pool, whitening
-from pymc_decide._models.normal_scores import Coordinates, Units
-from pymc_decide._models.saving import saved_as
+from pymc_decide._saving.registry import saved_as
+from pymc_decide._statistics.covariance_prior import Candidate, learn_covariances
+from pymc_decide._statistics.moments import Moments, Structure, flat, pool, whitening
+from pymc_decide._statistics.normal_scores import Coordinates, Units
 from pymc_decide._types import Array, FloatArray, IntArray
 from pymc_decide.priors import LKJ, Conjugate, Reference
 

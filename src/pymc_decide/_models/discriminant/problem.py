@@ -9,6 +9,9 @@ import numpy as np
 from pymc_decide._data.names import counted, flag, one_of, plain, quote
 from pymc_decide._data.repeats import weighted_median
 from pymc_decide._data.rows import Schema
+from pymc_decide._fitting.posterior import Degenerate
+from pymc_decide._fitting.run import Run
+from pymc_decide._fitting.sufficient import Spread, SufficientStatistics
 from pymc_decide._models.discriminant.beliefs import Beliefs, partly_stated, without
 from pymc_decide._models.discriminant.posterior import GaussianBlock
 from pymc_decide._models.discriminant.prior import (
@@ -18,14 +21,11 @@ from pymc_decide._models.discriminant.prior import (
     complete_prior,
     require_no_units,
 )
-from pymc_decide._models.missing_values import MissingPatterns, Statistics, whole_moments
-from pymc_decide._models.moments import STRUCTURES, Moments, Structure, flat, pool, variances
-from pymc_decide._models.normal_scores import Coordinates, NormalScores, Units
-from pymc_decide._models.posterior import Degenerate
-from pymc_decide._models.sampling import Run
-from pymc_decide._models.tally import Spread, Tally
 from pymc_decide._prediction.draws import group_positions
 from pymc_decide._runtime import BeyondTheRows
+from pymc_decide._statistics.missing_values import MissingPatterns, Statistics, whole_moments
+from pymc_decide._statistics.moments import STRUCTURES, Moments, Structure, flat, pool, variances
+from pymc_decide._statistics.normal_scores import Coordinates, NormalScores, Units
 from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
 from pymc_decide._warnings import DataWarning, ModelWarning, warn
 from pymc_decide.priors import LKJ, Conjugate, Reference
@@ -220,7 +220,7 @@ class Problem:
     def of(
         cls,
         settings: Settings,
-        tally: Tally,
+        tally: SufficientStatistics,
         concentration: FloatArray,
         transforms: NormalScores | None,
         rows: LabelledRows | None,

@@ -15,9 +15,10 @@ from scipy.special import logsumexp
 from pymc_decide import _kernels
 from pymc_decide._data.prevalence import Prevalence, log, log_gamma
 from pymc_decide._data.rows import Schema
-from pymc_decide._models.features import FeatureModel
-from pymc_decide._models.posterior import Posterior
-from pymc_decide._models.sampling import boundaries, by_chain
+from pymc_decide._fitting.features import FeatureModel
+from pymc_decide._fitting.inference_data import by_chain
+from pymc_decide._fitting.mixtures import boundaries
+from pymc_decide._fitting.posterior import Posterior
 from pymc_decide._prediction.draws import Scorer, WeightedDraws, log_posterior
 from pymc_decide._results import spread_out
 from pymc_decide._runtime import require_memory

@@ -8,16 +8,19 @@ import xarray as xr
 
 from pymc_decide._data.names import one_of
 from pymc_decide._data.training import Training
-from pymc_decide._models.logistic.posterior import Coefficients
-from pymc_decide._models.logistic.prior import COLUMN_DOF, Prior, in_words, widened
-from pymc_decide._models.logistic.sampler import Draws, sample
-from pymc_decide._models.posterior import (
+from pymc_decide._fitting.diagnostics import Diagnostics, describe_chains, describe_convergence
+from pymc_decide._fitting.inference_data import by_chain, inference_data, with_statistics
+from pymc_decide._fitting.posterior import (
     Degenerate,
     Description,
     Fit,
     class_shares,
     describe_absences,
 )
+from pymc_decide._fitting.run import Run, is_pooled, is_refit
+from pymc_decide._models.logistic.posterior import Coefficients
+from pymc_decide._models.logistic.prior import COLUMN_DOF, Prior, in_words, widened
+from pymc_decide._models.logistic.sampler import Draws, sample
 from pymc_decide._models.regression.likelihood import Regression
 from pymc_decide._models.regression.model import (
     MOST_COEFFICIENTS,
@@ -29,20 +32,10 @@ from pymc_decide._models.regression.model import (
     regression_on,
 )
 from pymc_decide._models.regression.terms import Terms
-from pymc_decide._models.sampling import (
-    Diagnostics,
-    Run,
-    by_chain,
-    describe_chains,
-    describe_convergence,
-    inference_data,
-    is_pooled,
-    is_refit,
-    with_statistics,
-)
-from pymc_decide._models.saving import Record, saved_as
 from pymc_decide._results import spread_out
 from pymc_decide._runtime import BeyondTheRows, require_memory
+from pymc_decide._saving.record import Record
+from pymc_decide._saving.registry import saved_as
 from pymc_decide._types import Array, FloatArray, IntArray
 
 _DIAGNOSED_ROWS = 12  #: whose log odds stand for all the predictions of a stack's member

@@ -6,13 +6,14 @@ import pytensor.tensor as pt
 import xarray as xr
 from pymc.distributions.shape_utils import change_dist_size
 
+from pymc_decide._fitting.inference_data import CLASS
+from pymc_decide._fitting.run import Run
 from pymc_decide._models.logistic.prior import COLUMN_DOF, Prior
 from pymc_decide._models.logistic.sampler import Draws
 from pymc_decide._models.regression.graph import add_likelihood, data, run_nuts
 from pymc_decide._models.regression.likelihood import Regression
 from pymc_decide._models.regression.model import INTERCEPT_SD, SIGNAL_SPREAD
 from pymc_decide._models.regression.terms import IMPUTATIONS, Terms
-from pymc_decide._models.sampling import CLASS, Run
 from pymc_decide._types import Array
 
 

@@ -6,13 +6,13 @@ from functools import cached_property
 import numpy as np
 import xarray as xr
 
-from pymc_decide._models.features import FeatureModel
-from pymc_decide._models.normal_scores import GAUSSIANIZED
+from pymc_decide._fitting.features import FeatureModel
 from pymc_decide._models.regression.likelihood import SURE
 from pymc_decide._models.regression.model import LogOdds, normalised
 from pymc_decide._models.regression.terms import incomplete
 from pymc_decide._results import spread_out
 from pymc_decide._runtime import slices
+from pymc_decide._statistics.normal_scores import GAUSSIANIZED
 from pymc_decide._types import FloatArray, IntArray
 
 

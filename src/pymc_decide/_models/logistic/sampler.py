@@ -13,10 +13,10 @@ import numpy as np
 from pymc_decide import _kernels
 from pymc_decide._data.repeats import cut
 from pymc_decide._data.training import SAMPLED_ROWS
+from pymc_decide._fitting.diagnostics import Diagnostics
 from pymc_decide._models.logistic.prior import COLUMN_DOF, Factors, Prior, joined
 from pymc_decide._models.regression.likelihood import Regression
 from pymc_decide._models.regression.model import SIGNAL_SPREAD
-from pymc_decide._models.sampling import Diagnostics
 from pymc_decide._results import spread_out
 from pymc_decide._runtime import for_each, slices
 from pymc_decide._types import FloatArray
@@ -154,7 +154,7 @@ def _start(rows: Regression, prior: Prior, mode: FloatArray, rng: np.random.Gene
     kernels, n_contrasts = _kernels.regression, rows.shape[1]
     column, design = np.repeat(prior.column, n_contrasts), np.array(rows.design.T, order="C")
     block = n_contrasts * -(-rows.shape[0] // -(-rows.size // _BLOCK))
-    target = kernels.Target(
+    target = kernels.RegressionTarget(
         design=design,
         counted=np.ascontiguousarray(rows.counted),
         counts=np.array(rows.counts, float),

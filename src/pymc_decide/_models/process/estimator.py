@@ -9,7 +9,10 @@ import xarray as xr
 
 from pymc_decide._data.names import one_of
 from pymc_decide._data.training import Training
-from pymc_decide._models.posterior import Description, Fit, class_shares, describe_absences
+from pymc_decide._fitting.diagnostics import Diagnostics, describe_chains
+from pymc_decide._fitting.inference_data import by_chain, inference_data, with_statistics
+from pymc_decide._fitting.posterior import Description, Fit, class_shares, describe_absences
+from pymc_decide._fitting.run import Run
 from pymc_decide._models.process.basis import (
     COSINES,
     FREQUENCIES,
@@ -35,17 +38,10 @@ from pymc_decide._models.regression.model import (
     regression_on,
 )
 from pymc_decide._models.regression.terms import Terms
-from pymc_decide._models.sampling import (
-    Diagnostics,
-    Run,
-    by_chain,
-    describe_chains,
-    inference_data,
-    with_statistics,
-)
-from pymc_decide._models.saving import Layout, Record, saved_as
 from pymc_decide._results import spread_out
 from pymc_decide._runtime import BeyondTheRows, gather, one_blas_thread, require_memory
+from pymc_decide._saving.record import Layout, Record
+from pymc_decide._saving.registry import saved_as
 from pymc_decide._types import Array, FloatArray, IntArray
 
 _BASIS: Layout = Basis, ("owners", "curved", "frequencies")

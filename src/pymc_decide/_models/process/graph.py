@@ -5,6 +5,8 @@ import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
 
+from pymc_decide._fitting.inference_data import CLASS
+from pymc_decide._fitting.run import Run
 from pymc_decide._models.process.basis import (
     COSINES,
     FREQUENCIES,
@@ -19,7 +21,6 @@ from pymc_decide._models.process.basis import (
 from pymc_decide._models.regression.graph import add_likelihood, data, run_nuts
 from pymc_decide._models.regression.likelihood import Regression
 from pymc_decide._models.regression.model import INTERCEPT_SD
-from pymc_decide._models.sampling import CLASS, Run
 from pymc_decide._types import Array, FloatArray
 
 _RECORDED = ["standard_scales", "standard_weights"]

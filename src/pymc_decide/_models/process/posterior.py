@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from pymc_decide._models.features import FeatureModel
+from pymc_decide._fitting.features import FeatureModel
 from pymc_decide._models.process.basis import IMPUTED, Basis
 from pymc_decide._models.regression.model import LogOdds, normalised
 from pymc_decide._models.regression.terms import IMPUTATIONS

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from pymc_decide._models.posterior import class_shares
+from pymc_decide._fitting.posterior import class_shares
 from pymc_decide._models.regression.likelihood import Regression
 from pymc_decide._runtime import slices
 from pymc_decide._types import FloatArray

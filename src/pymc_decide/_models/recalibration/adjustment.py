@@ -10,9 +10,9 @@ import numpy as np
 import scipy
 from scipy.special import log_softmax, ndtri, softmax
 
-from pymc_decide._models.sampling import apportion
-from pymc_decide._models.saving import Layout
+from pymc_decide._fitting.mixtures import apportion
 from pymc_decide._results import spread_out
+from pymc_decide._saving.record import Layout
 from pymc_decide._types import FloatArray, IntArray
 
 #: The priors' standard deviations: of the change in the log odds of an average case, which may well

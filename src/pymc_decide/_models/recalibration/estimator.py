@@ -11,13 +11,10 @@ from pymc_decide._data.names import quote
 from pymc_decide._data.prevalence import Prevalence
 from pymc_decide._data.rows import Rows, Schema, read_rows, read_rows_for
 from pymc_decide._data.training import Training, sampled_rows
+from pymc_decide._fitting.posterior import Description, Fit, Posterior
+from pymc_decide._fitting.run import is_refit
 from pymc_decide._models.base import Classifier, Model, cases_for, from_record
-from pymc_decide._models.outside import (
-    describe_outside,
-    posterior_of,
-    require_classifier,
-)
-from pymc_decide._models.posterior import Description, Fit, Posterior
+from pymc_decide._models.outside.adapter import describe_outside, posterior_of, require_classifier
 from pymc_decide._models.recalibration.adjustment import (
     ADJUSTMENT,
     CHANGES,
@@ -26,11 +23,11 @@ from pymc_decide._models.recalibration.adjustment import (
     Adjustment,
 )
 from pymc_decide._models.recalibration.posterior import Adjusted
-from pymc_decide._models.sampling import is_refit
-from pymc_decide._models.saving import Record, saved_as
 from pymc_decide._prediction.draws import log_probability
 from pymc_decide._prediction.prediction import Cases
 from pymc_decide._results import Intervals, Variables, percent, quantity, with_bounds
+from pymc_decide._saving.record import Record
+from pymc_decide._saving.registry import saved_as
 from pymc_decide._types import FloatArray, IntArray
 
 _LABELS_SHOWN = 12

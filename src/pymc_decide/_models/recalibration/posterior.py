@@ -8,7 +8,7 @@ from scipy.special import log_softmax, logsumexp, softmax
 
 from pymc_decide._data.prevalence import Prevalence
 from pymc_decide._data.rows import Schema
-from pymc_decide._models.posterior import Posterior
+from pymc_decide._fitting.posterior import Posterior
 from pymc_decide._models.recalibration.adjustment import Adjustment
 from pymc_decide._prediction.draws import Scorer, log_posterior
 from pymc_decide._results import spread_out

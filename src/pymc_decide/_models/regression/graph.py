@@ -9,9 +9,9 @@ import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
 
-from pymc_decide._models import nuts
+from pymc_decide._fitting import nuts
+from pymc_decide._fitting.run import Run
 from pymc_decide._models.regression.likelihood import Regression
-from pymc_decide._models.sampling import Run
 from pymc_decide._runtime import require_memory
 from pymc_decide._types import Array, FloatArray
 
@@ -23,7 +23,9 @@ def run_nuts(
     model: pm.Model, recorded: list[str], key: Any, run: Run
 ) -> tuple[dict[str, FloatArray], xr.Dataset]:
     options = {"target_accept": _TARGET_ACCEPT} | run.sample_kwargs
-    return nuts.sample(nuts.Target(model, recorded, {}, key), replace(run, sample_kwargs=options))
+    return nuts.sample(
+        nuts.NutsModel(model, recorded, {}, key), replace(run, sample_kwargs=options)
+    )
 
 
 def data(name: str, values: Array, rows: bool = False) -> pt.TensorVariable:

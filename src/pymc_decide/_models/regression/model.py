@@ -12,15 +12,17 @@ from pymc_decide._data.names import flag, one_of
 from pymc_decide._data.prevalence import Prevalence
 from pymc_decide._data.rows import Schema
 from pymc_decide._data.training import SAMPLED_ROWS, Training
-from pymc_decide._models.absences import find_absences
+from pymc_decide._fitting.diagnostics import worst_of
+from pymc_decide._fitting.inference_data import inference_data, likelihood_dataset
+from pymc_decide._fitting.posterior import Posterior
+from pymc_decide._fitting.run import Run
+from pymc_decide._fitting.sufficient import screened
 from pymc_decide._models.base import Classifier
-from pymc_decide._models.posterior import Posterior
 from pymc_decide._models.regression.likelihood import Pattern, Regression
 from pymc_decide._models.regression.terms import Terms
-from pymc_decide._models.sampling import Run, inference_data, likelihood_dataset, worst_of
-from pymc_decide._models.tally import screened
 from pymc_decide._prediction.draws import Scorer, WeightedDraws
 from pymc_decide._runtime import require_memory
+from pymc_decide._statistics.absences import find_absences
 from pymc_decide._types import Array, BoolArray, FloatArray, IntArray, Seed
 
 INTERCEPT_SD = 10.0  #: of a contrast at the features' mean: wide enough for any prevalence

@@ -8,21 +8,21 @@ from typing import Any
 import numpy as np
 import scipy
 
+from pymc_decide._checks.lone_rows import WeightedRows
+from pymc_decide._checks.watchlist import Watchlist
 from pymc_decide._data.columns import find_level
 from pymc_decide._data.names import find, places_of, plain, quote
 from pymc_decide._data.repeats import totals
 from pymc_decide._data.rows import Schema, extremes
 from pymc_decide._data.training import Training
-from pymc_decide._models.covariance_prior import learn_covariances
-from pymc_decide._models.lone_rows import WeightedRows
-from pymc_decide._models.missing_values import Statistics, whole_moments
-from pymc_decide._models.moments import STRUCTURES
-from pymc_decide._models.normal_scores import Coordinates, NormalScores, Units
-from pymc_decide._models.posterior import level_names
-from pymc_decide._models.saving import TRANSFORM, Layout, Record
-from pymc_decide._models.tally import Spread
-from pymc_decide._models.watchlist import Watchlist
+from pymc_decide._fitting.posterior import level_names
+from pymc_decide._fitting.sufficient import Spread
 from pymc_decide._prediction.draws import group_positions, patterns
+from pymc_decide._saving.record import TRANSFORM, Layout, Record
+from pymc_decide._statistics.covariance_prior import learn_covariances
+from pymc_decide._statistics.missing_values import Statistics, whole_moments
+from pymc_decide._statistics.moments import STRUCTURES
+from pymc_decide._statistics.normal_scores import Coordinates, NormalScores, Units
 from pymc_decide._types import BoolArray, FloatArray, IntArray
 
 _UNITS: Layout = Units, ("center", "scale")

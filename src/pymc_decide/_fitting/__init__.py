@@ -1,0 +1,1 @@
+"""What all fits share: the prepared rows, the effort, the folds and the diagnostics."""

@@ -1,0 +1,1 @@
+"""Other libraries' models, as models of ours."""

@@ -1,0 +1,1 @@
+"""A weighted pool of several models."""

@@ -1,0 +1,1 @@
+"""The saved file, its migrations, and settings and priors as text."""
