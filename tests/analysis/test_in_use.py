@@ -116,7 +116,7 @@ def test_the_interval_stays_wide_when_the_features_say_nothing(model):
 
 def test_rows_that_fit_no_mix_get_a_warning():
     model, (X, _) = BayesianDiscriminant(random_state=0).fit(*classes(200)), classes(200, seed=1)
-    with pytest.warns(ModelWarning, match="fit no mix.*typicality"):
+    with pytest.warns(ModelWarning, match="fit no mix.*mean of"):
         estimate_prevalence(model.classify(pd.concat([X, X[:100] + 1000])), draws=50)
     with pytest.warns(ModelWarning, match="fit no mix.*mean of 'x2'"):
         estimate_prevalence(model.classify(X.assign(x2=X["x2"] + 70)), draws=50)

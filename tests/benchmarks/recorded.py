@@ -185,7 +185,7 @@ def difference(before, after):
     for name, old in before.items():
         new = after[name]
         if old.shape != new.shape or old.dtype.kind != "f":
-            if old.tolist() != new.tolist():
+            if str(old.tolist()) != str(new.tolist()):
                 return name
         elif not np.allclose(old, new, rtol=1e-9, atol=1e-12, equal_nan=True):
             return f"{name}, by {np.nanmax(abs(old - new)):.2g}"

@@ -1,6 +1,6 @@
 """What has one value for each row: the labels, and counts, weights, groups and markers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,8 @@ class Outcome:
     follow_up: FollowUp | None = None
     two_labels: bool = False  #: y is a Horizon, whose 0 and 1 are no other model's classes
     ordered: tuple[Any, ...] = ()  #: the values of an ordered categorical, also those of no row
+    #: Rows of no weight whose label was dropped. Their codes stand for nothing either.
+    unlabelled: BoolArray | None = None
 
     @property
     def ranks(self) -> IntArray | None:
@@ -56,9 +58,33 @@ class Outcome:
         return None if (order := self.order_of(self.classes)) is None else np.argsort(order)
 
     @property
+    def stands_for_nothing(self) -> BoolArray:
+        """The rows whose code is no label: censored ones, and some that have no weight."""
+        return self.unknown if self.unlabelled is None else self.unknown | self.unlabelled
+
+    @property
     def unknown(self) -> BoolArray:
         """The censored rows. They go to folds like any other, and no fit sees them."""
         return np.zeros(len(self.codes), bool) if self.follow_up is None else self.follow_up.unknown
+
+    def excusing(self, weightless: BoolArray, known: Array | None = None) -> "Outcome":
+        """Drop each label that only `weightless` rows have, unless it is among the `known` ones.
+
+        Those rows, and the weightless ones with no label, get a code that stands for nothing.
+        """
+        is_kept = np.isin(np.arange(len(self.classes)), self.codes[~weightless])
+        if known is not None:
+            place = places_of(known)
+            is_kept |= [find(label, place) is not None for label in self.classes.tolist()]
+        new_code = np.r_[np.where(is_kept, np.cumsum(is_kept) - 1, MISSING), MISSING]
+        codes = new_code[self.codes]
+        unlabelled = weightless & (codes == MISSING)
+        return replace(
+            self,
+            classes=self.classes[is_kept],
+            codes=np.where(unlabelled, 0, codes),
+            unlabelled=unlabelled,
+        )
 
     def require_labels(self, excused: BoolArray | np.bool_ | bool = False) -> None:
         """Raise if a row has no label, unless it is `excused`."""

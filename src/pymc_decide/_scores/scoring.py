@@ -26,7 +26,7 @@ from pymc_decide._prediction.prediction import Cases, Prediction, cases_of
 from pymc_decide._results import Intervals, MonteCarlo, storable
 from pymc_decide._scores.bootstrap import Bootstrap
 from pymc_decide._scores.sample import LacksClass, ScoredRows
-from pymc_decide._scores.weighting import Weighting, of_known_outcome, weighted
+from pymc_decide._scores.weighting import Weighting, of_known_outcome, weighted, weightless_rows
 from pymc_decide._types import Array, BoolArray, FloatArray, IntArray, Side
 from pymc_decide._warnings import DataWarning, ModelWarning, warn
 
@@ -224,12 +224,15 @@ class Evaluation:
         every = {name: one.cases for name, one in models.items() if one.cases is not None}
         n_rows, index = len(next(iter(models.values()))), _common_index(models)
         target = read_labels(y, n_rows, index, "The prediction" if every else "The score vector")
+        known_labels = _common_labels(every) if every else None
+        weightless = weightless_rows(weighting, every, n_rows, target.index)
+        target = target.excusing(weightless, known_labels)
         target.require_labels()
-        if not every:
+        if known_labels is None:
             target.require_classes()
-        labels = _common_labels(every) if every else target.classes
+        labels = target.classes if known_labels is None else known_labels
         codes = target.codes_among(labels)
-        if len(target.classes) < 2:
+        if len(target.classes) < 2 and not weightless.any():
             found = f"only one class, {quote(target.classes)}" if n_rows else "no rows"
             raise ValueError(f"y has {found}. Scoring needs rows of at least two classes.")
         _require_the_same_labels(every, codes)
@@ -239,7 +242,9 @@ class Evaluation:
         _require_new_rows(every, codes, sample)
         sample = replace(sample, stated=_prevalence(weighting.prevalence, every, labels))
         by = None if weighting.by is None else read_groups(weighting.by, "by", n_rows, target.index)
-        return cls(models, sample, codes, index, by, target.unknown, target.order_of(labels))
+        return cls(
+            models, sample, codes, index, by, target.stands_for_nothing, target.order_of(labels)
+        )
 
     @property
     def only(self) -> Predictor:
@@ -257,7 +262,11 @@ class Evaluation:
     def truth(self) -> Array:
         """(obs,): each row's label, and NaN for a censored one."""
         labels = self.labels[self.codes]
-        return np.where(self.censored, np.nan, labels) if self.censored.any() else labels
+        if not self.censored.any():
+            return labels
+        return np.where(
+            self.censored, np.nan, labels if labels.dtype.kind in "biuf" else labels.astype(object)
+        )
 
     @property
     def validated(self) -> bool:

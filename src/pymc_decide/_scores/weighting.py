@@ -12,7 +12,7 @@ from pymc_decide._data.repeats import are_whole, intraclass_correlation, totals
 from pymc_decide._prediction.held_out import Folds
 from pymc_decide._prediction.prediction import Cases
 from pymc_decide._scores.sample import ScoredRows
-from pymc_decide._types import FloatArray, IntArray
+from pymc_decide._types import BoolArray, FloatArray, IntArray
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,17 @@ class Weighting:
             for name, one in (("counts", self.counts), ("weights", self.weights))
         )
         return counts, weights
+
+
+def weightless_rows(
+    given: Weighting, every: Mapping[Any, Cases], n_rows: int, index: Any
+) -> BoolArray:
+    """Find the rows that count for nothing, by the arguments or else by a validation's weights."""
+    amounts = [amount for amount in given.amounts(n_rows, index) if amount is not None]
+    if not amounts:
+        validations = [cases.folds for cases in every.values() if cases.folds is not None]
+        amounts = [used for folds in validations if (used := folds.sample_weight) is not None]
+    return np.prod([np.ones(n_rows), *amounts], axis=0) == 0
 
 
 def weighted(

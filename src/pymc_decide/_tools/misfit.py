@@ -6,9 +6,7 @@ import numpy as np
 import scipy
 
 from pymc_decide._data.names import quote
-from pymc_decide._decision.decide import too_many_atypical
 from pymc_decide._models.discriminant.posterior import gaussian_block
-from pymc_decide._prediction.draws import RowJob
 from pymc_decide._prediction.prediction import Cases
 from pymc_decide._results import spread_out
 from pymc_decide._statistics.moments import flat
@@ -23,12 +21,7 @@ _FURTHEST = 30.0  #: log odds, so that a few remote rows do not decide
 
 def warn_of_misfit(cases: Cases, drawn: FloatArray, corrected: bool) -> None:
     """`drawn` are draws of the mix. One that is `corrected` needs no calibration."""
-    scorer, found = cases.scorer, None
-    if scorer.knows_typicality:
-        job = RowJob(
-            lambda rows, _: (scorer.typicality(rows),), ((),), scorer.floats_per_row, "Checking"
-        )
-        found = too_many_atypical(job.on(cases.rows)[0]) or _shifted_features(cases, drawn)
+    found = _shifted_features(cases, drawn)
     if found is not None:
         warn(
             f"These rows fit no mix of the known classes: {found} There may be a new class, or "
