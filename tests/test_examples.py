@@ -20,9 +20,17 @@ def examples(page):
     return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
+def released_pages():
+    """Those whose examples differ from today's, which run in any case."""
+    for page in sorted(ROOT.glob("tests/released/*/*")):
+        today = README if page.name == README.name else ROOT / "docs" / page.name
+        if not today.exists() or examples(today) != examples(page):
+            yield page
+
+
 PAGES = [
     pytest.param(page, id=str(page.relative_to(ROOT)), marks=[pytest.mark.slow] * (page != README))
-    for page in [README, ROOT / "docs/pymc.md", *sorted(ROOT.glob("tests/released/*/*"))]
+    for page in [README, ROOT / "docs/pymc.md", *released_pages()]
     if examples(page)
 ]
 

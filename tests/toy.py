@@ -58,7 +58,8 @@ def means_fit(labels, schema, rows, means, scale):
 
 @saved_as("NearestMean")
 class NearestMean(Classifier):
-    def _solve(self, training):
+    def _solve(self, prepared, effort):
+        training = prepared.training
         rows, codes, counts = training.rows.values, training.codes, training.counts
         by_label = np.eye(len(training.labels))[codes].T * counts
         means = by_label @ rows / training.class_rows[:, None]

@@ -51,10 +51,7 @@ def missing_run(kind, pattern, n_rows, run):
         model = kind(draws=100, random_state=run, progressbar=False).fit(X[:n_rows], y[:n_rows])
         return log_loss(y[n_rows:], model.predict_proba(X[n_rows:]))
 
-    with (
-        mock.patch("pymc_decide._models.discriminant.fit.find_absences", return_value=()),
-        mock.patch("pymc_decide._models.regression.model.find_absences", return_value=()),
-    ):
+    with mock.patch("pymc_decide._fitting.prepared.find_absences", return_value=()):
         ignoring = score()
     return score(), ignoring
 

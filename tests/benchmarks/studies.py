@@ -16,7 +16,7 @@ from pymc_decide import (
     Stack,
     validate,
 )
-from pymc_decide._fitting.run import refitting
+from pymc_decide._fitting.effort import FULL_EFFORT, carrying
 from pymc_decide._prediction.prediction import cases_of
 
 SCORES = ["auc", "risk", "log_loss"]
@@ -135,7 +135,7 @@ def refitted_losses(study, X, y, run):
     """For the published methods: the first model's two losses, and the second's less those."""
 
     def losses(train, test):
-        with refitting(200), warnings.catch_warnings():
+        with carrying(FULL_EFFORT.for_refit(200)), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             fits = (model_named(name, run).fit(X[train], y[train]) for name in study.models)
             first, second = (row_losses(one.predict_proba(X[test]), y[test]) for one in fits)

@@ -11,6 +11,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import pymc_decide as pdc
 from pymc_decide import BayesianLogistic, decide
 from pymc_decide._fitting.inference_data import arviz, group_of
+from pymc_decide._fitting.prepared import Prepared
 from pymc_decide._models.logistic import sampler
 from pymc_decide._models.logistic.estimator import prepare
 from pymc_decide._models.regression.model import Settings
@@ -149,7 +150,7 @@ def test_one_wild_cell_does_not_tighten_the_prior():
     x, y = one_feature(100)
     spreads = []
     for values in (x, np.r_[x[:-1], 25]):
-        training = BayesianLogistic()._read_training(values[:, None], y)
+        training = Prepared(BayesianLogistic()._read_training(values[:, None], y))
         terms, _, prior = prepare(Settings.read(vars(BayesianLogistic())), training)
         spreads.append(prior.spread[1] * terms.coordinates.units.scale.item())
     assert_allclose(*spreads, rtol=0.05)

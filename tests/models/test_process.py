@@ -9,6 +9,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import pymc_decide as pdc
 from pymc_decide import BayesianLogistic, GaussianProcess, decide
+from pymc_decide._fitting.prepared import Prepared
 from pymc_decide._models.process import estimator, relevance, sites
 from pymc_decide._models.process.basis import Expansion, Scales
 from pymc_decide._models.regression.likelihood import Regression
@@ -21,7 +22,9 @@ FEW = {"draws": 100, "random_state": 0}
 
 def prepared(X, y):
     model = GaussianProcess(random_state=0)
-    return estimator.prepare(Settings.read(vars(model)), model._read_training(X, y))
+    return estimator.prepare(
+        Settings.read(vars(model)), Prepared(model._read_training(X, y)), keep_order=True
+    )
 
 
 def excess_log_loss(model, truth, n, seed=0):

@@ -37,6 +37,8 @@ class Fingerprints:
     digest: str  #: of the rows, each as often as its weight says
     listed: str | None = None  #: of each row once, where they had weights
     hashes: Array | None = None  #: of evenly spaced rows; None for a model that was loaded
+    #: Later batches have added rows that these fingerprints lack.
+    is_partial: bool = False
 
     @classmethod
     def of(cls, training: Training, schema: Schema) -> "Fingerprints":
@@ -52,7 +54,7 @@ class Fingerprints:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle is a file too."""
-        return Fingerprints, (self.digest, self.listed)
+        return Fingerprints, (self.digest, self.listed, None, self.is_partial)
 
     def __deepcopy__(self, memo: Any) -> "Fingerprints":
         return self
@@ -113,6 +115,10 @@ class Recogniser:
             return True
         if self.fingerprints is None:
             return False
+        if self.fingerprints.is_partial and self.fingerprints.same_table(
+            _hashes(rows.values, codes), counts
+        ):
+            return True
         kept = slice(None) if counts is None else counts > 0
         hashes = _hashes(rows.values[kept], codes[kept])
         return self.fingerprints.overlap(hashes, codes[kept], len(self.fit.class_rows))
@@ -120,15 +126,23 @@ class Recogniser:
     @property
     def knows_rows(self) -> bool:
         """Whether it would know a part of the training table too."""
-        return self.fingerprints is not None and self.fingerprints.hashes is not None
+        whole = self._of_whole_table
+        return whole is not None and whole.hashes is not None
+
+    @property
+    def _of_whole_table(self) -> Fingerprints | None:
+        """The fingerprints, unless they are of only the first of several batches."""
+        if self.fingerprints is None or self.fingerprints.is_partial:
+            return None
+        return self.fingerprints
 
     def same_weights(self, rows: Rows, codes: IntArray, weights: FloatArray | None) -> bool:
         """Whether these are the training rows, and weigh what they did."""
         digest = _in_any_order(_hashes(rows.values, codes), weights)
-        return self.fingerprints is not None and self.fingerprints.digest == digest
+        return self._of_whole_table is not None and self._of_whole_table.digest == digest
 
     def same_table(self, rows: Rows, codes: IntArray, counts: FloatArray | None = None) -> bool:
-        prints, fit = self.fingerprints, self.fit
+        prints, fit = self._of_whole_table, self.fit
         if prints and prints.same_table(_hashes(rows.values, codes), counts):
             return True
         sizes = np.bincount(codes[codes != MISSING], minlength=len(fit.class_rows))

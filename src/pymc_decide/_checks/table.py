@@ -1,5 +1,7 @@
 """Signs that a training table was misread, or gives its labels away."""
 
+from typing import Any
+
 import numpy as np
 import scipy
 
@@ -7,12 +9,15 @@ from pymc_decide._checks.outliers import require_measurements
 from pymc_decide._data.columns import looks_like_a_data_row, looks_like_an_index
 from pymc_decide._data.faults import ColumnFault
 from pymc_decide._data.names import plain, quote
-from pymc_decide._data.repeats import require_no_patients
+from pymc_decide._data.repeats import require_no_patients, totals
 from pymc_decide._data.rows import Rows
 from pymc_decide._data.training import Training
+from pymc_decide._statistics.absences import require_no_telling_blanks
 from pymc_decide._types import FloatArray, IntArray
 from pymc_decide._warnings import DataWarning, warn
 
+_IDENTIFIER_SHARE = 0.8
+_FEWEST_TO_JUDGE = 8
 _LONG_RUN = 30  #: of consecutive numbers, which makes a row number
 _CHANCE = 1e-3  #: of refusing a row number that says nothing about the label
 
@@ -37,6 +42,30 @@ def check_table(training: Training, *, robust: bool) -> None:
     require_measurements(
         values, rows.ends[:, numeric], rows.schema.features[numeric], rows.index, robust=robust
     )
+
+
+def require_useful_columns(training: Training) -> None:
+    """Raise if a column of the whole table is an identifier, or holds only ticks and blanks."""
+    schema, counts = training.rows.schema, training.counts
+    rows_for_each_count = max(len(counts) / counts.sum(), 1) if len(counts) else 1
+    for feature in np.flatnonzero(~schema.numeric):
+        codes = training.rows.values[:, feature]
+        seen = codes >= 0
+        level_counts = totals(codes[seen].astype(int), counts[seen])
+        require_no_identifier(plain(schema.features[feature]), level_counts * rows_for_each_count)
+    require_no_telling_blanks(training.sample())
+
+
+def require_no_identifier(name: Any, level_counts: FloatArray) -> None:
+    """Raise if nearly every row has a level of its own. In part of a table, that may be chance."""
+    n_levels, n_rows = np.count_nonzero(level_counts), level_counts.sum()
+    if n_rows >= _FEWEST_TO_JUDGE and n_levels > _IDENTIFIER_SHARE * n_rows:
+        raise ColumnFault(
+            f"The column {name!r} differs in nearly every row, so it is likely an identifier. "
+            "Nothing can be learned from it, and a saved model would list its values. Drop it, or "
+            f"make it the index: X.set_index({name!r}).",
+            name,
+        )
 
 
 def _require_a_header(training: Training) -> None:

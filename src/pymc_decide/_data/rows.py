@@ -167,6 +167,12 @@ class Schema:
         frame = self.frame(values)
         return frame if self.named or self.dtypes is not None else frame.to_numpy()
 
+    def keeping(self, kept: BoolArray) -> "Schema":
+        """Give the schema that uses only some of these features."""
+        used = self.used.copy()
+        used[self.used] = kept
+        return replace(self, used=used)
+
     def using(self, names: Any) -> "Schema":
         return replace(self, used=np.array([name in names for name in self.names.tolist()]))
 

@@ -10,12 +10,9 @@ import pandas as pd
 import xarray as xr
 
 from pymc_decide import _kernels
-from pymc_decide._data.follow_up import Followed
 from pymc_decide._data.labels import (
     MISSING,
     Outcome,
-    read_amounts,
-    read_groups,
     read_labels,
     read_outcome,
     read_vector,
@@ -29,9 +26,8 @@ from pymc_decide._data.repeats import (
     same_rows,
     totals,
 )
-from pymc_decide._data.rows import Rows, Schema, in_passes, outline_of
-from pymc_decide._data.tables import is_lazy, read_table, row_index, take_rows, unmasked
-from pymc_decide._data.weights import are_large, require_frequency_table
+from pymc_decide._data.rows import Rows, Schema, in_passes
+from pymc_decide._data.tables import is_lazy, row_index, unmasked
 from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
 
 #: Choices that need single rows, such as that of a structure, are made on at most so many.
@@ -52,14 +48,16 @@ class Training:
     weights: FloatArray | None = None  #: how many rows each one stands for
     groups: IntArray | None = None  #: as they were given. See `units`
     #: The share of an independent row that each one is worth, once its group is allowed for.
-    worth: FloatArray | None = None
+    independent_share: FloatArray | None = None
     n_censored: int = 0  #: rows that were left out, and for which `weights` make up
 
     @classmethod
-    def of(cls, rows: Rows, y: Any) -> "Training":
+    def of(cls, rows: Rows, y: Any, weights: FloatArray | None = None) -> "Training":
         target = read_labels(y, len(rows), rows.index)
+        if weights is not None and not weights.all():
+            target = target.excusing(weights == 0)
         target.require_labels(excused=not rows.complete and np.isnan(rows.values).all(axis=1))
-        return cls(rows, target)
+        return cls(rows, target).weighed(weights)
 
     @property
     def labels(self) -> Array:
@@ -72,9 +70,13 @@ class Training:
     @property
     def mass(self) -> FloatArray | None:
         """What each row counts for in a likelihood. None stands for 1."""
-        if self.worth is None:
+        if self.independent_share is None:
             return self.weights
-        return self.worth if self.weights is None else self.weights * self.worth
+        return (
+            self.independent_share
+            if self.weights is None
+            else self.weights * self.independent_share
+        )
 
     @property
     def counts(self) -> FloatArray:
@@ -94,8 +96,14 @@ class Training:
         """Some of the rows, with all the labels and levels."""
         rows = Rows(self.rows.values[positions], self.rows.schema, None, self.rows.complete)
         follow_up = self.target.follow_up and self.target.follow_up.take(positions)
-        target = replace(self.target, codes=self.codes[positions], index=None, follow_up=follow_up)
-        by_row = {name: getattr(self, name) for name in ("weights", "groups", "worth")}
+        target = replace(
+            self.target,
+            codes=self.codes[positions],
+            index=None,
+            follow_up=follow_up,
+            unlabelled=None,
+        )
+        by_row = {name: getattr(self, name) for name in ("weights", "groups", "independent_share")}
         taken: Any = {name: one if one is None else one[positions] for name, one in by_row.items()}
         return replace(self, rows=rows, target=target, **taken)
 
@@ -181,7 +189,14 @@ class Training:
         known = self.codes != MISSING
         if self.weights is not None:
             known &= self.weights > 0
-        return self if known.all() else self.take(np.flatnonzero(known))
+        if known.all():
+            return self
+        kept = np.flatnonzero(known)
+        taken = self.take(kept)
+        index = self.target.index
+        index = pd.Index(kept) if index is None else pd.Index(index)[kept]
+        taken = replace(taken, rows=replace(taken.rows, index=index))
+        return taken.weighed(taken.weights)
 
     def recoded(self, schema: Schema, labels: Array) -> "Training":
         """With the codes of a larger table's levels and labels."""
@@ -308,79 +323,3 @@ def _is_tabulated(table: Rows, codes: IntArray) -> bool:
     cells, n_rows = same_rows(table.values), len(codes)
     repeated = cells.max() < _TABULATED * n_rows
     return bool(repeated and same_rows(np.c_[cells, codes]).max() + 1 == n_rows)
-
-
-def read_design(
-    X: Any, y: Any, sample_weight: Any, groups: Any, index: Any, *, checked: bool = True
-) -> tuple[FloatArray | None, IntArray | None]:
-    """Read the weights and the groups of a table whose labels have been read.
-
-    The weights are `checked` for being counts, unless the rows are a part of a table that was.
-    """
-    labels, _, follow_up = read_outcome(y)
-    n_rows, weights, codes = len(labels), None, None
-    if sample_weight is not None:
-        given = np.full(n_rows, sample_weight) if np.isscalar(sample_weight) else sample_weight
-        weights = read_amounts(given, "sample_weight", n_rows, index, whole=False).copy()
-    if groups is not None:
-        codes = read_groups(groups, "groups", n_rows, index)[0]
-    if weights is not None and are_large(weights) and checked:
-        outcomes = [pd.factorize(labels)[0]]
-        outcomes += [] if follow_up is None else [follow_up.time, follow_up.unknown]
-        outcomes += [] if codes is None else [codes]
-        features = None if (table := outline_of(X)) is None else table.values
-        require_frequency_table(weights, features, np.column_stack(outcomes))
-    return weights, codes
-
-
-def with_design(
-    training: Training, weights: FloatArray | None, groups: IntArray | None
-) -> Training:
-    if weights is not None and weights.sum() < min(2, np.count_nonzero(weights)):
-        raise ValueError(
-            f"sample_weight adds up to {weights.sum():.3g}. It is the number of rows that each one "
-            "stands for, so scale shares or sampling weights to add up to the number of rows."
-        )
-    training = replace(training, groups=groups).weighed(weights)
-    if training.target.follow_up is not None:
-        training.target.follow_up.require_reach(training.counts)
-    return training
-
-
-def read_training(
-    read: Callable[[Any], Rows],
-    X: Any,
-    y: Any,
-    sample_weight: Any = None,
-    groups: Any = None,
-    *,
-    checked: bool = True,
-) -> Training | LazyTraining:
-    """A row that is censored, or of no weight, is left out before `read` sees it, so that it leaves
-    no level or label."""
-    follow_up = read_outcome(y)[2] if isinstance(y, Followed) else None
-    if sample_weight is None and groups is None and follow_up is None:
-        rows = read(X)
-        return LazyTraining.of(rows, y) if rows.lazy else Training.of(rows, y)
-    table = read_table(X)
-    if is_lazy(table.cells):
-        raise ValueError(
-            "Dask arrays take neither sample_weight= nor groups=, and no censored rows. Pass "
-            "X.compute()."
-        )
-    n_rows, (labels, index, _) = table.cells.shape[0], read_outcome(y)
-    require_same_length(n_rows, len(labels), "X")
-    require_same_order(table.index, index, "y")
-    index = index if table.index is None else table.index
-    weights, codes = read_design(X, y, sample_weight, groups, index, checked=checked)
-    n_censored = 0
-    if follow_up is not None:
-        follow_up.require_reach(mass := np.ones(n_rows) if weights is None else weights)
-        weights, n_censored = follow_up.weights_for_a_fit(mass), int(mass @ follow_up.unknown)
-    elif weights is None or weights.all():
-        return with_design(Training.of(read(X), y), weights, codes)
-    kept = np.flatnonzero(weights)
-    rows = replace(read(take_rows(X, kept)), index=pd.Index(kept) if index is None else index[kept])
-    codes = None if codes is None else codes[kept]
-    training = replace(Training.of(rows, labels[kept]), n_censored=n_censored)
-    return with_design(training, weights[kept], codes)

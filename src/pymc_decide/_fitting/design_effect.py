@@ -39,7 +39,7 @@ class StudyDesign:
         censored = training.n_censored or training.target.follow_up is not None
         if training.weights is None and training.groups is None and not censored:
             return None
-        training = replace(training, worth=None).labelled()
+        training = training.labelled()
         units = training.units
         if training.weights is None and units is None and not training.n_censored:
             return None
@@ -80,10 +80,10 @@ def describe(fit: Fit, design: StudyDesign | None) -> Description:
 
 
 def discounted(training: Training) -> Training:
-    if training.worth is not None or (units := training.units) is None:
+    if training.independent_share is not None or (units := training.units) is None:
         return training
     rho, others = correlation_of_scores(training), totals(units, training.weights)[units] - 1
-    return replace(training, worth=1 / (1 + np.maximum(others, 0) * rho))
+    return replace(training, independent_share=1 / (1 + np.maximum(others, 0) * rho))
 
 
 def correlation_of_scores(training: Training) -> float:

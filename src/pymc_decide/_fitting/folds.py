@@ -9,7 +9,7 @@ import pandas as pd
 from pymc_decide._data.names import counted, quote
 from pymc_decide._data.repeats import are_notable
 from pymc_decide._data.rows import Rows
-from pymc_decide._data.training import SAMPLED_ROWS, Training
+from pymc_decide._data.training import Training
 from pymc_decide._types import Array, BoolArray, IntArray
 from pymc_decide._warnings import DataWarning, warn
 
@@ -71,12 +71,6 @@ def grouped_folds(
     units = np.unique(groups, return_inverse=True)[1]
     has = _classes_of(units, codes, (units.max() + 1, codes.max() + 1))
     return _spread(has[:, has.sum(axis=0) > 1], min(n_folds, len(has)), 1, rng)[0, units]
-
-
-def inner_pieces(training: Training) -> tuple[Training, IntArray | None]:
-    """For the folds within a fit: its rows in an order of their own, cut up; and their units."""
-    pieces, _, units = training.condensed().for_folds(SAMPLED_ROWS)
-    return pieces, units
 
 
 def inner_folds(

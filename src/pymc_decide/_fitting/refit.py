@@ -1,31 +1,29 @@
-"""Refit a model on parts of the rows, and score the rest: the one way for all that does so."""
+"""Refit a model on parts of the rows, and gather what those fits say of the other rows."""
 
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
 
 import numpy as np
-from joblib import effective_n_jobs
 
-from pymc_decide._data.prevalence import Prevalence
+from pymc_decide._data.prevalence import Prevalence, log
 from pymc_decide._data.repeats import are_notable
 from pymc_decide._data.rows import Rows
 from pymc_decide._data.training import Training
+from pymc_decide._fitting.cross_fit import Fold, cross_fit, folds_of
+from pymc_decide._fitting.effort import FULL_EFFORT, Effort
 from pymc_decide._fitting.folds import Partition, in_turn, partition
 from pymc_decide._fitting.posterior import Fit, Posterior
-from pymc_decide._fitting.run import refitting
+from pymc_decide._fitting.prepared import Prepared
 from pymc_decide._fitting.shares import NothingVaries, SharesFit
 from pymc_decide._prediction.draws import Scorer, log_probability
 from pymc_decide._prediction.held_out import Folds, HeldOutScorer
 from pymc_decide._prediction.prediction import Cases, OwnActions
-from pymc_decide._runtime import TooLarge, one_blas_thread, progress
+from pymc_decide._runtime import TooLarge, one_blas_thread
 from pymc_decide._types import Array, FloatArray, IntArray
-from pymc_decide._warnings import SamplingWarning, holding_warnings, warn
+from pymc_decide._warnings import holding_warnings
 
 _REFERENCE_ROWS = 200
 _SCORERS_KEPT = 64
-Job = TypeVar("Job")
 #: Repeats and folds; and fewer, where each fit runs NUTS.
 FOLDS, FEW_FOLDS = (5, 10), (2, 5)
 LEFT_OUT_DRAWS = 1000
@@ -33,52 +31,27 @@ _MOST_FITS, _FEWEST_FITS = 1000, 20
 _REFITTED_VALUES = 200_000_000  #: that all the refits of leave_one_out together read
 
 
-def run_refits(
-    work: Callable[[Job], Any], jobs: Sequence[Job], description: str, n_jobs: int | None
-) -> list[Any]:
-    """Each job's result. What the data warn of is said by a fit on all rows, not by every part."""
-    if effective_n_jobs(n_jobs) == 1:
-        outcomes: Any = (_quietly(work, job) for job in jobs)
-    else:
-        from sklearn.utils.parallel import Parallel, delayed
-
-        parallel = Parallel(n_jobs, return_as="generator")
-        outcomes = parallel(delayed(_quietly)(work, job) for job in jobs)
-    results, faults, others = [], [], []
-    with progress(description, len(jobs)) as advance:
-        for result, held, caught in outcomes:
-            results.append(result)
-            faults += [str(one) for one in held if isinstance(one, SamplingWarning)][:1]
-            others += caught
-            advance()
-    if faults:
-        warn(f"In {len(faults):,} of {len(jobs):,} refits: {faults[0]}", SamplingWarning)
-    for message, category in dict.fromkeys(others):
-        warn(message, category)
-    return results
-
-
-def _quietly(work: Callable[[Job], Any], job: Job) -> tuple[Any, list[Warning], list[Any]]:
-    """With our warnings, and with other libraries', so that each can be shown once."""
-    with holding_warnings() as held, warnings.catch_warnings(record=True) as caught:
-        return work(job), held, [(str(one.message), one.category) for one in caught]
+Solver = Callable[[Prepared, Effort], Fit]
 
 
 @dataclass(frozen=True)
 class Refits:
-    """A model, and the table on whose rows it is refitted."""
+    """A model's solver, the table on whose rows it is refitted, and what each refit is worth."""
 
-    solve: Callable[[Training], Fit]
+    solve: Solver
     training: Training
-    draws: int  #: that each fit keeps
+    effort: Effort
 
-    def fit(self, train: IntArray) -> Fit:
-        training = self.training.take(train).labelled()
+    def fit_whole(self) -> Fit:
+        """Fit all rows, as the user's own `fit` would, and so give each warning once."""
+        return self.solve(Prepared(self.training), FULL_EFFORT)
+
+    def fit(self, prepared: Prepared) -> Fit:
+        """Fit the training rows of one split."""
         try:
-            with refitting(self.draws):
-                return self.solve(training)
+            return self.solve(prepared, self.effort)
         except NothingVaries:  # in all rows something does, or the fit to those has said so
-            return SharesFit.of(training, self.draws)
+            return SharesFit.of(prepared.as_given, self.effort.most_draws or 1)
 
     def rows(self, posterior: Posterior, at: IntArray) -> Array:
         """As that fit takes them."""
@@ -120,7 +93,7 @@ class HeldOut:
         assert self.fits is not None
         fits = iter(self.fits)
 
-        def shortcut(train: IntArray, scored: IntArray) -> _Fold:
+        def shortcut(prepared: Prepared, train: IntArray, scored: IntArray) -> _Fold:
             known = next(fits).plug_in(estimate)
             logs = self.refits.log_probability(known, scored, self.prior)
             return _Fold(logs, known.prevalence.mean)
@@ -159,14 +132,14 @@ def hold_out(
     code for each row in place of the model's own actions.
     """
 
-    def refit(train: IntArray, scored: IntArray) -> _Fold:
+    def refit(prepared: Prepared, train: IntArray, scored: IntArray) -> _Fold:
         if parts.groups is not None and (follow_up := refits.training.target.follow_up):
             follow_up.take(train).require_reach(
                 refits.training.counts[train], "the groups that one fit is left with"
             )
-        found = refits.fit(train)
+        found = refits.fit(prepared)
         posterior = found.posterior
-        logs = refits.log_probability(posterior, scored, prior)
+        scored, logs = _score(refits, posterior, scored, prior)
         return _Fold(
             logs,
             posterior.prevalence.mean,
@@ -179,10 +152,30 @@ def hold_out(
     return _gather(refits, prior, refit, parts, n_jobs, ranked)
 
 
+def _score(
+    refits: Refits, posterior: Posterior, scored: IntArray, prior: Prevalence | None
+) -> tuple[IntArray, FloatArray]:
+    """Give the rows that the model took, and their log probabilities.
+
+    A row of no weight may hold anything. Where the model refuses such rows, they get the classes'
+    shares, and another row stands in their place.
+    """
+    try:
+        return scored, refits.log_probability(posterior, scored, prior)
+    except ValueError:
+        counts = refits.training.counts
+        if not (weightless := counts[scored] == 0).any():
+            raise
+    scored = np.where(weightless, counts.argmax(), scored)
+    logs = refits.log_probability(posterior, scored, prior)
+    logs[weightless] = log((prior or posterior.prevalence).mean)
+    return scored, logs
+
+
 def _gather(
     refits: Refits,
     prior: Prevalence | None,
-    refit: Callable[[IntArray, IntArray], _Fold],
+    refit: Callable[[Prepared, IntArray, IntArray], _Fold],
     parts: Partition,
     n_jobs: int | None,
     ranked: bool,
@@ -191,23 +184,24 @@ def _gather(
     training, n_repeats, n_fits = refits.training, len(parts.fit), parts.fit.max() + 1
     fit = parts.fit if parts.paired is None else np.vstack([parts.fit, parts.paired])
     reference = evenly_by_weight(training.counts, _REFERENCE_ROWS if ranked else 0)
-    jobs = [(repeat, fold) for repeat, folds in enumerate(fit) for fold in np.unique(folds)]
+    folds_by_repeat = [folds_of(fold_of_row) for fold_of_row in fit]
+    jobs = [(repeat, fold) for repeat, folds in enumerate(folds_by_repeat) for fold in folds]
 
-    def work(job: tuple[int, int]) -> _Fold:
-        held = fit[job[0]] == job[1]
-        return refit(np.flatnonzero(~held), np.union1d(np.flatnonzero(held), reference))
+    def work(prepared: Prepared, fold: Fold) -> _Fold:
+        return refit(prepared, fold.train, np.union1d(fold.test, reference))
 
-    found = run_refits(work, jobs, "Refitting", n_jobs)
+    found = cross_fit(training, [fold for _, fold in jobs], work, "Refitting", n_jobs)
     logs, references = np.empty((*fit.shape, len(refits.training.labels))), []
     named = np.empty(fit.shape, int)
     for (repeat, fold), one in zip(jobs, found, strict=True):
-        held = np.flatnonzero(fit[repeat] == fold)
+        held = fold.test
         scored = np.union1d(held, reference)
         actions = one.log_probability.argmax(1) if one.own_actions is None else one.own_actions
         logs[repeat, held] = one.log_probability[np.searchsorted(scored, held)]
         named[repeat, held] = actions[np.searchsorted(scored, held)]
         references.append(one.log_probability[np.searchsorted(scored, reference)])
-    fits = [one.fit for one in found] if all(one.fit for one in found) else None
+    kept_fits = [one.fit for one in found if one.fit is not None]
+    fits = kept_fits if len(kept_fits) == len(found) else None
     own = (
         OwnActions(named[:n_repeats]) if any(one.own_actions is not None for one in found) else None
     )

@@ -7,10 +7,9 @@ import numpy as np
 import scipy
 
 from pymc_decide._checks.lone_rows import WeightedRows
-from pymc_decide._checks.table import check_table
+from pymc_decide._checks.table import check_table, require_no_identifier
 from pymc_decide._checks.watchlist import Watchlist
 from pymc_decide._data.columns import marks_of_missing, sort_levels
-from pymc_decide._data.faults import ColumnFault
 from pymc_decide._data.labels import merge_labels
 from pymc_decide._data.names import counted, find, locate, places_of, plain, quote
 from pymc_decide._data.repeats import totals
@@ -18,7 +17,6 @@ from pymc_decide._data.rows import Schema
 from pymc_decide._data.training import LazyTraining, Training
 from pymc_decide._fitting.shares import NothingVaries
 from pymc_decide._runtime import require_memory
-from pymc_decide._statistics.absences import require_no_telling_blanks
 from pymc_decide._statistics.missing_values import Statistics
 from pymc_decide._statistics.moments import NO_ROWS, STRUCTURES, Moments, Structure, variances
 from pymc_decide._statistics.normal_scores import Units
@@ -27,8 +25,6 @@ from pymc_decide._warnings import DataWarning, ModelWarning, warn
 
 _ROUNDING = 4 * np.finfo(float).eps
 _LEAST_SCALE = 1e-4  #: of a feature's total standard deviation
-_IDENTIFIER_SHARE = 0.8
-_FEWEST_TO_JUDGE = 8
 _MOST_NAMED = 3
 _FINDINGS = {
     "empty": "has no values, so it is left out. A trailing separator in a file makes one.",
@@ -38,6 +34,14 @@ _FINDINGS = {
         "label. It is used: drop it unless it is known before the label is."
     ),
 }
+
+
+@dataclass(frozen=True)
+class Screening:
+    """What a look at each feature on its own shows."""
+
+    is_useful: BoolArray  #: it is neither empty nor constant
+    is_leak: BoolArray  #: it is constant within every class, and differs between them
 
 
 @dataclass(frozen=True)
@@ -133,6 +137,11 @@ class SufficientStatistics:
         return _count(structure, training)
 
     @classmethod
+    def of_each_column(cls, training: Training) -> "SufficientStatistics":
+        """Count the rows with no cross-products, which is enough for screening."""
+        return _count(STRUCTURES["diagonal"], training, paired=False)
+
+    @classmethod
     def watched(cls, structure: Structure, training: Training) -> "SufficientStatistics":
         """Count the rows, and search them for any that the statistics would give away."""
         tally = _count(structure, training)
@@ -192,32 +201,21 @@ class SufficientStatistics:
         """With some of the features."""
         if kept.all():
             return self
-        used, numeric = self.schema.used.copy(), kept[self.schema.numeric]
-        used[self.schema.used] = kept
+        numeric = kept[self.schema.numeric]
         levels = tuple(
             one for one, keep in zip(self.levels, kept[~self.schema.numeric], strict=True) if keep
         )
         statistics = self.numeric.select(numeric) if self.numeric and numeric.any() else None
         own = np.repeat(kept[~self.schema.numeric], [one.shape[1] for one in self.levels])
         pairs = None if self.pairs is None or len(levels) < 2 else self.pairs[:, own][:, :, own]
-        schema = replace(self.schema, used=used)
+        schema = self.schema.keeping(kept)
         return SufficientStatistics(schema, self.labels, self.rows, statistics, levels, pairs)
 
-    def require_no_identifier(self, training: Training | None = None) -> None:
-        """Of the whole table. In a part of it, a column of many levels may look like one."""
-        names, scale = self.schema.features[~self.schema.numeric], 1.0
-        if training is not None and training.mass is not None:  # as the rows are, undiscounted
-            scale = max(replace(training, worth=None).counts.sum(), len(training.rows))
-            scale /= training.counts.sum()
-        for name, counts in zip(names.tolist(), self.levels, strict=True):
-            n_levels, n_rows = counts.any(axis=0).sum(), counts.sum() * scale
-            if n_rows >= _FEWEST_TO_JUDGE and n_levels > _IDENTIFIER_SHARE * n_rows:
-                raise ColumnFault(
-                    f"The column {name!r} differs in nearly every row, so it is likely an "
-                    "identifier. Nothing can be learned from it, and a saved model would list its "
-                    f"values. Drop it, or make it the index: X.set_index({name!r}).",
-                    name,
-                )
+    def require_no_identifier(self) -> None:
+        """Make that check of the whole table, where its rows came in batches or chunks."""
+        names = self.schema.features[~self.schema.numeric].tolist()
+        for name, counts in zip(names, self.levels, strict=True):
+            require_no_identifier(name, counts.sum(axis=0))
 
     def useful(self) -> BoolArray:
         """The features that say anything."""
@@ -245,7 +243,7 @@ class SufficientStatistics:
             seen[:, j] = counts.sum(axis=1)
         return self.rows[:, None] - seen
 
-    def screen(self) -> tuple[BoolArray, BoolArray]:
+    def screen(self) -> Screening:
         """Warn of all that is odd. Give the features that say anything, and the likely leaks."""
         screen_labels(self.labels, self.rows)
         names, found, useless = self.schema.features, self._findings, ~self.useful()
@@ -268,28 +266,18 @@ class SufficientStatistics:
         for name, levels, skipped in zip(names, self.schema.feature_levels, useless, strict=True):
             if levels is not None and not skipped:
                 _warn_of_marks(plain(name), levels)
-        return ~useless, found["leak"]
+        return Screening(is_useful=~useless, is_leak=found["leak"])
 
 
-def require_useful_columns(training: Training) -> None:
-    """Raise if a column of the whole table is an identifier, or holds only ticks and blanks."""
-    training = training.labelled()
-    if not training.rows.schema.numeric.all():
-        _count(STRUCTURES["diagonal"], training, False).require_no_identifier(training)
-    require_no_telling_blanks(training.sample())
-
-
-def screened(training: Training) -> Training:
-    """For a family that works on the rows themselves: those with a label, in the useful columns."""
-    given, training = _count(STRUCTURES["diagonal"], training, False), training.labelled()
-    schema = given.select(given.screen()[0]).schema
-    if (single := (given.rows > 0) & (given.rows <= 1)).any():
+def warn_of_single_rows(training: Training) -> None:
+    """Warn of a class that has one row, for a model that does not say so in words of its own."""
+    class_rows = training.class_rows
+    if (single := (class_rows > 0) & (class_rows <= 1)).any():
         warn(
-            f"The class {quote(given.labels[single])} has too few rows (1), so it rests on the "
+            f"The class {quote(training.labels[single])} has too few rows (1), so it rests on the "
             "prior in part.",
             ModelWarning,
         )
-    return replace(training, rows=training.rows.used_by(schema))
 
 
 def _count(structure: Structure, training: Training, paired: bool = True) -> SufficientStatistics:

@@ -10,24 +10,19 @@ from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
 from pymc_decide._checks.recognition import Fingerprints, Recogniser
-from pymc_decide._checks.table import check_table
+from pymc_decide._checks.table import check_table, require_useful_columns
 from pymc_decide._data.faults import with_all_faults
 from pymc_decide._data.labels import read_labels
 from pymc_decide._data.names import find, flag, places_of, quote
+from pymc_decide._data.reader import read_training
 from pymc_decide._data.rows import Rows, Schema, read_rows, read_rows_for
-from pymc_decide._data.training import (
-    LazyTraining,
-    Training,
-    read_design,
-    read_training,
-    with_design,
-)
+from pymc_decide._data.training import LazyTraining, Training
 from pymc_decide._decision.costs import most_probable
-from pymc_decide._fitting.design_effect import StudyDesign, describe, discounted
+from pymc_decide._fitting.design_effect import StudyDesign, describe
+from pymc_decide._fitting.effort import FULL_EFFORT, Effort, carried_effort
 from pymc_decide._fitting.posterior import Fit, Posterior
+from pymc_decide._fitting.prepared import Prepared
 from pymc_decide._fitting.refit import LEFT_OUT_DRAWS, Refits, folds_for_ranking, leave_each_out
-from pymc_decide._fitting.run import is_refit
-from pymc_decide._fitting.sufficient import require_useful_columns
 from pymc_decide._prediction.prediction import Cases, Origin, OwnActions, Prediction
 from pymc_decide._saving.file import read_file, write_file
 from pymc_decide._saving.record import Record
@@ -115,8 +110,10 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
             The unit that is independent, such as the patient. Its rows stay together in every
             inner fold, and count for less the more alike they are.
         """
-        training = self._read_training(X, y, sample_weight, groups).in_memory(type(self).__name__)
-        return self._keep(self._learn(training), training)
+        effort = carried_effort()
+        training = self._read_training(X, y, sample_weight, groups, effort)
+        prepared = Prepared(training.in_memory(type(self).__name__))
+        return self._keep(self._solve(prepared, effort), prepared, effort)
 
     def leave_one_out(self, X: Any, y: Any, *, prevalence: Any = None) -> Prediction:
         """Predict each training row, passed again, by a whole new fit to all the others.
@@ -127,7 +124,7 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
         fresh = seeded(self, posterior.seed)
         if fresh.random_state is not None:  # a generator would have moved on
             fresh.set_params(random_state=posterior.seed)
-        refits = Refits(fresh._learn, training.copy(), LEFT_OUT_DRAWS)
+        refits = Refits(fresh._solve, training.copy(), FULL_EFFORT.for_refit(LEFT_OUT_DRAWS))
         stated = posterior.read_prevalence(prevalence)
         cases = leave_each_out(refits, posterior, stated)
         return Prediction(replace(cases, folds=folds_for_ranking(refits, posterior, stated)))
@@ -185,11 +182,8 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
         """scikit-learn's notebook display would read every attribute, and so make all draws."""
         return {}
 
-    def _learn(self, training: Training) -> Fit:
-        return self._solve(discounted(training))
-
-    def _solve(self, training: Training) -> Fit:
-        """Each row counts for its `training.mass`."""
+    def _solve(self, prepared: Prepared, effort: Effort) -> Fit:
+        """Find the posterior of rows that have been read and checked."""
         raise NotImplementedError
 
     @classmethod
@@ -212,7 +206,7 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
     def _categorical_columns(self) -> Any:
         return self.categorical
 
-    def _require_room(self, training: Training) -> None:
+    def _require_room(self, prepared: Prepared, effort: Effort) -> None:
         """Refuse at once what is too large, so that a stack fits no other member first."""
 
     def _takes_wild_cells(self) -> bool:
@@ -223,38 +217,33 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
         return read_rows(X, self._categorical_columns())
 
     def _read_training(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        effort: Effort = FULL_EFFORT,
     ) -> Training | LazyTraining:
-        def read(table: Any) -> Training | LazyTraining:
+        """Read the table and check it. A refit leaves the checks to the fit to all rows."""
+        is_checked = not effort.is_refit
+
+        def read_and_check(table: Any) -> Training | LazyTraining:
             training = read_training(
-                self._read_rows, table, y, sample_weight, groups, checked=not is_refit()
+                self._read_rows, table, y, sample_weight, groups, check_weights=is_checked
             )
-            if isinstance(training, Training) and not is_refit():  # Dask rows are checked later
-                self._check(training)
+            if is_checked and isinstance(training, Training):  # Dask rows are checked when summed
+                self._check(training.labelled())
             return training
 
-        return with_all_faults(read, X)
+        return with_all_faults(read_and_check, X)
 
     def _check(self, training: Training) -> None:
         check_table(training, robust=self._takes_wild_cells())
         if self._uses_every_column:
             require_useful_columns(training)
 
-    def _read_in_memory(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Training:
-        """For refits: read once, with a label for every row."""
-
-        def read(table: Any) -> Training:
-            rows = self._read_rows(table)
-            if rows.lazy:
-                rows = rows.schema.encode(rows.values.compute(), rows.index, own_levels=True)
-            training = Training.of(rows, y)
-            training.target.require_labels()
-            design = read_design(rows, y, sample_weight, groups, training.target.index)
-            training = with_design(training, *design)
-            self._check(training.labelled())
-            return training.copy()
-
-        return with_all_faults(read, X)
+    def _require_rows_for_refits(self, training: Training) -> None:
+        """Raise if the table cannot be split into folds, for a reason of this model's own."""
 
     def _training_again(self, X: Any, y: Any) -> Training:
         """The rows that it was fitted to, with the fit's own labels and levels."""
@@ -263,25 +252,28 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
                 f"This model was fitted with {self._design.arguments}, so its rows cannot be left "
                 f"out one at a time. Use validate, with the same {self._design.arguments}."
             )
-        posterior, rows = self._posterior, read_rows_for(X, self._posterior.schema)
-        if rows.lazy:
+        posterior = self._posterior
+        training = read_training(partial(read_rows_for, schema=posterior.schema), X, y)
+        if isinstance(training, LazyTraining):
             raise TypeError("This needs the training rows in memory. Pass X.compute().")
-        target = Training.of(rows, y).target
+        target = training.target
         target.require_no_censoring("This")
         codes = target.codes_among(posterior.labels)
-        if not self._recogniser.same_table(rows, codes):
+        training = replace(training, target=replace(target, classes=posterior.labels, codes=codes))
+        labelled = training.labelled()
+        if not self._recogniser.same_table(labelled.rows, labelled.codes):
             raise ValueError(
                 "X and y are not the training rows: their counts or their values differ from "
                 "those of the fit. For new rows, use classify."
             )
-        return Training(rows, replace(target, classes=posterior.labels, codes=codes))
+        return training
 
     def _require_the_same_study(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> None:
         if self._design is None and sample_weight is None and groups is None:
             self._training_again(X, y)
             return
         read = partial(read_rows_for, schema=self._posterior.schema)
-        again = read_training(read, X, y, sample_weight, groups).in_memory("This")
+        again = read_training(read, X, y, sample_weight, groups).in_memory("This").labelled()
         same = self._recogniser.same_weights(again.rows, again.codes, again.weights)
         if not same or StudyDesign.groups_of(again) != (
             self._design.n_groups if self._design else 0
@@ -299,11 +291,16 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
     def _recogniser(self) -> Recogniser:
         return Recogniser(self._fingerprints, self._fit)
 
-    def _keep(self, fit: Fit, training: Training | LazyTraining | None = None) -> Self:
-        self._solved, self._fingerprints, self._design = fit, None, None
-        if isinstance(training, Training) and not is_refit():
-            self._fingerprints = Fingerprints.of(training, fit.posterior.schema)
-            self._design = StudyDesign.of(training)
+    def _keep(
+        self, fit: Fit, prepared: Prepared | None = None, effort: Effort = FULL_EFFORT
+    ) -> Self:
+        """Become the fitted model, which recognises its training rows unless it is a refit."""
+        self._solved = fit
+        self._fingerprints = None
+        self._design = None
+        if prepared is not None and not effort.is_refit:
+            self._fingerprints = Fingerprints.of(prepared.as_given, fit.posterior.schema)
+            self._design = StudyDesign.of(prepared.as_given)
         return self._set_names(fit.posterior.labels, fit.posterior.schema)
 
     def _set_names(self, labels: Array, schema: Schema) -> Self:
@@ -338,6 +335,7 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
         if self._fingerprints is not None:
             record.values["digest"] = self._fingerprints.digest
             record.values["listed"] = self._fingerprints.listed
+            record.values["has_later_batches"] = self._fingerprints.is_partial
         if self._design is not None:
             record.values["design"] = astuple(self._design)
         return record
@@ -346,7 +344,11 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
     def _from_record(cls, record: Record) -> Self:
         model = cls._from_params(record.values["params"])._keep(cls._read_fit(record))
         if "digest" in record.values:
-            model._fingerprints = Fingerprints(record.values["digest"], record.values.get("listed"))
+            model._fingerprints = Fingerprints(
+                digest=record.values["digest"],
+                listed=record.values.get("listed"),
+                is_partial=record.values.get("has_later_batches", False),
+            )
         if "design" in record.values:
             model._design = StudyDesign(*record.values["design"])
         return model

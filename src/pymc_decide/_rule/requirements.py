@@ -18,8 +18,10 @@ from pymc_decide._decision.costs import Costs
 from pymc_decide._decision.loss import Loss, LossTable, from_table, table_of
 from pymc_decide._decision.policy import ALARMS, MISSES, REASONS, Policy, errors_of
 from pymc_decide._decision.words import in_words, named
+from pymc_decide._fitting.cross_fit import Fold, cross_fit, folds_of, in_row_order
 from pymc_decide._fitting.folds import partition
-from pymc_decide._fitting.refit import Refits, run_refits
+from pymc_decide._fitting.prepared import Prepared
+from pymc_decide._fitting.refit import Refits
 from pymc_decide._prediction.draws import Scorer, log_odds
 from pymc_decide._prediction.prediction import OwnActions, Ruling
 from pymc_decide._results import percent
@@ -188,17 +190,22 @@ class Requirements:
         """The rows that have any weight, with their log probabilities and their typicality."""
         with holding_warnings():
             pieces, parts = partition(refits.training, table, (1, FOLDS), seed)
-        refits, fold = Refits(refits.solve, pieces, _FOLD_DRAWS), parts.fit[0]
+        refits = Refits(refits.solve, pieces, refits.effort.for_refit(_FOLD_DRAWS))
+        fold = np.where(pieces.counts > 0, parts.fit[0], -1)  # a row of no weight needs no score
+        folds = folds_of(fold)
 
-        def work(f: int) -> tuple[FloatArray, FloatArray]:
-            posterior = refits.fit(np.flatnonzero(fold != f)).posterior
-            own = np.flatnonzero(fold == f)
-            typicality = self.typicality(posterior.scorer(), refits.rows(posterior, own))
-            return refits.log_probability(posterior, own, prior), typicality
+        def score(prepared: Prepared, held_out: Fold) -> tuple[FloatArray, FloatArray]:
+            posterior = refits.fit(prepared).posterior
+            typicality = self.typicality(posterior.scorer(), refits.rows(posterior, held_out.test))
+            return refits.log_probability(posterior, held_out.test, prior), typicality
 
-        found = run_refits(work, np.unique(fold).tolist(), "Holding rows out", 1)
-        back = np.argsort(np.argsort(fold, kind="stable"))
-        logs, typicality = (np.concatenate(part)[back] for part in zip(*found, strict=True))
+        fold_logs, fold_typicality = zip(
+            *cross_fit(pieces, folds, score, "Holding rows out"), strict=True
+        )
+        logs = np.full((len(fold), len(self.labels)), np.nan)
+        typicality = np.full(len(fold), np.nan)
+        logs[fold >= 0] = in_row_order(folds, fold_logs)
+        typicality[fold >= 0] = in_row_order(folds, fold_typicality)
         rows = np.arange(len(fold)) if parts.row is None else parts.row
         sample = ScoredRows(self.labels, pieces.codes, rows, pieces.counts, groups=parts.groups)
         if not are_whole(pieces.weights):

@@ -14,6 +14,7 @@ from pymc_decide._data.prevalence import Dirichlet, Prevalence, stated_prevalenc
 from pymc_decide._decision.decide import decide
 from pymc_decide._decision.loss import Loss, LossTable, costs_for, from_table, table_of
 from pymc_decide._decision.policy import Policy
+from pymc_decide._fitting.prepared import Prepared
 from pymc_decide._fitting.refit import common_prior
 from pymc_decide._models.base import Classifier, from_record, seeded, write_model
 from pymc_decide._models.composites import final_step
@@ -117,14 +118,14 @@ class Rule(BaseEstimator):
         )
         costs = costs_for(terms.loss, training.labels, (len(training.rows), training.rows.index))
         terms.require_enough(training)
-        whole: Any = refits.solve(training.labelled())
+        whole: Any = refits.fit_whole()
         if stated is not None:
             whole.posterior.require_known_prevalence()
         shared = isinstance(final_step(fresh), Classifier) and training.units is None
         prior = common_prior(whole.posterior, stated) if shared else stated
         policy = terms.learn(refits, table, costs, prior, SEED)
         model = (
-            fresh._keep(whole, training.labelled())
+            fresh._keep(whole, Prepared(training))
             if isinstance(fresh, Classifier)
             else whole.estimator
         )

@@ -14,8 +14,9 @@ from pymc_decide._data.repeats import are_whole
 from pymc_decide._data.rows import Rows
 from pymc_decide._data.training import Training
 from pymc_decide._decision.loss import Loss, costs_for
+from pymc_decide._fitting.cross_fit import Split, cross_fit
 from pymc_decide._fitting.posterior import Degenerate, class_shares
-from pymc_decide._fitting.refit import run_refits
+from pymc_decide._fitting.prepared import Prepared
 from pymc_decide._models.base import seeded
 from pymc_decide._models.outside.adapter import refits_for, require_classifier, require_refittable
 from pymc_decide._results import Intervals, Variables
@@ -106,14 +107,13 @@ def learning_curve(
         incurred = own.incurred(own.choose(np.exp(logs)), held.codes)
         return held.mean(incurred), held.mean(log_losses(logs, held.codes))
 
-    def one_split(job: tuple[int, int]) -> FloatArray:
+    def one_split(prepared: Prepared, split: Split) -> FloatArray:
         """(the three models and the baseline, the two scores). What is undefined stays NaN."""
-        state = int(np.random.default_rng([seed, *job]).integers(2**31))
-        (train, test), result = _split(strata, job[0], state), np.full((4, 2), np.nan)
-        shares = (stated or class_shares(pieces.take(train).class_rows)).mean
+        test, result = split.test, np.full((4, 2), np.nan)
+        shares = (stated or class_shares(prepared.as_given.class_rows)).mean
         result[3] = score(np.tile(log(shares), (len(test), 1)), test)
         with suppress(Degenerate):
-            fit = refits.fit(train)
+            fit = refits.fit(prepared)
             result[2] = score(refits.log_probability(fit.posterior, test, stated), test)
             first = estimate or ("mle" if "mle" in fit.estimates else "posterior_mean")
             for m, name in enumerate((first, "posterior_mean")):
@@ -122,7 +122,11 @@ def learning_curve(
         return result
 
     jobs = [(size, i) for size in grid for i in range(whole_number(repeats, "repeats", least=2))]
-    results = run_refits(one_split, jobs, "Fitting splits", n_jobs)
+    states = [int(np.random.default_rng([seed, *job]).integers(2**31)) for job in jobs]
+    splits_of_rows = [
+        Split(*_split(strata, size, state)) for (size, _), state in zip(jobs, states, strict=True)
+    ]
+    results = cross_fit(pieces, splits_of_rows, one_split, "Fitting splits", n_jobs)
     risk, log_loss = np.reshape(results, (len(grid), repeats, 4, 2)).transpose(3, 1, 2, 0)
     splits = {"risk": risk[:, :3], "baseline_risk": risk[:, 3]}
     splits |= {name: risk[:, a] - risk[:, b] for name, (a, b) in _DIFFERENCES.items()}

@@ -1,5 +1,6 @@
 """Score every row by fits that never saw it."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -113,13 +114,15 @@ def validate(
     pieces, parts = partition(training, table, shape, seed)
     whole, common = None, stated
     if isinstance(final_step(fresh), Classifier):
-        whole = refits.solve(training.labelled())  # it gives each warning once
+        whole = refits.fit_whole()
         if stated is not None:
             whole.posterior.require_known_prevalence()
         common = common_prior(whole.posterior, stated)
     # The class shares of all rows would tell each fit those of the groups that it lacks.
     in_folds = common if parts.groups is None else stated
-    on_pieces = replace(refits, training=pieces, draws=-(-DRAWS // len(parts.fit)))
+    on_pieces = replace(
+        refits, training=pieces, effort=refits.effort.for_refit(math.ceil(DRAWS / len(parts.fit)))
+    )
     ruled = rule and RuleInFolds.of(rule, refits, on_pieces, table, parts, in_folds)
     held = hold_out(on_pieces, parts, in_folds, n_jobs, act=ruled.act if ruled else None)
     rows = training.rows if isinstance(fresh, Classifier) else _for_description(X)

@@ -18,7 +18,7 @@ from pymc_decide._data.prevalence import log
 from pymc_decide._data.rows import Schema
 from pymc_decide._data.training import Training
 from pymc_decide._fitting.inference_data import arviz, group_of, inference_data, with_statistics
-from pymc_decide._fitting.run import Run, is_refit
+from pymc_decide._fitting.run import Run
 from pymc_decide._models.custom.sampled import (
     CustomClassifier,
     CustomFit,
@@ -95,7 +95,9 @@ class BambiClassifier(CustomClassifier):
             posterior, stats = spec.read_draws(idata)
         else:
             posterior, stats = spec.sample(run, training.mass)
-            idata = None if is_refit() else inference_data(with_statistics(posterior, stats))
+            idata = (
+                None if run.effort.is_refit else inference_data(with_statistics(posterior, stats))
+            )
         names = [str(name) for name in posterior if "__obs__" not in posterior[name].dims]
         draws = stacked(posterior, names)
         draws |= spec.new_groups(draws, np.random.default_rng([run.seed, 11]))

@@ -24,7 +24,7 @@ from pymc_decide._data.prevalence import Prevalence, log
 from pymc_decide._data.rows import Schema
 from pymc_decide._data.training import Training
 from pymc_decide._fitting.inference_data import inference_data, with_statistics
-from pymc_decide._fitting.run import Run, is_refit
+from pymc_decide._fitting.run import Run
 from pymc_decide._models.custom import graphs
 from pymc_decide._models.custom.graphs import Template, Tensor
 from pymc_decide._models.custom.sampled import (
@@ -67,7 +67,7 @@ def fit_graph(build: Callable[..., Any], training: Training, run: Run, idata: An
     else:
         graphs.weigh_rows(model, training.mass, generative=function.name == "log_joint")
         posterior, stats = graphs.sample(model, model.free_RVs, run, n_rows)
-    if not given and not is_refit():
+    if not given and not run.effort.is_refit:
         if model.deterministics and n_rows * function.n_labels * run.size <= _MOST_RECORDED:
             derived = pm.compute_deterministics(posterior, model=model, progressbar=False)
             posterior = posterior.merge(derived, compat="override")

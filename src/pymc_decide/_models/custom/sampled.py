@@ -15,9 +15,11 @@ from pymc_decide._data.rows import Rows, Schema
 from pymc_decide._data.training import Training
 from pymc_decide._fitting.design_effect import discounted
 from pymc_decide._fitting.diagnostics import Diagnostics, describe_chains, describe_convergence
+from pymc_decide._fitting.effort import Effort, carried_effort
 from pymc_decide._fitting.features import FeatureModel
 from pymc_decide._fitting.inference_data import group_of
 from pymc_decide._fitting.posterior import Description, Fit, Posterior, class_shares
+from pymc_decide._fitting.prepared import Prepared
 from pymc_decide._fitting.run import Run
 from pymc_decide._fitting.sufficient import screen_labels
 from pymc_decide._models.base import Classifier
@@ -275,8 +277,10 @@ class CustomClassifier(Classifier):
         A whole `sample_weight` repeats the rows, and any other multiplies their log likelihoods.
         Rows count for less by their `groups`, unless the model has a column that names those.
         """
-        training = self._read_training(X, y, sample_weight, groups).in_memory(type(self).__name__)
-        return self._keep(self._solve(training, idata), training)
+        effort = carried_effort()
+        training = self._read_training(X, y, sample_weight, groups, effort)
+        prepared = Prepared(training.in_memory(type(self).__name__))
+        return self._keep(self._solve(prepared, effort, idata), prepared, effort)
 
     @property
     def idata_(self) -> Any:
@@ -301,15 +305,11 @@ class CustomClassifier(Classifier):
     def _read_rows(self, X: Any) -> Rows:
         return super()._read_rows(X).with_declared_levels()
 
-    def _learn(self, training: Training) -> CustomFit:
-        """What the rows are worth depends on the columns that the model uses."""
-        return self._solve(training)
-
-    def _solve(self, training: Training, idata: Any = None) -> CustomFit:
-        training = replace(training, worth=None).labelled()
+    def _solve(self, prepared: Prepared, effort: Effort, idata: Any = None) -> CustomFit:
+        training = prepared.as_given  # the design effect depends on the columns that the model uses
         training = training.repeated() or training
         screen_labels(training.labels, training.class_rows)
-        return self._sample(training, Run.read(vars(self)), idata)
+        return self._sample(training, Run.read(vars(self), effort), idata)
 
     def _sample(self, training: Training, run: Run, idata: Any) -> CustomFit:
         raise NotImplementedError

@@ -16,9 +16,10 @@ from pymc_decide._data.names import (
     quote,
     require_one_spelling,
 )
+from pymc_decide._data.reader import read_training
 from pymc_decide._data.rows import read_rows, read_rows_for
 from pymc_decide._data.tables import as_frame
-from pymc_decide._data.training import LazyTraining, Training, read_training
+from pymc_decide._data.training import LazyTraining, Training
 from pymc_decide._fitting.sufficient import SufficientStatistics
 from pymc_decide._models.discriminant.categorical import (
     Link,
@@ -71,8 +72,9 @@ class Batches:
         schema = self.tally.schema
         read = partial(read_rows_for, schema=schema, model="BayesianDiscriminant", own_levels=True)
         training = read_training(read, X, y, sample_weight)
-        if not training.rows.lazy:
-            schema.require_no_codes(training.rows.values, training.rows.index)
+        if isinstance(training, Training):
+            rows = training.labelled().rows
+            schema.require_no_codes(rows.values, rows.index)
         tally, entangled = _count(settings, training)
         if self.declared:
             self._require_known(tally.labels)
@@ -197,6 +199,7 @@ def _count(
     if isinstance(training, LazyTraining):
         tally, sample = SufficientStatistics.of_chunks(settings.structure, training)
     else:
+        training = training.labelled()
         check_table(training, robust=False)
         tally, sample = (
             SufficientStatistics.watched(settings.structure, training),

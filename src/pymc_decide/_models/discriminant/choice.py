@@ -1,4 +1,8 @@
-"""Choose the covariances' structure by how well it predicts held-out labels."""
+"""Choose the covariances' structure by how well it predicts held-out labels.
+
+The marginal likelihood cannot make this choice. It judges the fit to the features, and reads their
+skew as a difference between the classes.
+"""
 
 from dataclasses import replace
 
@@ -9,8 +13,11 @@ from scipy.special import softmax
 from pymc_decide._data.prevalence import Prevalence
 from pymc_decide._data.training import Training
 from pymc_decide._fitting.confusion import Confusion
-from pymc_decide._fitting.folds import inner_folds, inner_pieces
-from pymc_decide._fitting.run import Run, choosing, refitting
+from pymc_decide._fitting.cross_fit import Fold, cross_fit, folds_of
+from pymc_decide._fitting.effort import FULL_EFFORT
+from pymc_decide._fitting.folds import inner_folds
+from pymc_decide._fitting.prepared import Prepared
+from pymc_decide._fitting.run import Run
 from pymc_decide._fitting.sufficient import SufficientStatistics
 from pymc_decide._models.discriminant.categorical import CategoricalBlock, find_links
 from pymc_decide._models.discriminant.numeric import GaussianFit
@@ -23,7 +30,7 @@ from pymc_decide._models.discriminant.product import Product
 from pymc_decide._prediction.draws import log_posterior
 from pymc_decide._runtime import slices
 from pymc_decide._statistics.moments import STRUCTURES, Structure
-from pymc_decide._types import BoolArray, FloatArray, IntArray
+from pymc_decide._types import FloatArray, IntArray
 from pymc_decide._warnings import holding_warnings
 from pymc_decide.priors import Conjugate
 
@@ -34,7 +41,16 @@ FOLDS = 5  #: each one costs a fit of every structure
 _MARGIN = 0.5
 _ROWS, _ROWS_A_FEATURE = 2000, 50  #: enough for the choice: the larger of the two
 _MOST_FULL_FEATURES = 500  #: beyond these, five fits of full covariances would take minutes
-_RUN = Run(200, 1, 0, False, {})  #: its own seed, so that the rows alone decide
+_FOLD_DRAWS = 200
+#: It has its own seed, so that the rows alone decide.
+_RUN = Run(
+    draws=_FOLD_DRAWS,
+    chains=1,
+    seed=0,
+    progressbar=False,
+    sample_kwargs={},
+    effort=FULL_EFFORT.for_choice(_FOLD_DRAWS),
+)
 _LEAST_LOG = np.log(np.finfo(float).eps)
 
 
@@ -61,7 +77,7 @@ def _held_out(
     width = int(training.rows.schema.numeric.sum())
     if not len(training.rows):
         return {}, training.codes, training.counts
-    training, units = inner_pieces(training)
+    training, units = Prepared(training).for_inner_folds
     most = int(max(_ROWS, _ROWS_A_FEATURE * width) / min(training.counts.mean(), 1))
     if len(training.rows) > most:
         some = np.sort(np.random.default_rng(0).choice(len(training.rows), most, False))
@@ -69,12 +85,17 @@ def _held_out(
     names = ["full", "shared", "diagonal"][width > _MOST_FULL_FEATURES : 2 + (width > 1)]
     names = names if width else ["shared"]
     settings = replace(settings, prior=Conjugate(), sampler="auto", run=_RUN)
-    fold, found, scored = _folds(training.codes, units), [], []
-    with holding_warnings(), refitting(_RUN.size), choosing():
-        for held in (fold == f for f in np.unique(fold[fold >= 0])):
-            if (each := _one_fold(settings, names, training, held)) is not None:
-                found.append(each)
-                scored += np.flatnonzero(held).tolist()
+
+    def score(prepared: Prepared, fold: Fold) -> FloatArray | None:
+        with holding_warnings():
+            return _one_fold(settings, names, prepared.training, training.take(fold.test))
+
+    folds = folds_of(_folds(training.codes, units))
+    found, scored = [], []
+    for fold, losses in zip(folds, cross_fit(training, folds, score, None), strict=True):
+        if losses is not None:
+            found.append(losses)
+            scored += fold.test.tolist()
     by_name = dict(zip(names, np.concatenate(found, axis=1), strict=True)) if found else {}
     return by_name, training.codes[scored], training.counts[scored]
 
@@ -89,11 +110,10 @@ def _folds(codes: IntArray, units: IntArray | None) -> IntArray:
 
 
 def _one_fold(
-    settings: Settings, names: list[str], training: Training, held: BoolArray
+    settings: Settings, names: list[str], train: Training, test: Training
 ) -> FloatArray | None:
     """(structure, obs, 1 + label): each row's log loss, and its probabilities under even class
     shares. None where the other rows leave no column that varies."""
-    train, test = (training.take(np.flatnonzero(rows)) for rows in (~held, held))
     given = SufficientStatistics.of(STRUCTURES[names[0]], train)
     tally = given.select(given.useful())
     if tally.numeric is None and not tally.levels:

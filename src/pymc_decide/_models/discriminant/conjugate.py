@@ -80,18 +80,6 @@ class NormalInverseWishart:
             self.mean + share * gap, kappa, self.nu + rows, self.psi + spread
         )
 
-    def without(self, row: FloatArray, label: int) -> "NormalInverseWishart":
-        """The posterior before it took in this row, whose missing blocks are NaN."""
-        gap = row.reshape(self.mean.shape[1:]) - self.mean[label]
-        seen, gap = ~np.isnan(gap).any(axis=1), np.nan_to_num(gap)
-        mean, kappa, nu, psi = (a.copy() for a in (self.mean, self.kappa, self.nu, self.psi))
-        kappa[label] -= seen
-        nu[label % len(nu)] -= seen
-        mean[label] -= gap / kappa[label, :, None]
-        spread = np.sqrt(self.kappa[label] / kappa[label])[:, None] * gap
-        psi[label % len(nu)] -= pooled_outer(spread[None], 1)[0]
-        return NormalInverseWishart(mean, kappa, nu, psi)
-
     def marginal(self, observed: BoolArray) -> "NormalInverseWishart":
         """For some of the features. Each one that leaves a block takes a degree of freedom."""
         mean = select(self.mean, observed, 1)

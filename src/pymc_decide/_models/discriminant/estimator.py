@@ -6,9 +6,10 @@ from typing import Any, Self
 import xarray as xr
 from sklearn.base import clone
 
-from pymc_decide._data.training import Training
-from pymc_decide._fitting.design_effect import discounted
+from pymc_decide._data.training import LazyTraining, Training
+from pymc_decide._fitting.effort import FULL_EFFORT, Effort, carried_effort
 from pymc_decide._fitting.inference_data import inference_data
+from pymc_decide._fitting.prepared import Prepared
 from pymc_decide._models.base import Classifier
 from pymc_decide._models.discriminant.alternatives import other_priors
 from pymc_decide._models.discriminant.batches import Batches
@@ -122,11 +123,11 @@ class BayesianDiscriminant(Classifier):
         `sample_weight` is how many rows each one stands for. `groups` is the unit that is
         independent, whose rows count for less the more alike they are.
         """
-        settings, training = self._settings(), self._read_training(X, y, sample_weight, groups)
-        design = Design.of(
-            settings, discounted(training) if isinstance(training, Training) else training
-        )
-        self._keep(design.solve(), training)
+        effort = carried_effort()
+        settings = self._settings(effort)
+        training = self._read_training(X, y, sample_weight, groups, effort)
+        design, prepared = _design_of(settings, training)
+        self._keep(design.solve(), prepared, effort)
         extendable = design.sampler == "exact" and not self.gaussianize
         self._batches = Batches.after(design) if extendable else None
         return self
@@ -158,7 +159,10 @@ class BayesianDiscriminant(Classifier):
             if earlier is None
             else earlier.extended(settings, X, y, sample_weight)
         )
-        self._solved, self._batches = None, batches if classes is None else batches.among(classes)
+        self._batches = batches if classes is None else batches.among(classes)
+        self._solved = None
+        if self._fingerprints is not None:
+            self._fingerprints = replace(self._fingerprints, is_partial=True)
         return self._set_names(self._batches.tally.labels, self._batches.tally.schema)
 
     def leave_one_out(self, X: Any, y: Any, *, prevalence: Any = None) -> Prediction:
@@ -191,7 +195,7 @@ class BayesianDiscriminant(Classifier):
         Extend the graph, sample it, and come back with :meth:`GaussianClasses.from_posterior`.
         """
         settings = replace(self._settings(), sampler="nuts")
-        return Design.of(settings, self._read_training(X, y)).graph()
+        return _design_of(settings, self._read_training(X, y))[0].graph()
 
     def sample_prior_predictive(
         self, X: Any, y: Any, *, draws: int = 1000, random_state: Seed = 0
@@ -203,7 +207,7 @@ class BayesianDiscriminant(Classifier):
         settings, sampling = self._settings(), MonteCarlo.read(draws, random_state)
         if isinstance(settings.prior, Reference):
             raise ValueError("Reference() is improper, so there is nothing to draw from.")
-        design = Design.of(settings, self._read_training(X, y))
+        design, _ = _design_of(settings, self._read_training(X, y))
         return design.prior_predictive(sampling.size, sampling.seed)
 
     def with_log_likelihood(self, X: Any, y: Any, *, joint: bool = False) -> Any:
@@ -253,9 +257,9 @@ class BayesianDiscriminant(Classifier):
     def _takes_wild_cells(self) -> bool:
         return bool(self.gaussianize) or self.likelihood == "student"
 
-    def _require_room(self, training: Training) -> None:
-        if (settings := self._settings()).sampler_for(incomplete=True) == "gibbs":
-            require_room(settings, training)
+    def _require_room(self, prepared: Prepared, effort: Effort) -> None:
+        if (settings := self._settings(effort)).sampler_for(incomplete=True) == "gibbs":
+            require_room(settings, prepared.training)
 
     def _other_priors(self, factor: float) -> dict[str, Any]:
         return other_priors(self.prior_, self._fit.beliefs, factor)
@@ -271,11 +275,11 @@ class BayesianDiscriminant(Classifier):
             arguments |= {"sampler": "auto", "sample_kwargs": None}
         return arguments
 
-    def _settings(self) -> Settings:
-        return Settings.read(vars(self))
+    def _settings(self, effort: Effort = FULL_EFFORT) -> Settings:
+        return Settings.read(vars(self), effort)
 
-    def _solve(self, training: Training) -> Discriminant:
-        return Design.of(self._settings(), training).solve()
+    def _solve(self, prepared: Prepared, effort: Effort) -> Discriminant:
+        return Design.of(self._settings(effort), prepared).solve()
 
     @classmethod
     def _read_fit(cls, record: Record) -> Discriminant:
@@ -292,6 +296,16 @@ class BayesianDiscriminant(Classifier):
         model = super()._from_record(record)
         model._batches = Batches.read(record, model._fit)
         return model
+
+
+def _design_of(
+    settings: Settings, training: Training | LazyTraining
+) -> tuple[Design, Prepared | None]:
+    """Give the design, and the prepared rows if they are in memory."""
+    if isinstance(training, LazyTraining):
+        return Design.of_chunks(settings, training), None
+    prepared = Prepared(training)
+    return Design.of(settings, prepared), prepared
 
 
 def require_discriminant(model: Any) -> BayesianDiscriminant:

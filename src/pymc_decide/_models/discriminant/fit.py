@@ -20,7 +20,7 @@ from pymc_decide._fitting.confusion import CONFUSION, Confusion
 from pymc_decide._fitting.diagnostics import Diagnostics, describe_chains
 from pymc_decide._fitting.inference_data import inference_data, with_statistics
 from pymc_decide._fitting.posterior import Description, Fit, describe_absences
-from pymc_decide._fitting.run import is_refit
+from pymc_decide._fitting.prepared import Prepared
 from pymc_decide._fitting.sufficient import SufficientStatistics, count_levels
 from pymc_decide._models.discriminant import disclosure, gibbs
 from pymc_decide._models.discriminant.absences import AbsenceBlock, read_absences, record_absences
@@ -54,7 +54,6 @@ from pymc_decide._statistics.absences import (
     NEEDS_A_COLUMN,
     Absence,
     absences_from_counts,
-    find_absences,
     require_no_telling_blanks,
 )
 from pymc_decide._statistics.missing_values import Statistics
@@ -92,38 +91,63 @@ class Design:
     confusion: Confusion | None = None
 
     @classmethod
-    def of(cls, settings: Settings, training: Training | LazyTraining) -> "Design":
-        numeric, transforms, raw = training.rows.schema.numeric, None, training
+    def of(cls, settings: Settings, prepared: Prepared) -> "Design":
+        """Sum rows that are in memory, under the structure that was stated or that they choose."""
+        training = prepared.training
+        schema = training.rows.schema
+        require_room(settings, training)
+        transforms = None
+        if settings.gaussianize and schema.numeric.any():
+            transforms, training = NormalScores.learn_and_apply(training)
+        settings = settings.for_table(training.labels, schema)
+        confusion = None
+        if settings.choose:
+            structure, confusion = choose_structure(settings, training.sample())
+            settings = replace(settings, structure=structure)
+
+        given = SufficientStatistics.watched(settings.structure, training)
+        screening = prepared.screen(given)
+        used = screening.is_useful
+        if not (settings.choose or settings.structure.pooled or settings.run.effort.is_refit):
+            suspects = schema.numeric & used & ~screening.is_leak
+            warn_of_two_values(prepared.training.rows.values, schema.features, suspects)
+        rows = None
+        if settings.student:
+            rows = training.rows.values[:, schema.numeric & used], training.codes, training.counts
+        if transforms is not None:
+            transforms = transforms.select(used[schema.numeric])
+        design = cls._complete(
+            settings, given, given.select(used), prepared.absences, transforms, rows
+        )
+        return replace(design, confusion=confusion if settings.prior == Conjugate() else None)
+
+    @classmethod
+    def of_chunks(cls, settings: Settings, training: LazyTraining) -> "Design":
+        """Sum Dask rows in one pass. A sample of them serves all that needs single rows."""
         require_room(settings, training)
         if settings.student:
-            training = training.in_memory("likelihood='student'")
-        if settings.gaussianize and numeric.any():
-            transforms, training = NormalScores.learn_and_apply(
-                training.in_memory("gaussianize=True")
-            )
-        settings, given, sample, confusion = _tally(settings, training)
-        if isinstance(raw, Training) and raw is not training:
-            sample = raw.sample()
-        rows = None
-        if isinstance(raw, LazyTraining):  # rows in memory were checked as they were read
-            given.require_no_identifier()
-            require_no_telling_blanks(sample)
-        used, leaks = given.screen()
-        stated = not (settings.choose or settings.structure.pooled or is_refit())
-        if isinstance(raw, Training) and stated:
-            warn_of_two_values(raw.rows.values, given.schema.features, numeric & used & ~leaks)
-        if isinstance(training, Training) and settings.student:
-            rows = training.rows.values[:, numeric & used], training.codes, training.counts
-        tally = given.select(used)
-        absences = find_absences(replace(sample, rows=sample.rows.used_by(tally.schema)))
-        transforms = transforms and transforms.select(used[numeric])
-        design = cls._complete(settings, given, tally, absences, transforms, rows)
+            training.in_memory("likelihood='student'")
+        if settings.gaussianize and training.rows.schema.numeric.any():
+            training.in_memory("gaussianize=True")
+        structure = STRUCTURES["full"] if settings.choose else settings.structure
+        given, sample = SufficientStatistics.of_chunks(structure, training)
+        confusion = None
+        if settings.choose:
+            structure, confusion = choose_structure(settings, sample)
+            settings = replace(settings, structure=structure)
+            given = given.with_structure(structure)
+
+        given.require_no_identifier()
+        require_no_telling_blanks(sample)
+        prepared = Prepared(sample)
+        tally = given.select(prepared.screen(given).is_useful)
+        design = cls._complete(settings, given, tally, prepared.absences, None, None)
         return replace(design, confusion=confusion if settings.prior == Conjugate() else None)
 
     @classmethod
     def of_tally(cls, settings: Settings, given: SufficientStatistics) -> "Design":
         given.require_no_identifier()
-        tally = given.select(given.screen()[0])
+        tally = given.select(given.screen().is_useful)
         absences = absences_from_counts(tally.missing, tally.rows)
         return cls._complete(settings, given, tally, absences, None, None)
 
@@ -368,43 +392,16 @@ def require_room(settings: Settings, training: Training | LazyTraining) -> None:
     numeric, structure = training.rows.schema.numeric, settings.structure
     if settings.sampler_for(incomplete=False) == "nuts":
         require_small_graph(structure, 2, int(numeric.sum()))
-    elif isinstance(training, Training) and not training.rows.complete and not is_refit():
+    elif (
+        isinstance(training, Training)
+        and not training.rows.complete
+        and not settings.run.effort.is_refit
+    ):
         values = training.rows.values[:, numeric]
         values = values[:, np.fmax.reduce(values, axis=0) > np.fmin.reduce(values, axis=0)]
         if not structure.independent and np.isnan(values).any():
             n_covariances, _, width = structure.shape(len(training.labels), values.shape[1])
             gibbs.require_room(settings.run, n_covariances * width**2, width)
-
-
-def _tally(
-    settings: Settings, training: Training | LazyTraining
-) -> tuple[Settings, SufficientStatistics, Training, Confusion | None]:
-    """The settings with their structure settled, the tally under it, a sample of the rows, and what
-    held-out rows showed of a structure that was chosen."""
-    if isinstance(training, Training):
-        sample, confusion = training.sample(), None
-        settings = settings.for_table(training.labels, training.rows.schema)
-        if settings.choose:
-            structure, confusion = choose_structure(settings, sample)
-            settings = replace(settings, structure=structure)
-        return (
-            settings,
-            SufficientStatistics.watched(settings.structure, training),
-            sample,
-            confusion,
-        )
-    if not settings.choose:
-        return settings, *SufficientStatistics.of_chunks(settings.structure, training), None
-    given, sample = SufficientStatistics.of_chunks(
-        STRUCTURES["full"], training
-    )  # one pass serves all three
-    structure, confusion = choose_structure(settings, sample)
-    return (
-        replace(settings, structure=structure),
-        given.with_structure(structure),
-        sample,
-        confusion,
-    )
 
 
 def _prior_draws(problem: Problem, size: int, rng: np.random.Generator) -> Gaussians:

@@ -11,7 +11,7 @@ from pymc_decide import _kernels
 from pymc_decide._data.names import whole_number
 from pymc_decide._fitting.diagnostics import Diagnostics, standardised_by_run
 from pymc_decide._fitting.mixtures import apportion, interleaving
-from pymc_decide._fitting.run import Run, is_pooled
+from pymc_decide._fitting.run import Run
 from pymc_decide._models.discriminant.belief_steps import Steps
 from pymc_decide._models.discriminant.beliefs import Beliefs
 from pymc_decide._models.discriminant.conjugate import Conjugates, NormalInverseWishart
@@ -206,7 +206,7 @@ class _Chain:
 
 def require_room(run: Run, floats: int, width: int) -> None:
     """For covariances of so many `floats`. A stack keeps no draws, so it has more room."""
-    size = min(run.size, _POOLED_DRAWS) if is_pooled() else run.size
+    size = min(run.size, _POOLED_DRAWS) if run.effort.is_member else run.size
     remedy = "Use fewer draws= or features, or covariance='diagonal'."
     require_memory(6 * size * floats, f"Gibbs sampling of {width:,} features", remedy)
 

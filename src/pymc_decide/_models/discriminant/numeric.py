@@ -1,8 +1,4 @@
-"""The fit to the numeric columns, its saved form, and the choice of its covariance structure.
-
-The marginal likelihood cannot make this choice. It judges the fit to the features, and reads their
-skew as a difference between the classes.
-"""
+"""The fit to the numeric columns, its plug-in estimates, and its saved form."""
 
 from dataclasses import dataclass, replace
 
@@ -13,10 +9,10 @@ from pymc_decide._checks.watchlist import Exposure
 from pymc_decide._data.rows import Schema
 from pymc_decide._fitting.diagnostics import Diagnostics
 from pymc_decide._fitting.posterior import Degenerate
-from pymc_decide._fitting.run import Run, is_choosing, is_pooled, is_refit
-from pymc_decide._models.discriminant import gibbs
+from pymc_decide._fitting.run import Run
 from pymc_decide._models.discriminant.conjugate import Conjugates, NormalInverseWishart
 from pymc_decide._models.discriminant.gaussians import Gaussians
+from pymc_decide._models.discriminant.methods import choose_method
 from pymc_decide._models.discriminant.posterior import ConjugateBlock, GaussianBlock, GaussianDraws
 from pymc_decide._models.discriminant.prior import Prior
 from pymc_decide._models.discriminant.problem import (
@@ -52,58 +48,39 @@ class GaussianFit:
     @classmethod
     def of(cls, problem: Problem) -> tuple["GaussianFit", FloatArray | None]:
         """The fit, and the draws of the class probabilities if its sampler made any."""
-        run, coordinates, statistics = problem.settings.run, problem.coordinates, problem.statistics
-        chains, draws, members, checks = None, None, None, None
-        plain = problem.sampler == "gibbs" and not problem.settings.student and not problem.beliefs
-        if problem.prior is not None and (problem.sampler == "exact" or (plain and is_choosing())):
-            members = problem.prior.members.updated(problem.expected)
-        elif problem.sampler == "exact":
-            members = Conjugates.single(NormalInverseWishart.from_reference(problem.moments))
-        elif problem.sampler == "gibbs" and is_refit():
-            few, members = gibbs.sample_briefly(problem)
-            draws = few if members is None else None
-        elif plain and is_pooled():
-            checks, members = gibbs.impute(problem)
-        elif problem.sampler == "gibbs":
-            chains, members = gibbs.sample(problem)
-        else:
-            from pymc_decide._models.discriminant.graph import sample
-
-            chains = sample(problem)
+        run = problem.settings.run
+        solution = choose_method(problem)(problem)
         block: GaussianBlock
-        draws = draws if chains is None else chains.draws
-        is_imputed = chains is not None or checks is not None
-        if members is None:
-            assert draws is not None
-            block = GaussianDraws(coordinates, draws)
+        if solution.members is None:
+            assert solution.draws is not None
+            block = GaussianDraws(problem.coordinates, solution.draws)
         else:
             block = ConjugateBlock(
-                coordinates, members, run.case_draws, run.seed, draws, is_imputed
+                coordinates=problem.coordinates,
+                members=solution.members,
+                size=run.case_draws,
+                seed=run.seed,
+                sampled=solution.draws,
+                is_imputed=solution.diagnostics is not None,
             )
-        if not is_refit():
+        if not run.effort.is_refit:
             warn_of_conflict(problem, block)
-        estimate: Moments | Statistics | None = problem.moments
-        if problem.incomplete is not None:
-            estimate = (
-                statistics if is_refit() else whole_moments(statistics, problem.units, ridge=0)
-            )
-        exposed = problem.incomplete is not None and problem.incomplete.expose_a_row(FEWEST_ROWS)
-        stats, shares = None, None
-        if chains is not None:
-            stats, shares, checks = chains.stats, chains.shares, chains.diagnostics
-        if checks is not None:
-            checks.warn()
+        if solution.diagnostics is not None:
+            solution.diagnostics.warn()
+
+        by_feature = problem.statistics.by_feature
+        incomplete = problem.incomplete
         fit = cls(
             block=block,
-            by_feature=statistics.by_feature,
-            sample=estimate,
+            by_feature=by_feature,
+            sample=_classical_moments(problem),
             prior=problem.prior,
-            exposure=Exposure(support=np.minimum(statistics.by_feature.count, FEWEST_ROWS)),
-            sample_stats=stats,
-            diagnostics=checks,
-            exposes_a_row=exposed,
+            exposure=Exposure(support=np.minimum(by_feature.count, FEWEST_ROWS)),
+            sample_stats=solution.sample_stats,
+            diagnostics=solution.diagnostics,
+            exposes_a_row=incomplete is not None and incomplete.expose_a_row(FEWEST_ROWS),
         )
-        return fit, shares
+        return fit, solution.class_probabilities
 
     def with_exposure(self, exposure: Exposure, observed: Statistics | None) -> "GaussianFit":
         """Add what the search of the rows found. The classical estimate sets no cell apart."""
@@ -164,6 +141,15 @@ class GaussianFit:
         average = members.average
         cov = average.psi / (average.nu - average.size - 1)[..., None, None]
         return GaussianDraws(self.block.coordinates, Gaussians(average.mean[None], cov[None]))
+
+
+def _classical_moments(problem: Problem) -> Moments | Statistics | None:
+    """Give the moments behind the maximum-likelihood estimate. A refit leaves its EM for later."""
+    if problem.incomplete is None:
+        return problem.moments
+    if problem.settings.run.effort.is_refit:
+        return problem.statistics
+    return whole_moments(problem.statistics, problem.units, ridge=0)
 
 
 def record_fit(fit: GaussianFit) -> Record:

@@ -9,6 +9,7 @@ import numpy as np
 from pymc_decide._data.names import counted, flag, one_of, plain, quote
 from pymc_decide._data.repeats import weighted_median
 from pymc_decide._data.rows import Schema
+from pymc_decide._fitting.effort import FULL_EFFORT, Effort
 from pymc_decide._fitting.posterior import Degenerate
 from pymc_decide._fitting.run import Run
 from pymc_decide._fitting.sufficient import Spread, SufficientStatistics
@@ -56,7 +57,7 @@ class Settings:
     auto: bool = False  #: the user left the structure open
 
     @classmethod
-    def read(cls, params: Mapping[str, Any]) -> "Settings":
+    def read(cls, params: Mapping[str, Any], effort: Effort = FULL_EFFORT) -> "Settings":
         prior = Conjugate() if params["prior"] is None else params["prior"]
         if not isinstance(prior, Conjugate | Reference | LKJ):
             raise TypeError(
@@ -75,7 +76,7 @@ class Settings:
             one_of(params["sampler"], ("auto", "exact", "gibbs", "nuts"), "sampler"),
             params["categorical"],
             flag(params["gaussianize"], "gaussianize"),
-            Run.read(params),
+            Run.read(params, effort),
             choose,
             auto,
         )

@@ -9,6 +9,7 @@ import xarray as xr
 from pymc_decide._data.names import one_of
 from pymc_decide._data.training import Training
 from pymc_decide._fitting.diagnostics import Diagnostics, describe_chains, describe_convergence
+from pymc_decide._fitting.effort import Effort
 from pymc_decide._fitting.inference_data import by_chain, inference_data, with_statistics
 from pymc_decide._fitting.posterior import (
     Degenerate,
@@ -17,7 +18,8 @@ from pymc_decide._fitting.posterior import (
     class_shares,
     describe_absences,
 )
-from pymc_decide._fitting.run import Run, is_pooled, is_refit
+from pymc_decide._fitting.prepared import Prepared
+from pymc_decide._fitting.run import Run
 from pymc_decide._models.logistic.posterior import Coefficients
 from pymc_decide._models.logistic.prior import COLUMN_DOF, Prior, in_words, widened
 from pymc_decide._models.logistic.sampler import Draws, sample
@@ -26,10 +28,8 @@ from pymc_decide._models.regression.model import (
     MOST_COEFFICIENTS,
     RegressionClassifier,
     Settings,
-    in_own_order,
-    learn_terms,
+    TermRows,
     least_terms,
-    regression_on,
 )
 from pymc_decide._models.regression.terms import Terms
 from pymc_decide._results import spread_out
@@ -42,11 +42,14 @@ _DIAGNOSED_ROWS = 12  #: whose log odds stand for all the predictions of a stack
 _DIAGNOSED_DRAWS = 2000  #: that are made in any case, since fewer cannot show convergence
 
 
-def prepare(settings: Settings, training: Training) -> tuple[Terms, Regression, Prior]:
-    _require_room(least_terms(training), training, settings.run)
-    terms, training = learn_terms(settings, training)
+def prepare(
+    settings: Settings, prepared: Prepared, *, keep_order: bool = False
+) -> tuple[Terms, Regression, Prior]:
+    _require_room(least_terms(prepared.training), prepared.training, settings.run)
+    rows = TermRows.of(prepared, settings.gaussianize, keep_order=keep_order)
+    terms, training = rows.terms, rows.training
     _require_room(terms.width, training, settings.run)
-    regression = regression_on(terms, training)
+    regression = rows.regression
     label_order = training.target.order_of(training.labels)
     return terms, regression, Prior.of(settings.prior, terms, regression, label_order)
 
@@ -77,9 +80,9 @@ class Logistic(Fit):
     order: ClassVar = slice(None)
 
     @classmethod
-    def of(cls, settings: Settings, training: Training) -> "Logistic":
-        training = in_own_order(training)
-        (terms, regression, prior), run = prepare(settings, training), settings.run
+    def of(cls, settings: Settings, prepared: Prepared) -> "Logistic":
+        training = prepared.training
+        (terms, regression, prior), run = prepare(settings, prepared), settings.run
         rows, factors = training.class_rows, prior.normal_factors(regression)
         label_order = training.target.order_of(training.labels)
 
@@ -90,7 +93,7 @@ class Logistic(Fit):
             return cls(settings, posterior, rows, *parts, stats, found.diagnostics)
 
         def diagnose(found: Draws) -> Diagnostics:
-            if not is_pooled():
+            if not run.effort.is_member:
                 return fit_of(found).diagnostics
             some = regression.design[spread_out(_DIAGNOSED_ROWS, len(regression.design))]
             odds = regression.as_odds(found.points) @ some.T
@@ -101,7 +104,9 @@ class Logistic(Fit):
             from pymc_decide._models.logistic import graph
 
             fit = fit_of(*graph.sample(regression, prior, run))
-        elif is_refit():  # only its predictions are used, and those of one short chain will do
+        elif (
+            run.effort.is_refit
+        ):  # only its predictions are used, and those of one short chain will do
             return fit_of(sample(regression, prior, factors, (1, run.case_draws), run.seed, None))
         else:
             run.require_only(set(), "the default sampler")
@@ -111,7 +116,7 @@ class Logistic(Fit):
             fit = fit_of(replace(found, points=found.points[kept], scales=found.scales[kept]))
         fit = replace(fit, checked=fit.diagnostics)
         fit.diagnostics.warn()
-        return fit if is_refit() else replace(fit, maximum=regression.maximum())
+        return fit if run.effort.is_refit else replace(fit, maximum=regression.maximum())
 
     @property
     def diagnostics(self) -> Diagnostics:
@@ -320,7 +325,10 @@ class BayesianLogistic(RegressionClassifier):
         from pymc_decide._models.logistic.graph import for_user
 
         training = self._read_training(X, y).in_memory("BayesianLogistic")
-        return for_user(*prepare(Settings.read(vars(self)), training), training.labels)
+        return for_user(
+            *prepare(Settings.read(vars(self)), Prepared(training), keep_order=True),
+            training.labels,
+        )
 
     @property
     def idata_(self) -> Any:
@@ -348,8 +356,8 @@ class BayesianLogistic(RegressionClassifier):
         others = {"weaker": widened(stated, factor), "stronger": widened(stated, 1 / factor)}
         return others | ({"default": None} if stated else {})
 
-    def _solve(self, training: Training) -> Logistic:
-        return Logistic.of(Settings.read(vars(self)), training)
+    def _solve(self, prepared: Prepared, effort: Effort) -> Logistic:
+        return Logistic.of(Settings.read(vars(self), effort), prepared)
 
     @classmethod
     def _read_fit(cls, record: Record) -> Logistic:

@@ -11,14 +11,17 @@ from sklearn.base import clone
 from sklearn.utils import get_tags
 
 from pymc_decide._checks.table import require_independent_rows
-from pymc_decide._data.labels import Outcome, read_labels, sort_labels
+from pymc_decide._data.labels import Outcome, sort_labels
 from pymc_decide._data.names import locate
 from pymc_decide._data.prevalence import Prevalence, log
+from pymc_decide._data.reader import read_training
 from pymc_decide._data.rows import Rows, Schema, outline_of, read_rows, read_rows_for
-from pymc_decide._data.tables import as_frame, length_and_index, take_rows
-from pymc_decide._data.training import Training, read_design, sampled_rows, with_design
+from pymc_decide._data.tables import as_frame, is_lazy, length_and_index, take_rows
+from pymc_decide._data.training import sampled_rows
+from pymc_decide._fitting.effort import FULL_EFFORT, Effort, carrying
 from pymc_decide._fitting.posterior import Description, Fit, Posterior, class_shares
-from pymc_decide._fitting.refit import Refits, evenly_by_weight
+from pymc_decide._fitting.prepared import Prepared
+from pymc_decide._fitting.refit import Refits, Solver, evenly_by_weight
 from pymc_decide._models.base import Classifier, Model, cases_for
 from pymc_decide._models.composites import final_step, parts_of, searched_settings
 from pymc_decide._prediction.draws import Scorer, WeightedDraws, log_probability
@@ -268,8 +271,8 @@ class OutsideFit(Fit):
     class_rows: FloatArray
 
     @classmethod
-    def of(cls, model: Any, to_table: ToTable, training: Training) -> "OutsideFit":
-        training = replace(training, worth=None)  # what groups are worth is for the model to say
+    def of(cls, model: Any, to_table: ToTable, prepared: Prepared, effort: Effort) -> "OutsideFit":
+        training = prepared.as_given  # the design effect of any groups is for the model to find
         estimator = clone(model, safe=False)
         training = training.repeated() or training
         rows, labels, codes = training.rows, training.labels, training.codes
@@ -277,12 +280,13 @@ class OutsideFit(Fit):
             to_table = partial(_against, to_table, rows.values)
         table = to_table(rows.values)
         y = _as_given(training.target, is_ours=isinstance(final_step(estimator), Classifier))
-        if training.weights is None and training.groups is None:
-            estimator.fit(table, y)
-        else:
-            from pymc_decide._models.outside.routing import fit_outside
+        with carrying(effort):
+            if training.weights is None and training.groups is None:
+                estimator.fit(table, y)
+            else:
+                from pymc_decide._models.outside.routing import fit_outside
 
-            fit_outside(estimator, table, y, training.weights, training.groups)
+                fit_outside(estimator, table, y, training.weights, training.groups)
         posterior: Posterior
         if isinstance(final := final_step(estimator), Model):
             locate(labels, final._posterior.labels, "The model of a fold", "label")
@@ -360,26 +364,29 @@ def refits_for(
 
     With them comes as much of the table as shows which rows repeat.
     """
+    effort = FULL_EFFORT.for_refit(draws)
     if isinstance(model, Classifier):
-        return Refits(model._learn, model._read_in_memory(X, y, sample_weight, groups), draws), None
-    rows = Rows.positions(*length_and_index(X))
-    target = read_labels(y, len(rows), rows.index)
-    target.require_labels()
-    target.require_classes()
-    design = read_design(X, y, sample_weight, groups, target.index)
-    training = with_design(Training(rows, target), *design)
+        in_memory = X.compute() if is_lazy(X) else X
+        training = model._read_training(in_memory, y, sample_weight, groups).in_memory("A refit")
+        training.target.require_labels()
+        model._require_rows_for_refits(training)
+        return Refits(model._solve, training.copy(), effort), None
+
+    training = read_training(None, X, y, sample_weight, groups).in_memory("A refit")
+    training.target.require_classes()
     if (table := outline_of(X)) is not None:
         require_independent_rows(training, table)
-    return Refits(partial(OutsideFit.of, model, partial(take_rows, X)), training, draws), table
+    solve = partial(OutsideFit.of, model, partial(take_rows, X))
+    return Refits(solve, training, effort), table
 
 
-def solver_for(model: Any) -> Callable[[Training], Fit]:
-    """For a table that has been read, as a stack's has."""
-    return model._learn if isinstance(model, Classifier) else partial(_fit_to_rows, model)
+def solver_for(model: Any) -> Solver:
+    """Give any model's solver for a table that has been read, as a stack's has."""
+    return model._solve if isinstance(model, Classifier) else partial(_fit_to_rows, model)
 
 
-def _fit_to_rows(model: Any, training: Training) -> Fit:
-    return OutsideFit.of(model, training.rows.schema.table, training)
+def _fit_to_rows(model: Any, prepared: Prepared, effort: Effort) -> Fit:
+    return OutsideFit.of(model, prepared.as_given.rows.schema.table, prepared, effort)
 
 
 def posterior_of(model: Any, *tables: Any, like: Schema | None = None) -> Posterior:

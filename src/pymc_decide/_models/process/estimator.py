@@ -10,8 +10,10 @@ import xarray as xr
 from pymc_decide._data.names import one_of
 from pymc_decide._data.training import Training
 from pymc_decide._fitting.diagnostics import Diagnostics, describe_chains
+from pymc_decide._fitting.effort import Effort
 from pymc_decide._fitting.inference_data import by_chain, inference_data, with_statistics
 from pymc_decide._fitting.posterior import Description, Fit, class_shares, describe_absences
+from pymc_decide._fitting.prepared import Prepared
 from pymc_decide._fitting.run import Run
 from pymc_decide._models.process.basis import (
     COSINES,
@@ -32,10 +34,8 @@ from pymc_decide._models.regression.model import (
     MOST_COEFFICIENTS,
     RegressionClassifier,
     Settings,
-    in_own_order,
-    learn_terms,
+    TermRows,
     least_terms,
-    regression_on,
 )
 from pymc_decide._models.regression.terms import Terms
 from pymc_decide._results import spread_out
@@ -52,18 +52,21 @@ _FEWEST_PASSES = 4
 _MOST_TERMS = 1000  #: each has a hyperparameter, and a step costs the cube of their number
 
 
-def prepare(settings: Settings, training: Training) -> tuple[Terms, Regression, Basis, Hyperprior]:
+def prepare(
+    settings: Settings, prepared: Prepared, *, keep_order: bool = False
+) -> tuple[Terms, Regression, Basis, Hyperprior]:
     factor = 1.0 if settings.prior is None else settings.prior
     if isinstance(factor, bool) or not isinstance(factor, Real) or not 1e-3 <= float(factor) <= 1e3:
         raise ValueError(
             "prior must be None, or a number from 0.001 to 1,000 that multiplies the default "
             f"amplitudes, not {factor!r}. A coefficient has a prior in BayesianLogistic."
         )
-    _require_room(least_terms(training), 0, training, settings.run)
-    terms, training = learn_terms(settings, training)
+    _require_room(least_terms(prepared.training), 0, prepared.training, settings.run)
+    term_rows = TermRows.of(prepared, settings.gaussianize, keep_order=keep_order)
+    terms, training = term_rows.terms, term_rows.training
     basis = Basis.draw(terms, training.rows.values, np.random.default_rng([settings.run.seed, 5]))
     _require_room(terms.width, len(basis.curved), training, settings.run)
-    rows = regression_on(terms, training)
+    rows = term_rows.regression
     return terms, rows, basis, Hyperprior.of(terms, rows, float(factor))
 
 
@@ -161,11 +164,11 @@ class Process(Fit):
     checked: Diagnostics | None = None  #: of NUTS
 
     @classmethod
-    def of(cls, settings: Settings, training: Training) -> "Process":
-        training, run = in_own_order(training), settings.run
+    def of(cls, settings: Settings, prepared: Prepared) -> "Process":
+        training, run = prepared.training, settings.run
         if settings.sampler == "auto":
             run.require_only(set(), "the default sampler")
-        terms, rows, basis, prior = prepare(settings, training)
+        terms, rows, basis, prior = prepare(settings, prepared)
         if settings.sampler == "nuts":
             found, stats, checked = _with_nuts(rows, basis, prior, run)
             checked.warn()
@@ -328,7 +331,9 @@ class GaussianProcess(RegressionClassifier):
         from pymc_decide._models.process.graph import for_user
 
         training = self._read_training(X, y).in_memory("GaussianProcess")
-        terms, rows, basis, prior = prepare(Settings.read(vars(self)), training)
+        terms, rows, basis, prior = prepare(
+            Settings.read(vars(self)), Prepared(training), keep_order=True
+        )
         return for_user(rows, basis, prior, training.labels, terms.column_names)
 
     @property
@@ -356,8 +361,8 @@ class GaussianProcess(RegressionClassifier):
         others = {"weaker": own * factor, "stronger": own / factor}
         return others | ({} if own == 1 else {"default": None})
 
-    def _solve(self, training: Training) -> Process:
-        return Process.of(Settings.read(vars(self)), training)
+    def _solve(self, prepared: Prepared, effort: Effort) -> Process:
+        return Process.of(Settings.read(vars(self), effort), prepared)
 
     @classmethod
     def _read_fit(cls, record: Record) -> Process:

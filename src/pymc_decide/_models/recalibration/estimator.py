@@ -11,8 +11,9 @@ from pymc_decide._data.names import quote
 from pymc_decide._data.prevalence import Prevalence
 from pymc_decide._data.rows import Rows, Schema, read_rows, read_rows_for
 from pymc_decide._data.training import Training, sampled_rows
+from pymc_decide._fitting.effort import Effort
 from pymc_decide._fitting.posterior import Description, Fit, Posterior
-from pymc_decide._fitting.run import is_refit
+from pymc_decide._fitting.prepared import Prepared
 from pymc_decide._models.base import Classifier, Model, cases_for, from_record
 from pymc_decide._models.outside.adapter import describe_outside, posterior_of, require_classifier
 from pymc_decide._models.recalibration.adjustment import (
@@ -215,21 +216,21 @@ class Recalibrated(Classifier):
     def _check(self, training: Training) -> None:
         """The features are the old model's business."""
 
-    def _read_in_memory(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Training:
-        training = super()._read_in_memory(X, y, sample_weight, groups)
+    def _require_rows_for_refits(self, training: Training) -> None:
         labels = posterior_of(self.model, like=training.rows.schema).labels
         if len(lacking := np.delete(labels, training.target.codes_among(labels))):
             raise ValueError(
                 f"A validation or a rule needs rows of every label, and none is {quote(lacking)}."
             )
-        return training
 
-    def _solve(self, training: Training) -> Recalibration:
-        keep = copy if isinstance(self.model, Model) or is_refit() else deepcopy
-        known = training.labelled()
+    def _solve(self, prepared: Prepared, effort: Effort) -> Recalibration:
+        keep = copy if isinstance(self.model, Model) or effort.is_refit else deepcopy
+        known = prepared.training
         fit = Recalibration.of(keep(self.model), known)
         rows, codes = known.rows, known.target.codes_among(fit.posterior.labels)
-        if not is_refit() and fit.was_built_on(rows.used_by(fit.posterior.schema), codes, None):
+        if not effort.is_refit and fit.was_built_on(
+            rows.used_by(fit.posterior.schema), codes, None
+        ):
             raise ValueError(
                 "These are, or include, the rows that the old model was fitted to, on which it "
                 "looks better than it is. Recalibrate on new rows."

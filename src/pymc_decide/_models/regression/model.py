@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -13,16 +14,17 @@ from pymc_decide._data.prevalence import Prevalence
 from pymc_decide._data.rows import Schema
 from pymc_decide._data.training import SAMPLED_ROWS, Training
 from pymc_decide._fitting.diagnostics import worst_of
+from pymc_decide._fitting.effort import FULL_EFFORT, Effort
 from pymc_decide._fitting.inference_data import inference_data, likelihood_dataset
 from pymc_decide._fitting.posterior import Posterior
+from pymc_decide._fitting.prepared import Prepared
 from pymc_decide._fitting.run import Run
-from pymc_decide._fitting.sufficient import screened
+from pymc_decide._fitting.sufficient import warn_of_single_rows
 from pymc_decide._models.base import Classifier
 from pymc_decide._models.regression.likelihood import Pattern, Regression
 from pymc_decide._models.regression.terms import Terms
 from pymc_decide._prediction.draws import Scorer, WeightedDraws
 from pymc_decide._runtime import require_memory
-from pymc_decide._statistics.absences import find_absences
 from pymc_decide._types import Array, BoolArray, FloatArray, IntArray, Seed
 
 INTERCEPT_SD = 10.0  #: of a contrast at the features' mean: wide enough for any prevalence
@@ -40,21 +42,16 @@ class Settings:
     run: Run
 
     @classmethod
-    def read(cls, params: Mapping[str, Any]) -> "Settings":
+    def read(cls, params: Mapping[str, Any], effort: Effort = FULL_EFFORT) -> "Settings":
         sampler = one_of(params["sampler"], ("auto", "nuts"), "sampler")
         prior = dict(given) if isinstance(given := params.get("prior"), Mapping) else given
-        return cls(flag(params["gaussianize"], "gaussianize"), sampler, prior, Run.read(params))
+        return cls(
+            flag(params["gaussianize"], "gaussianize"), sampler, prior, Run.read(params, effort)
+        )
 
     def arguments(self) -> dict[str, Any]:
         own = {"gaussianize": self.gaussianize, "sampler": self.sampler, "prior": self.prior}
         return own | self.run.arguments()
-
-
-def in_own_order(training: Training) -> Training:
-    """So that a seed gives the same draws for any order of the rows, and for weights as for
-    repeated rows. With many rows, the draws matter too little for that to be worth a sort."""
-    labelled = training.labelled()
-    return labelled.condensed() if 0 < len(labelled.rows) <= SAMPLED_ROWS else training
 
 
 def least_terms(training: Training) -> int:
@@ -63,14 +60,41 @@ def least_terms(training: Training) -> int:
     return 1 + int((np.fmax.reduce(values, axis=0) > np.fmin.reduce(values, axis=0)).sum())
 
 
-def learn_terms(settings: Settings, training: Training) -> tuple[Terms, Training]:
-    """With the rows and columns that they use."""
-    training = screened(training)
-    telling = [one.column for one in find_absences(training.sample())]
-    return Terms.learn(training, settings.gaussianize, telling), training
+@dataclass(frozen=True)
+class TermRows:
+    """Training rows as terms, which the logistic model and the process share."""
+
+    terms: Terms
+    training: Training  #: in the columns that the terms use
+
+    @classmethod
+    def of(cls, prepared: Prepared, gaussianize: bool, *, keep_order: bool = False) -> "TermRows":
+        """Learn the terms, once for all regressions on these rows.
+
+        Unless they are to `keep_order`, the rows are condensed. A seed then gives the same draws
+        for any order of the rows, and for weights as for repeated rows. With many rows, the draws
+        matter too little for that to be worth a sort.
+        """
+
+        def learn() -> "TermRows":
+            prepared.screen()
+            training = prepared.training
+            warn_of_single_rows(training)
+            if not keep_order and len(training.rows) <= SAMPLED_ROWS:
+                training = prepared.condensed
+            training = prepared.in_useful_columns(training)
+            informative = [absence.column for absence in prepared.absences]
+            return cls(Terms.learn(training, gaussianize, informative), training)
+
+        return prepared.once(("terms", gaussianize, keep_order), learn)
+
+    @cached_property
+    def regression(self) -> Regression:
+        """The likelihood, which takes memory, and so is made only once a model has room for it."""
+        return _regression_on(self.terms, self.training)
 
 
-def regression_on(terms: Terms, training: Training) -> Regression:
+def _regression_on(terms: Terms, training: Training) -> Regression:
     rows = training.rows.values
     pattern, patterns = np.full(len(rows), -1), list[Pattern]()
     for places, hidden, values in terms.imputations(rows):

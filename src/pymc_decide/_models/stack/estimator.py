@@ -13,12 +13,14 @@ from pymc_decide._data.names import counted, fix_seed, quote, require_distinct
 from pymc_decide._data.prevalence import Prevalence
 from pymc_decide._data.rows import Rows, Schema
 from pymc_decide._data.training import Training
+from pymc_decide._fitting.cross_fit import Fold, cross_fit, folds_of, in_row_order, run_fits
 from pymc_decide._fitting.diagnostics import REMEDIES, describe_convergence
-from pymc_decide._fitting.folds import inner_folds, inner_pieces
+from pymc_decide._fitting.effort import Effort
+from pymc_decide._fitting.folds import inner_folds
 from pymc_decide._fitting.posterior import Description, Fit
-from pymc_decide._fitting.refit import Refits, run_refits
-from pymc_decide._fitting.run import choosing, is_refit, pooling
-from pymc_decide._fitting.sufficient import screened
+from pymc_decide._fitting.prepared import Prepared
+from pymc_decide._fitting.refit import Refits
+from pymc_decide._fitting.sufficient import warn_of_single_rows
 from pymc_decide._models.base import Classifier, from_record, seeded
 from pymc_decide._models.discriminant.estimator import BayesianDiscriminant
 from pymc_decide._models.logistic.estimator import BayesianLogistic
@@ -60,29 +62,50 @@ class Stacked(Fit):
 
     @classmethod
     def of(
-        cls, models: dict[Any, Any], stated: bool, training: Training, seed: int, n_jobs: int | None
+        cls,
+        models: dict[Any, Any],
+        prepared: Prepared,
+        effort: Effort,
+        *,
+        are_stated: bool,
+        seed: int,
+        n_jobs: int | None,
     ) -> "Stacked":
-        """The user chose `stated` models, and so can act on what each one warns of."""
+        """Fit each model to all rows, and weigh it by its fits to the folds.
+
+        Where the user has stated the models, they can act on what each one warns of.
+        """
         with each_warning_once():
-            screened(training)  # for its warnings. Each member leaves out what it cannot use
-            training = training.labelled()
-            pieces, folds = _folds(training, seed)
-            work = partial(_try_member, training, pieces, folds)
-            tried = run_refits(work, list(models.items()), "Fitting the members", n_jobs)
-            fitted = _survivors(dict(zip(models, tried, strict=True)), stated)
-        logs, fits = (
-            np.array([one.logs for one in fitted.values()]),
-            [one.fit for one in fitted.values()],
-        )
+            prepared.screen()  # for its warnings, which thereby come before any member's
+            warn_of_single_rows(prepared.training)
+            expanded, fold_of_row = _folds(prepared, seed)
+            fit_member = partial(_fit_member, prepared, effort.for_member())
+            whole_fits = run_fits(fit_member, list(models.items()), "Fitting the members", n_jobs)
+            outcomes = dict(zip(models, whole_fits, strict=True))
+            fitted = {name: models[name] for name in models if isinstance(outcomes[name], _Fitted)}
+            log_scores = _held_out_scores(fitted, expanded, fold_of_row, effort, n_jobs)
+            outcomes |= {
+                name: error for name, error in log_scores.items() if isinstance(error, ValueError)
+            }
+            survivors = _survivors(outcomes, are_stated)
+
+        fits = [member.fit for member in survivors.values()]
         members = {
             name: fit.estimator
             if isinstance(fit, OutsideFit)
-            else models[name]._keep(fit, training)
-            for name, fit in zip(fitted, fits, strict=True)
+            else models[name]._keep(fit, prepared, effort)
+            for name, fit in zip(survivors, fits, strict=True)
         }
-        counts = pieces.counts[folds >= 0]
-        pool = _pool(fits, training.rows.schema, stacking_weights(logs, counts), seed)
-        return cls(members, tuple(fits), -logs @ counts / counts.sum(), training.class_rows, pool)
+        logs = np.array([log_scores[name] for name in survivors])
+        counts = expanded.counts[fold_of_row >= 0]
+        training = prepared.training
+        return cls(
+            members=members,
+            fits=tuple(fits),
+            scores=-logs @ counts / counts.sum(),
+            class_rows=training.class_rows,
+            posterior=_pool(fits, training.rows.schema, stacking_weights(logs, counts), seed),
+        )
 
     @property
     def estimates(self) -> tuple[str, ...]:
@@ -166,12 +189,11 @@ def _has_draws(fit: Fit) -> bool:
 @dataclass(frozen=True)
 class _Fitted:
     fit: Fit
-    logs: FloatArray  #: of the held-out probability of each row's own label
     warnings: list[Warning]
 
 
-def _folds(training: Training, seed: int) -> tuple[Training, IntArray]:
-    pieces, units = inner_pieces(training)
+def _folds(prepared: Prepared, seed: int) -> tuple[Training, IntArray]:
+    pieces, units = prepared.for_inner_folds
     folds = inner_folds(pieces.codes, units, FOLDS, np.random.default_rng([seed, 4]))
     if (folds < 0).all():
         raise ValueError(
@@ -181,26 +203,56 @@ def _folds(training: Training, seed: int) -> tuple[Training, IntArray]:
     return pieces, folds
 
 
-def _try_member(
-    training: Training, pieces: Training, folds: IntArray, member: tuple[Any, Any]
+def _fit_member(
+    prepared: Prepared, effort: Effort, member: tuple[Any, Any]
 ) -> _Fitted | ValueError:
+    """Fit one member to all rows, or give the reason to leave it out."""
     name, model = member
-    refits, logs = Refits(solver_for(model), pieces, _FOLD_DRAWS), np.empty(len(folds))
     try:
-        with holding_warnings() as held, pooling():
-            fit = refits.solve(training)
-        with holding_warnings(), choosing():
-            for fold in np.unique(folds[folds >= 0]):
-                own, others = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
-                found = refits.log_probability(refits.fit(others).posterior, own)
-                logs[own] = found[np.arange(len(own)), pieces.codes[own]]
-    except TooLarge:  # a limit on memory is no reason for another result
-        raise
+        with holding_warnings() as warnings:
+            return _Fitted(solver_for(model)(prepared, effort), warnings)
     except ValueError as error:
-        if isinstance(error, BeyondTheRows) and getattr(model, "_may_be_left_out", False):
-            return error
-        raise ValueError(f"In the member {name!r}: {error}") from error
-    return _Fitted(fit, np.maximum(logs[folds >= 0], _LEAST_LOG), held)
+        return _reason_to_leave_out(name, model, error)
+
+
+def _held_out_scores(
+    models: dict[Any, Any],
+    expanded: Training,
+    fold_of_row: IntArray,
+    effort: Effort,
+    n_jobs: int | None,
+) -> dict[Any, FloatArray | ValueError]:
+    """Give each model's log probability of each held-out row's label, or the reason for none."""
+
+    def score(name: Any, prepared: Prepared, test: IntArray) -> FloatArray | ValueError:
+        refits = Refits(solver_for(models[name]), expanded, effort.for_choice(_FOLD_DRAWS))
+        try:
+            with holding_warnings():
+                logs = refits.log_probability(refits.fit(prepared).posterior, test)
+        except ValueError as error:
+            return _reason_to_leave_out(name, models[name], error)
+        return np.maximum(logs[np.arange(len(test)), expanded.codes[test]], _LEAST_LOG)
+
+    def score_all(prepared: Prepared, fold: Fold) -> dict[Any, Any]:
+        return {name: score(name, prepared, fold.test) for name in models}
+
+    folds = folds_of(fold_of_row)
+    by_fold = cross_fit(expanded, folds, score_all, "Weighing the members", n_jobs)
+    log_scores: dict[Any, FloatArray | ValueError] = {}
+    for name in models:
+        scores = [fold_scores[name] for fold_scores in by_fold]
+        errors = [error for error in scores if isinstance(error, ValueError)]
+        log_scores[name] = errors[0] if errors else in_row_order(folds, scores)
+    return log_scores
+
+
+def _reason_to_leave_out(name: Any, model: Any, error: ValueError) -> ValueError:
+    """Give the error back if the stack can go on without this member, and otherwise raise it."""
+    if isinstance(error, TooLarge):  # a limit on memory is no reason for another result
+        raise error
+    if isinstance(error, BeyondTheRows) and getattr(model, "_may_be_left_out", False):
+        return error
+    raise ValueError(f"In the member {name!r}: {error}") from error
 
 
 def _survivors(outcomes: dict[Any, _Fitted | ValueError], stated: bool) -> dict[Any, _Fitted]:
@@ -383,17 +435,22 @@ class Stack(Classifier):
             raise ValueError("The members differ in categorical=. Pass it to the Stack alone.")
         return chosen
 
-    def _solve(self, training: Training) -> Stacked:
+    def _solve(self, prepared: Prepared, effort: Effort) -> Stacked:
         seed, categorical = fix_seed(self.random_state), self._categorical_columns()
         models = {name: seeded(given, seed) for name, given in self._members().items()}
         for model in models.values():
             if isinstance(model, Classifier) and "categorical" in vars(model):
                 model.set_params(categorical=categorical)
             if isinstance(model, Classifier):
-                with pooling():
-                    model._require_room(training)
-        n_jobs = None if is_refit() else self.n_jobs
-        return Stacked.of(models, self.models is not None, training, seed, n_jobs)
+                model._require_room(prepared, effort.for_member())
+        return Stacked.of(
+            models,
+            prepared,
+            effort,
+            are_stated=self.models is not None,
+            seed=seed,
+            n_jobs=None if effort.is_refit else self.n_jobs,
+        )
 
     @classmethod
     def _read_fit(cls, record: Record) -> Stacked:
