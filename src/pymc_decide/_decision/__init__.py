@@ -1,1 +1,1 @@
-"""Losses, and the actions of least risk."""
+"""Losses, and the actions of least risk. An action's risk is its posterior expected cost."""

@@ -1,4 +1,8 @@
-"""A loss laid out against one model's labels and rows, and the rule of least risk."""
+"""A loss laid out against one model's labels and rows, and the choice of the action of least risk.
+
+Actions and labels are given here by their places, not by their names. A rule, or another library's
+model, may bring actions that take the place of those of least risk: see `own_actions`.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +20,8 @@ TIE = 1e-13
 
 @dataclass(frozen=True)
 class Costs:
+    """The cost of each action under each label, with the labels in a model's order."""
+
     actions: Array
     expected: FloatArray  #: (obs or 1, action, label)
     draws: FloatArray | None = None  #: (draw, action, label), where costs are uncertain
@@ -23,10 +29,14 @@ class Costs:
 
     @property
     def per_case(self) -> bool:
+        """Whether there is a table of costs for each case."""
         return len(self.expected) != 1
 
     def at(self, rows: IntArray) -> "Costs":
-        return Costs(self.actions, self.expected[rows]) if self.per_case else self
+        """Give the costs of the cases at these positions."""
+        if not self.per_case:
+            return self
+        return Costs(self.actions, self.expected[rows])
 
     @cached_property
     def regret(self) -> FloatArray:
@@ -37,79 +47,104 @@ class Costs:
         return self.expected - self.expected.min(axis=1, keepdims=True)
 
     def risk(self, probability: FloatArray) -> FloatArray:
-        """(obs, label) -> (obs, action)."""
-        return _weigh(self.expected, probability)
+        """Compute each action's expected cost: (obs, label) -> (obs, action)."""
+        return _average_over_labels(self.expected, probability)
 
     def choose(self, probability: FloatArray) -> IntArray:
-        """(obs, label) -> (obs,): the first action of least risk."""
-        regret = _weigh(self.regret, probability)
-        return np.argmax(regret <= regret.min(axis=1, keepdims=True) * (1 + TIE), axis=1)
+        """Choose each row's first action of least risk: (obs, label) -> (obs,)."""
+        regret = _average_over_labels(self.regret, probability)
+        is_best = regret <= regret.min(axis=1, keepdims=True) * (1 + TIE)
+        return np.argmax(is_best, axis=1)
 
     def choose_each(self, probabilities: FloatArray) -> IntArray:
-        """(repeat, obs, label) -> (repeat, obs)."""
-        return np.array([self.choose(one) for one in probabilities])
+        """Choose the actions in each repeat: (repeat, obs, label) -> (repeat, obs)."""
+        return np.array([self.choose(probability) for probability in probabilities])
 
     def incurred(self, actions: IntArray, codes: IntArray) -> FloatArray:
-        """(obs,): the expected cost of each row's action, given its true class."""
-        return self.expected[np.arange(len(codes)) if self.per_case else 0, actions, codes]
+        """Give the expected cost of each row's action, given its true class, as (obs,)."""
+        table_of_row = np.arange(len(codes)) if self.per_case else 0
+        return self.expected[table_of_row, actions, codes]
 
     def tables(self, size: int) -> FloatArray:
-        """(size, action, label): draws of the costs, or their one table repeated."""
+        """Give draws of the costs, or their one table repeated, as (size, action, label)."""
         if self.draws is None:
             return np.broadcast_to(self.expected, (size, *self.expected.shape[1:]))
         return self.draws[spread_out(size, len(self.draws))]
 
     def action_of_label(self, labels: Array) -> IntArray | None:
-        """Each label's place among the actions, if the actions are the labels."""
-        place = {action: a for a, action in enumerate(self.actions.tolist())}
-        if set(place) != set(labels.tolist()):
-            return None
-        return np.array([place[label] for label in labels.tolist()])
+        """Give each label's place among the actions, or None unless the actions are the labels."""
+        return _places_by_name(self.actions, labels)
 
     def roles(self, labels: Array) -> tuple[IntArray, IntArray] | None:
-        """Each label's own action, and the others, which refer a case at one cost for all labels.
+        """Give each label's own action, and the actions that refer a case at one cost.
 
         An action is a label's own by its name, or by being the cheapest for it and for no other.
-        None if the actions are not of just these two kinds.
+        The result is None if the actions are not of just these two kinds.
         """
-        if (own := self.action_of_label(labels)) is not None:
-            return own, np.empty(0, int)
-        flat = (np.ptp(self.expected, axis=2) == 0).all(axis=0)
-        deciding = np.flatnonzero(~flat)
+        action_of_label = self.action_of_label(labels)
+        if action_of_label is not None:
+            return action_of_label, np.empty(0, int)
+
+        is_referral = (np.ptp(self.expected, axis=2) == 0).all(axis=0)
+        deciding = np.flatnonzero(~is_referral)
         if len(deciding) != len(labels):
             return None
-        if (own := Costs(self.actions[deciding], self.expected).action_of_label(labels)) is None:
-            own = self.expected.mean(axis=0)[deciding].argmin(axis=0)
-        return (
-            (deciding[own], np.flatnonzero(flat)) if len(set(own.tolist())) == len(labels) else None
-        )
+        place_in_deciding = _places_by_name(self.actions[deciding], labels)
+        if place_in_deciding is None:
+            place_in_deciding = self.expected.mean(axis=0)[deciding].argmin(axis=0)
+        if len(set(place_in_deciding.tolist())) != len(labels):
+            return None
+        return deciding[place_in_deciding], np.flatnonzero(is_referral)
 
 
-def most_probable(probability: FloatArray) -> IntArray:
-    """`Costs.choose` under the zero-one loss, without the table."""
-    top = probability.max(axis=1, keepdims=True)
-    return np.argmax(top - probability <= (1 - top) * TIE, axis=1)
+def _places_by_name(actions: Array, labels: Array) -> IntArray | None:
+    """Give each label's place among the actions, or None unless both have the same names."""
+    place_of_action = {action: place for place, action in enumerate(actions.tolist())}
+    if set(place_of_action) != set(labels.tolist()):
+        return None
+    return np.array([place_of_action[label] for label in labels.tolist()])
 
 
-def _weigh(table: FloatArray, probability: FloatArray) -> FloatArray:
+def _average_over_labels(table: FloatArray, probability: FloatArray) -> FloatArray:
+    """Weigh a table (obs or 1, action, label) by (obs, label), which gives (obs, action)."""
     if len(table) == 1:
         return probability @ table[0].T
     return np.einsum("nak,nk->na", table, probability)
 
 
+def most_probable(probability: FloatArray) -> IntArray:
+    """Choose as `Costs.choose` does under the zero-one loss, without making its table."""
+    highest = probability.max(axis=1, keepdims=True)
+    is_best = highest - probability <= (1 - highest) * TIE
+    return np.argmax(is_best, axis=1)
+
+
 def own_actions(cases: Cases, costs: Costs) -> IntArray | None:
-    """(repeat, obs), if they take the place of the actions of least risk under these costs."""
-    own = cases.own
-    if own is not None and own.rule is not None:
+    """Give the actions that came with the cases, as (repeat, obs).
+
+    The result is None unless they take the place of the actions of least risk under these costs.
+    """
+    preset = cases.own
+    if preset is None:
+        return None
+    if preset.rule is not None:
         places = locate(
-            own.rule.actions, costs.actions, "For this rule, the loss", "action", extra=True
+            preset.rule.actions, costs.actions, "For this rule, the loss", "action", extra=True
         )
-        return places[own.codes]
-    return own.codes if own is not None and (own.given or not costs.stated) else None
+        return places[preset.codes]
+    if preset.given or not costs.stated:
+        return preset.codes
+    return None
 
 
 def case_actions(cases: Cases, costs: Costs) -> IntArray:
-    """(obs,). Of its own actions, a case gets the one that most repeats took."""
-    if (own := own_actions(cases, costs)) is None:
+    """Give one action for each case, as (obs,).
+
+    It is that of least risk, unless the case has its own actions. Of those it gets the one that
+    most repeats took.
+    """
+    actions_by_repeat = own_actions(cases, costs)
+    if actions_by_repeat is None:
         return costs.choose(np.exp(cases.log_probability))
-    return np.eye(len(costs.actions))[own].sum(axis=0).argmax(axis=1)
+    votes = np.eye(len(costs.actions))[actions_by_repeat].sum(axis=0)  # (obs, action)
+    return votes.argmax(axis=1)

@@ -1,173 +1,88 @@
-"""The action of least risk for each case, within any capacity, and how sure that is."""
+"""The function `decide`: the action of least risk for each case, and how sure that is.
 
+One pass over the rows gives the decisions. A second, over draws of the class probabilities and of
+the costs, gives the intervals and the value of knowing the parameters.
+"""
+
+import math
 from dataclasses import dataclass
 from functools import cached_property, partial
-from numbers import Integral
 from typing import Any
 
 import numpy as np
-import scipy
 import xarray as xr
 
 from pymc_decide import _kernels
-from pymc_decide._data.names import as_mapping, counted, listed, locate, number, plain
-from pymc_decide._data.tables import row_name
+from pymc_decide._data.arguments import IntervalKind
+from pymc_decide._decision.atypical import too_many_atypical as too_many_atypical
+from pymc_decide._decision.atypical import warn_of_atypical_rows
+from pymc_decide._decision.capacity import CapacityLike, allocate, read_capacity
 from pymc_decide._decision.costs import TIE, Costs, case_actions, own_actions
 from pymc_decide._decision.loss import Loss, costs_for, ruling_loss
 from pymc_decide._decision.policy import ATYPICAL
 from pymc_decide._prediction.draws import RowJob, Scorer, log_posterior
-from pymc_decide._prediction.prediction import (
-    Cases,
-    Prediction,
-    cases_of,
-    warn_of_weights,
-)
+from pymc_decide._prediction.prediction import Cases, Prediction, cases_of, warn_of_weights
 from pymc_decide._results import Intervals, Variables, spread_out, storable
 from pymc_decide._runtime import require_memory
 from pymc_decide._types import Array, FloatArray, IntArray
-from pymc_decide._warnings import DataWarning, warn
 
-#: Levels of typicality, each with the share of rows below it that is too many. Real measurements
-#: have heavier tails than a model's, so a share must be several times its level.
-_LIMITS = {0.001: 0.05, 0.01: 0.16, 0.05: 0.35, 1e-06: 0.03}
-_CHANCE = 1e-4
-_ALONE = 0.01  #: one row has no share to judge. If all rows are under this level, that is enough
-_MOST_NAMED = 5
-_SLIP = 1e-20  #: so far out that one row among many is named, as after a slip of unit
-
-
-def too_many_atypical(typicality: FloatArray) -> str | None:
-    """The count in words, if so."""
-    total = len(typicality)
-    for level, share in _LIMITS.items():
-        count = int((typicality < level).sum())
-        if count > share * total and scipy.special.bdtrc(count - 1, total, 2 * level) < _CHANCE:
-            return _in_words(typicality, level)
-    return None
-
-
-def any_atypical(typicality: FloatArray) -> str | None:
-    """The same for rows that are each to be decided, and so matter one by one."""
-    if found := too_many_atypical(typicality):
-        return found
-    if len(typicality) and typicality.max() < _ALONE:
-        return _in_words(typicality, _ALONE)
-    return _in_words(typicality, _SLIP) if (typicality < _SLIP).any() else None
-
-
-def _in_words(typicality: FloatArray, level: float) -> str:
-    chance = f", where chance would give one in {1 / level:,.0f}" if level > _SLIP else ""
-    rows = f"{(typicality < level).sum():,} of {counted(len(typicality), 'row')}"
-    return f"{rows} have a typicality under {level:g}{chance}."
-
-
-def _least_typical(typicality: FloatArray, index: Any) -> str:
-    """Name the rows that lie furthest out."""
-    furthest = np.argsort(typicality, kind="stable")[:_MOST_NAMED]
-    level = max(typicality.min(), _SLIP if typicality.min() < _SLIP else _ALONE)
-    names = [row_name(index, row) for row in furthest if typicality[row] <= level]
-    if len(names) == 1:
-        return f"The furthest out is row {names[0]}."
-    return f"The furthest out are the rows {listed(names)}."
-
-
-def read_capacity(capacity: Any, actions: Array, n_rows: int) -> IntArray:
-    """(action,): the most rows for each."""
-    if (limits := as_mapping(capacity)) is None:
-        raise TypeError(
-            f"capacity must be a mapping from action to its most rows, not {capacity!r}."
-        )
-    room = np.full(len(actions), n_rows)
-    places = locate(limits, actions, "The loss", "action", extra=True)
-    for a, (action, limit) in zip(places, limits.items(), strict=True):
-        room[a] = min(_rows(limit, f"The capacity of {plain(action)!r}", n_rows), n_rows)
-    if room.sum() < n_rows:
-        stated = ", ".join(f"{a!r}: {n:,}" for a, n in zip(actions.tolist(), room, strict=True))
-        raise ValueError(
-            f"The capacity limits ({stated}) cannot all be met: they make room for {room.sum():,} "
-            f"of {counted(n_rows, 'row')}. Raise one, or leave an action without a limit."
-        )
-    return room
-
-
-def _rows(limit: Any, name: str, n_rows: int) -> int:
-    if isinstance(limit, bool | np.bool_):
-        raise TypeError(f"{name} must be a number of rows or a share, not {limit!r}.")
-    value = number(limit, name)
-    if value < 0 or (value > 1 and not value.is_integer()):
-        raise ValueError(f"{name} must be a whole number of rows, or a share up to 1, not {limit}.")
-    if isinstance(limit, Integral) or value > 1:
-        return int(value)
-    return int(value * n_rows * (1 + 1e-12))
-
-
-def allocate(risk: FloatArray, chosen: IntArray, room: IntArray) -> tuple[IntArray, FloatArray]:
-    """From each row's risks and its free choice: its action, and each action's shadow price."""
-    n_rows, n_actions = risk.shape
-    if (np.bincount(chosen, minlength=n_actions) <= room).all():
-        return chosen, np.zeros(n_actions)
-    limited, free = np.flatnonzero(room < n_rows), np.flatnonzero(room >= n_rows)
-    # The actions without a limit are one place, in which a row takes the best of them.
-    options, room = np.tile(limited, (n_rows, 1)), room[limited]
-    if free.size:
-        best = np.where(np.isin(chosen, free), chosen, free[risk[:, free].argmin(axis=1)])
-        options, room = np.c_[best, options], np.r_[n_rows, room]
-    cost = np.take_along_axis(risk, options, axis=1)
-    cost -= cost.min(axis=1, keepdims=True)
-    where, prices = _kernels.transport.assign(cost, room.astype(np.int64)), np.zeros(n_actions)
-    prices[limited] = _savings(cost, where)[-len(limited) :]
-    return options[np.arange(n_rows), where], prices
-
-
-def _savings(cost: FloatArray, where: IntArray) -> FloatArray:
-    """(place,): what one more row there saves, with the chain of moves that its vacancy allows.
-
-    The linear program's duals are not unique, and may be what one place less would cost.
-    """
-    n_places, gains = cost.shape[1], cost[np.arange(len(cost)), where, None] - cost
-    move = np.array([gains[where == a].max(axis=0, initial=-np.inf) for a in range(n_places)])
-    saved = np.zeros(n_places)
-    for _ in range(n_places):
-        saved = np.maximum((move + saved[:, None]).max(axis=0), 0)
-    return np.where(saved > 1e-12 * cost.max(), saved, 0.0)
+_OTHER_FLOATS_PER_ROW = 5  #: in a result, beside those that it has for each action
 
 
 def decide(
     prediction: Prediction,
     loss: Loss | None = None,
     *,
-    capacity: Any = None,
+    capacity: CapacityLike | None = None,
     ci_prob: float | None = 0.95,
-    ci_kind: str = "eti",
+    ci_kind: IntervalKind = "eti",
 ) -> xr.Dataset:
     """Pick each case's action of least posterior risk.
 
+    An action's risk is its expected cost: its cost under each label, weighted by the case's
+    probability of that label.
+
     Parameters
     ----------
-    prediction
-        From a model's ``classify``.
-    loss
-        Zero-one by default, which picks the most probable label. After :func:`validate`, another
-        library's model then keeps the labels that its ``predict`` gave. A :class:`Rule` keeps its
-        actions and its loss.
-    capacity
+    prediction : Prediction
+        The class probabilities of the cases, as from a model's ``classify``.
+    loss : Loss, optional
+        The cost of each action under each true label. It is zero-one by default, which picks the
+        most probable label. After :func:`validate`, another library's model then keeps the labels
+        that its ``predict`` gave. A :class:`Rule` keeps its actions and its loss.
+    capacity : dict, optional
         ``{action: limit}``: the most rows that may get an action, as an integer, or as a share of
         the rows, which is a float up to 1.0. The actions are then those of least total risk within
-        the limits. Of equal rows, the first get the places.
-    ci_prob, ci_kind
-        The intervals' width, and ``"eti"`` (equal tails) or ``"hdi"`` (shortest).
-        ``ci_prob=None`` leaves out all that needs draws.
+        the limits. Of equal rows, the first get the places. It cannot be used with Dask arrays, or
+        with the prediction of a :class:`Rule`.
+    ci_prob : float or None, default=0.95
+        The probability that each interval holds. None leaves out all that needs draws:
+        ``risk_ci``, ``prob_best``, ``evpi`` and ``weight_ess``.
+    ci_kind : {"eti", "hdi"}, default="eti"
+        Whether an interval has equal tails, or is the shortest.
 
     Returns
     -------
     xarray.Dataset
-        ``decision(obs)``; ``risk(obs, action)`` and ``risk_ci``; ``prob_best(obs, action)``, the
-        probability that an action would win if the parameters were known; ``evpi(obs)``, what
-        knowing them would save; ``weight_ess(obs)``, the effective number of draws, or of imputed
-        data sets where a discriminant had missing values; and from this
-        package's models ``typicality(obs)``, which is near 0 for a row that resembles no class.
-        With `capacity` also ``shadow_price(action)``: what one more place would save in all.
-        ``prob_best`` and ``evpi`` ignore the limits.
+        The decisions, with these variables:
+
+        - ``decision(obs)``: the action for each case.
+        - ``risk(obs, action)``: each action's expected cost, with its interval ``risk_ci``.
+        - ``prob_best(obs, action)``: the probability that an action would win if the parameters
+          were known. It ignores any `capacity`.
+        - ``evpi(obs)``: what knowing the parameters would save. It ignores any `capacity`.
+        - ``weight_ess(obs)``: the effective number of draws, or of imputed data sets where a
+          discriminant had missing values.
+        - ``typicality(obs)``, from this package's models: near 0 for a row that resembles no class.
+        - ``shadow_price(action)``, with `capacity`: what one more place would save in all.
+        - ``reason(obs)``, from a :class:`Rule`: why the case got its action.
+        - ``pareto_k(obs)``, where the prediction has it.
+
+    See Also
+    --------
+    Loss : State what each action costs.
+    threshold : Find the probability at which the decision turns.
+    evaluate : Score the decisions against what happened.
 
     References
     ----------
@@ -181,99 +96,149 @@ def decide(
     >>> result = decide(prediction, loss)
     >>> result["decision"].item(), result["risk"].values.round(2).tolist()
     ('treat', [[2.0, 0.75]])
+
+    With room to treat one of two patients, the place goes to the one who gains more by it:
+
+    >>> pair = Prediction.from_probability([[0.75, 0.25], [0.5, 0.5]], labels=["well", "ill"])
+    >>> decide(pair, loss, capacity={"treat": 1})["decision"].values.tolist()
+    ['discharge', 'treat']
     """
     cases = cases_of(prediction)
     costs = costs_for(ruling_loss(loss, cases), cases.labels, (len(cases), cases.rows.index))
     intervals = None if ci_prob is None else Intervals(ci_prob, ci_kind)
-    if capacity is not None and cases.rows.lazy:
-        raise ValueError(
-            "capacity= needs every row at once. Classify X.compute(), not Dask arrays."
-        )
-    if capacity is not None and cases.rule is not None:
-        raise ValueError("capacity= would overturn this rule's actions. Use its model_ instead.")
-    room = None if capacity is None else read_capacity(capacity, costs.actions, len(cases))
+    room = None
+    if capacity is not None:
+        _require_capacity_applies(cases)
+        room = read_capacity(capacity, costs.actions, len(cases))
     if not cases.rows.lazy:
-        floats = len(cases) * (len(costs.actions) * (1 if intervals is None else 4) + 5)
-        what = f"Deciding {len(cases):,} rows among {len(costs.actions):,} actions"
-        require_memory(floats, what, "Decide fewer rows at a time, or pass Dask arrays.")
-    variables, chosen, ess = _point_decisions(cases, costs)
+        _require_memory_for_result(len(cases), len(costs.actions), intervals)
+
+    decisions = _point_decisions(cases, costs)
+    variables = dict(decisions.variables)
     if room is not None:
-        allotted, prices = allocate(variables["risk"][1], chosen, room)
-        variables |= {
-            "decision": ("obs", costs.actions[allotted]),
-            "shadow_price": ("action", prices),
-        }
+        assert decisions.chosen is not None
+        allotted, shadow_prices = allocate(decisions.risk, decisions.chosen, room)
+        variables["decision"] = ("obs", costs.actions[allotted])
+        variables["shadow_price"] = ("action", shadow_prices)
+
     coords = {"obs": cases.obs, "action": costs.actions}
     if intervals is None:
         return storable(xr.Dataset(variables, coords))
-    covers = cases.scorer.covers + ("" if costs.draws is None else ", and about the costs")
-    return intervals.dataset(
-        variables | _certainty(cases, costs, chosen, ess, intervals), coords, covers
+    covers = cases.scorer.covers
+    if costs.draws is not None:
+        covers += ", and about the costs"
+    variables |= _certainty(cases, costs, decisions, intervals)
+    return intervals.dataset(variables, coords, covers)
+
+
+def _require_capacity_applies(cases: Cases) -> None:
+    """Raise if the actions of these cases cannot be allotted within limits."""
+    if cases.rows.lazy:
+        raise ValueError(
+            "capacity= needs every row at once. Classify X.compute(), not Dask arrays."
+        )
+    if cases.rule is not None:
+        raise ValueError("capacity= would overturn this rule's actions. Use its model_ instead.")
+
+
+def _require_memory_for_result(n_rows: int, n_actions: int, intervals: Intervals | None) -> None:
+    floats_per_action = 1 if intervals is None else 4  # the risk; its two bounds and prob_best
+    require_memory(
+        n_rows * (n_actions * floats_per_action + _OTHER_FLOATS_PER_ROW),
+        f"Deciding {n_rows:,} rows among {n_actions:,} actions",
+        "Decide fewer rows at a time, or pass Dask arrays.",
     )
 
 
-def _point_decisions(cases: Cases, costs: Costs) -> tuple[Variables, Any, Any]:
-    scorer, n_actions = cases.scorer, len(costs.actions)
-    lazy = cases.rows.lazy
-    floats = max(scorer.floats_per_row, n_actions)
-    job = RowJob(partial(_choose, scorer, costs), ((), (n_actions,), (), ()), floats, "Deciding")
+@dataclass(frozen=True)
+class _PointDecisions:
+    """What follows from the class probabilities alone. The arrays are Dask's if the rows are."""
+
+    variables: Variables  #: for the result
+    chosen: IntArray | None  #: (obs,). None for lazy rows, whose decisions are not made yet
+    risk: FloatArray  #: (obs, action)
+    ess: FloatArray  #: (obs,): the effective number of draws behind the risks
+
+
+def _point_decisions(cases: Cases, costs: Costs) -> _PointDecisions:
+    """Decide every case without limits on capacity, and warn of rows whose decision is doubtful."""
+    scorer = cases.scorer
+    n_actions = len(costs.actions)
+    is_lazy = cases.rows.lazy
+    job = RowJob(
+        work=partial(_decide_block, scorer, costs),
+        shapes=((), (n_actions,), (), ()),
+        floats_per_row=max(scorer.floats_per_row, n_actions),
+        description="Deciding",
+    )
     chosen, risk, ess, typicality = job.on(cases.rows)
     chosen = chosen.astype(int)
-    if lazy:
-        decision = chosen.map_blocks(partial(_name, costs.actions), meta=costs.actions[:0])
+    preset_actions = own_actions(cases, costs)  # (repeat, obs)
+
+    if is_lazy:
+        decision = chosen.map_blocks(partial(_name_actions, costs.actions), meta=costs.actions[:0])
     else:
-        chosen = chosen if own_actions(cases, costs) is None else case_actions(cases, costs)
+        if preset_actions is not None:
+            chosen = case_actions(cases, costs)
         decision = costs.actions[chosen]
         warn_of_weights(ess, scorer)
-    variables = {"decision": ("obs", decision), "risk": (("obs", "action"), risk)}
-    handled = False
-    if (own := own_actions(cases, costs)) is not None and cases.rule is not None:
-        reasons = cases.rule.reasons[(own == chosen).argmax(axis=0), np.arange(len(cases))]
-        variables["reason"], handled = ("obs", reasons), ATYPICAL in reasons
+    variables: Variables = {"decision": ("obs", decision), "risk": (("obs", "action"), risk)}
+
+    rule_acted_on_atypical = False
+    if preset_actions is not None and cases.rule is not None:
+        first_agreeing_repeat = (preset_actions == chosen).argmax(axis=0)
+        reasons = cases.rule.reasons[first_agreeing_repeat, np.arange(len(cases))]
+        variables["reason"] = ("obs", reasons)
+        rule_acted_on_atypical = ATYPICAL in reasons
     if scorer.knows_typicality:
         variables["typicality"] = ("obs", typicality)
-        if not lazy and not handled and (found := any_atypical(typicality)):
-            warn(
-                f"{found} {_least_typical(typicality, cases.rows.index)} They resemble no class, "
-                "so their decisions may be wrong. Check their units, and that they come from the "
-                "population of the training rows. Skewed features do this too, unless the model "
-                "has gaussianize=True.",
-                DataWarning,
-            )
+        if not is_lazy and not rule_acted_on_atypical:
+            warn_of_atypical_rows(typicality, cases.rows.index)
     if cases.pareto_k is not None:
         variables["pareto_k"] = ("obs", cases.pareto_k.copy())
-    return variables, None if lazy else chosen, ess
+    return _PointDecisions(
+        variables=variables, chosen=None if is_lazy else chosen, risk=risk, ess=ess
+    )
 
 
-def _name(actions: Array, chosen: IntArray) -> Array:
+def _name_actions(actions: Array, chosen: IntArray) -> Array:
     return actions[chosen]
 
 
-def _choose(scorer: Scorer, costs: Costs, rows: FloatArray, at: IntArray) -> tuple[Any, ...]:
+def _decide_block(
+    scorer: Scorer, costs: Costs, rows: FloatArray, positions: IntArray
+) -> tuple[Any, ...]:
+    """Give a block of rows their actions, their risks, the weights' ESS and their typicality."""
     log_likelihood, ess = scorer.integrate(rows)
-    probability, here = np.exp(log_posterior(log_likelihood, scorer.prior.mean)), costs.at(at)
+    probability = np.exp(log_posterior(log_likelihood, scorer.prior.mean))
+    block_costs = costs.at(positions)
     typicality = scorer.typicality(rows) if scorer.knows_typicality else np.nan
-    return here.choose(probability), here.risk(probability), ess, typicality
+    return block_costs.choose(probability), block_costs.risk(probability), ess, typicality
 
 
 def _certainty(
-    cases: Cases, costs: Costs, chosen: Any, ess_of_risks: Any, intervals: Intervals
+    cases: Cases, costs: Costs, decisions: _PointDecisions, intervals: Intervals
 ) -> Variables:
-    n_actions, work = len(costs.actions), _Certainty(cases.scorer, costs, chosen, intervals)
-    floats = max(len(cases.labels), n_actions) * -(-work.n_draws // cases.scorer.n_draws)
+    """Compute the variables of the result that need draws."""
+    n_actions = len(costs.actions)
+    work = _BlockCertainty(
+        scorer=cases.scorer, costs=costs, chosen=decisions.chosen, intervals=intervals
+    )
+    uses_per_draw = work.n_draws // cases.scorer.n_draws
+    floats_per_draw = max(len(cases.labels), n_actions) * uses_per_draw
     shapes = ((n_actions, 2), (n_actions,), (), ())
-    bounds, prob_best, evpi, ess = cases.draws_job(work, shapes, floats)
+    bounds, prob_best, evpi, ess = cases.draws_job(work, shapes, floats_per_draw)
     return {
         "risk_ci": (("obs", "action", "ci_bound"), bounds),
         "prob_best": (("obs", "action"), prob_best),
         "evpi": ("obs", evpi),
-        "weight_ess": ("obs", np.minimum(ess, ess_of_risks)),
+        "weight_ess": ("obs", np.minimum(ess, decisions.ess)),
     }
 
 
 @dataclass
-class _Certainty:
-    """For a block of rows: intervals on the risks, prob_best, evpi and the weights' ESS."""
+class _BlockCertainty:
+    """Gives a block of rows their intervals on the risks, prob_best, evpi and the weights' ESS."""
 
     scorer: Scorer
     costs: Costs
@@ -282,34 +247,40 @@ class _Certainty:
 
     @property
     def n_draws(self) -> int:
-        """A multiple of the scorer's, so that each of its draws is used equally often."""
-        own = self.scorer.n_draws
-        return own if self.costs.draws is None else own * -(-len(self.costs.draws) // own)
+        """The number of draws: a multiple of the scorer's, so that each is used equally often."""
+        n_scorer_draws = self.scorer.n_draws
+        if self.costs.draws is None:
+            return n_scorer_draws
+        return n_scorer_draws * math.ceil(len(self.costs.draws) / n_scorer_draws)
 
     @cached_property
-    def _cost_draws(self) -> tuple[FloatArray, FloatArray]:
+    def _cost_and_regret_draws(self) -> tuple[FloatArray, FloatArray]:
+        """The uncertain costs and their regrets, each as (draw, action, label)."""
         tables = self.costs.tables(self.n_draws)
         return tables, tables - tables.min(axis=1, keepdims=True)
 
-    def __call__(self, rows: FloatArray, at: IntArray) -> tuple[FloatArray, ...]:
+    def __call__(self, rows: FloatArray, positions: IntArray) -> tuple[FloatArray, ...]:
         probability, weights = self.scorer.case_draws(rows)
         ess = 1 / np.einsum("ns,ns->n", weights, weights)
         if self.chosen is None:
-            chosen = _choose(self.scorer, self.costs, rows, at)[0]
+            chosen = _decide_block(self.scorer, self.costs, rows, positions)[0]
         else:
-            chosen = self.chosen[at]
-        costs = self.costs.at(at)
+            chosen = self.chosen[positions]
+
+        # Both the risk and the regret are (obs, action, draw).
+        costs = self.costs.at(positions)
         if costs.draws is None:
             risk = costs.expected @ probability
-            unavoidable = costs.expected.min(axis=1).any()
-            regret = costs.regret @ probability if unavoidable else risk
+            has_unavoidable_cost = costs.expected.min(axis=1).any()
+            regret = costs.regret @ probability if has_unavoidable_cost else risk
         else:
-            paired = spread_out(self.n_draws, self.scorer.n_draws)
-            probability, weights = probability.take(paired, axis=2), weights.take(paired, axis=1)
+            paired_draws = spread_out(self.n_draws, self.scorer.n_draws)
+            probability = probability.take(paired_draws, axis=2)
+            weights = weights.take(paired_draws, axis=1)
             weights /= weights.sum(axis=1, keepdims=True)
-            risk, regret = (
-                np.einsum("sak,nks->nas", tables, probability, order="C")
-                for tables in self._cost_draws
-            )
+            cost_draws, regret_draws = self._cost_and_regret_draws
+            risk = np.einsum("sak,nks->nas", cost_draws, probability, order="C")
+            regret = np.einsum("sak,nks->nas", regret_draws, probability, order="C")
+
         prob_best, evpi = _kernels.draws.contest(regret, weights, chosen, TIE)
         return self.intervals.weighted(risk, weights), prob_best, evpi, ess

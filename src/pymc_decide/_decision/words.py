@@ -1,4 +1,4 @@
-"""A rule in words."""
+"""State a decision rule in words, for a report or a summary."""
 
 from typing import Any
 
@@ -12,67 +12,97 @@ from pymc_decide._decision.threshold import turns
 from pymc_decide._results import share
 from pymc_decide._types import Array, FloatArray, IntArray
 
-MOST_NAMED = 6
-_LOG_ODDS = np.linspace(-30, 30, 600_001)  #: fine enough for the digits that are shown
+MOST_NAMED = 6  #: names that one sentence lists
+_LOG_ODDS_GRID = np.linspace(-30, 30, 600_001)  #: fine enough for the digits that are shown
 
 
 def named(name: Any) -> str:
+    """Put a label or an action in quotation marks."""
     return f"“{name}”"
 
 
 def in_words(
     costs: Costs, labels: Array, place: int, label: str, policy: Policy | None = None
 ) -> str:
-    """`label` is what to call the one at `place`, whose probability the cuts are on."""
+    """Say how the rule chooses its action.
+
+    Any cuts are on the probability of the label at `place`, and `label` is what to call that.
+    """
     if len(labels) == 2 and not costs.per_case:
-        if policy is not None:
-            winners, edges = _turns_of(policy, costs, place)
-        else:
-            winners, alarm, miss = turns(costs, place)
-            edges = alarm / (alarm + miss)
-        actions, cuts = [named(a) for a in costs.actions[winners]], list(map(share, edges))
-        if not cuts:
-            return f"Under these costs the action is {actions[0]}, whatever the features say."
-        middle = zip(actions[1:], cuts, cuts[1:], strict=False)
-        parts = [
-            f"{actions[0]} when the probability of {label} is under {cuts[0]}",
-            *(f"{action} from {low} to {high}" for action, low, high in middle),
-            f"{actions[-1]} above {cuts[-1]}",
-        ]
-        return f"The rule chooses {listed(parts)}."
-    bounded = ", as far as its bound allows" if policy is not None and policy.cuts else ""
+        return _cuts_in_words(costs, place, label, policy)
+
+    is_bounded = policy is not None and bool(policy.cuts)
+    proviso = ", as far as its bound allows" if is_bounded else ""
     if not costs.stated:
-        return f"The rule names the most probable of {len(labels):,} labels{bounded}."
-    if not bounded and (cut := _sure_enough(costs, labels)) is not None:
+        return f"The rule names the most probable of {len(labels):,} labels{proviso}."
+
+    referral = None if is_bounded else _referral_cut(costs, labels)
+    if referral is not None:
+        cut, action = referral
         return (
             f"The rule goes by the most probable of {len(labels):,} labels if its probability is "
-            f"above {share(cut[0])}, and otherwise chooses {named(cut[1])}."
+            f"above {share(cut)}, and otherwise chooses {named(action)}."
         )
-    options = ""
+
+    text = f"The rule chooses for each case the action of least expected cost{proviso}"
     if len(costs.actions) <= MOST_NAMED:
-        options = ": " + listed([named(action) for action in costs.actions], "or")
-    own = " The costs are each case's own, so no one probability divides them." * costs.per_case
-    return (
-        f"The rule chooses for each case the action of least expected cost{bounded}{options}.{own}"
-    )
+        text += ": " + listed([named(action) for action in costs.actions], "or")
+    text += "."
+    if costs.per_case:
+        text += " The costs are each case's own, so no one probability divides them."
+    return text
 
 
-def _sure_enough(costs: Costs, labels: Array) -> tuple[float, Any] | None:
-    """Where all errors cost the same and one action refers: the cut, and that action."""
-    if costs.per_case or (roles := costs.roles(labels)) is None or len(roles[1]) != 1:
+def _cuts_in_words(costs: Costs, place: int, label: str, policy: Policy | None) -> str:
+    """Say in which range of one label's probability each action is chosen, for two labels."""
+    probabilities: FloatArray
+    if policy is None:
+        winners, alarm_cost, miss_cost = turns(costs, place)
+        probabilities = alarm_cost / (alarm_cost + miss_cost)
+    else:
+        winners, probabilities = _turns_of_policy(policy, costs, place)
+    actions = [named(action) for action in costs.actions[winners]]
+    cuts = [share(probability) for probability in probabilities]
+    if not cuts:
+        return f"Under these costs the action is {actions[0]}, whatever the features say."
+
+    ranges = [f"{actions[0]} when the probability of {label} is under {cuts[0]}"]
+    for action, low, high in zip(actions[1:-1], cuts[:-1], cuts[1:], strict=True):
+        ranges.append(f"{action} from {low} to {high}")
+    ranges.append(f"{actions[-1]} above {cuts[-1]}")
+    return f"The rule chooses {listed(ranges)}."
+
+
+def _turns_of_policy(policy: Policy, costs: Costs, place: int) -> tuple[IntArray, FloatArray]:
+    """Give a policy's actions as one label's probability rises, and where each gives way."""
+    signs = [-1, 1] if place else [1, -1]
+    log_probability = log_expit(np.outer(_LOG_ODDS_GRID, signs))
+    actions, _ = policy.act(costs, log_probability, None)
+    before_turn = np.flatnonzero(np.diff(actions))
+    after_turn = before_turn + 1
+    log_odds = (_LOG_ODDS_GRID[before_turn] + _LOG_ODDS_GRID[after_turn]) / 2
+    return actions[np.r_[0, after_turn]], expit(log_odds)
+
+
+def _referral_cut(costs: Costs, labels: Array) -> tuple[float, Any] | None:
+    """Give the highest class probability at which a case is referred, and the action that refers.
+
+    The result is None unless all errors cost the same, and just one action refers, for less.
+    """
+    if costs.per_case:
         return None
-    errors, referral = costs.expected[0, roles[0]], costs.expected[0, roles[1][0], 0]
-    if not np.array_equal(errors, errors.max() * (1 - np.eye(len(labels)))):
+    roles = costs.roles(labels)
+    if roles is None:
         return None
-    return (
-        (1 - referral / errors.max(), costs.actions[roles[1][0]])
-        if 0 < referral < errors.max()
-        else None
-    )
+    action_of_label, referrals = roles
+    if len(referrals) != 1:
+        return None
 
-
-def _turns_of(policy: Policy, costs: Costs, place: int) -> tuple[IntArray, FloatArray]:
-    logs = log_expit(np.outer(_LOG_ODDS, [-1, 1] if place else [1, -1]))
-    actions = policy.act(costs, logs, None)[0]
-    at = np.flatnonzero(np.diff(actions))
-    return actions[np.r_[0, at + 1]], expit((_LOG_ODDS[at] + _LOG_ODDS[at + 1]) / 2)
+    deciding_costs = costs.expected[0, action_of_label]  # (label's action, label)
+    error_cost = deciding_costs.max()
+    if not np.array_equal(deciding_costs, error_cost * (1 - np.eye(len(labels)))):
+        return None
+    referral_cost = costs.expected[0, referrals[0], 0]
+    if not 0 < referral_cost < error_cost:
+        return None
+    return 1 - referral_cost / error_cost, costs.actions[referrals[0]]
