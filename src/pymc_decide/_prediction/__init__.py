@@ -1,1 +1,1 @@
-"""The joint between models and decisions."""
+"""The joint between models and decisions: models give a `Prediction`, and decisions read it."""

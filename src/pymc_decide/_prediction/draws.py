@@ -1,4 +1,8 @@
-"""How a model turns blocks of rows into class probabilities, and into draws of them."""
+"""How a model turns blocks of rows into class probabilities, and into draws of them.
+
+`Scorer` is what every model provides. `WeightedDraws` is the scorer of a model that has only draws
+of its parameters. `RowJob` runs a function over a table in blocks, in memory or with Dask.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -34,8 +38,9 @@ class Scorer(ABC):
     @property
     def n_draws(self) -> int:
         """The number of draws for each case, which an uncertain prevalence alone can call for."""
-        alone = self.n_parameter_draws == 1 and self.prior.counts is not None
-        return DRAWS if alone else self.n_parameter_draws
+        if self.n_parameter_draws == 1 and self.prior.counts is not None:
+            return DRAWS
+        return self.n_parameter_draws
 
     @property
     def weighted(self) -> bool:
@@ -44,34 +49,44 @@ class Scorer(ABC):
 
     @property
     def least_ess(self) -> float:
-        """The effective number of draws below which a row's probabilities are rough."""
+        """The effective number of draws (ESS) below which a row's probabilities are rough."""
         return min(_ENOUGH_DRAWS, self.n_draws / 2)
 
     @property
     def block_factor(self) -> int:
-        """By how much its blocks of draws should outgrow the usual ones."""
+        """The factor by which its blocks of draws should outgrow the usual ones."""
         return 1
 
     @property
     def covers(self) -> str:
-        """What an interval from `case_draws` is about."""
+        """The words for what an interval from `case_draws` is about."""
         return "uncertainty about the parameters, for each case on its own"
 
     @property
     @abstractmethod
     def floats_per_row(self) -> int:
-        """The working memory of `integrate`."""
+        """The working memory of `integrate`, which sets the size of a block."""
 
     @abstractmethod
     def integrate(self, rows: Array, /) -> tuple[FloatArray, FloatArray]:
-        """log p(x | label) up to a constant for each row (obs, label), and the weights' ESS."""
+        """Integrate the parameters out.
+
+        The result is log p(x | label) as (obs, label), up to a constant for each row, and the
+        weights' ESS as (obs,).
+        """
 
     @abstractmethod
     def case_draws(self, rows: Array, /) -> tuple[FloatArray, FloatArray]:
-        """Class probabilities given each row (obs, label, draw), and weights (obs or 1, draw)."""
+        """Draw the class probabilities given each row.
+
+        The result is the draws (obs, label, draw), and their weights (obs or 1, draw).
+        """
 
     def log_joint(self, rows: FloatArray, draws: IntArray) -> FloatArray:
-        """(obs, label, draw) under whole parameter draws, up to a term that labels share."""
+        """Compute log p(x, label) under whole parameter draws, as (obs, label, draw).
+
+        A term that the labels share may be left out.
+        """
         raise NotImplementedError("Rows that were left out share no draws.")
 
     @property
@@ -80,12 +95,12 @@ class Scorer(ABC):
         return True
 
     def typicality(self, rows: Array, /) -> FloatArray:
-        """(obs,)."""
+        """Give each row a number that is near 0 if it resembles no class, as (obs,)."""
         raise NotImplementedError
 
 
 class Densities(Protocol):
-    """log p(x | label) under each of some parameter draws."""
+    """Gives log p(x | label) under each of some parameter draws."""
 
     @property
     def n_draws(self) -> int: ...
@@ -96,14 +111,14 @@ class Densities(Protocol):
     def log_density(
         self, rows: Array, /, draws: IntArray | None = None
     ) -> tuple[FloatArray, FloatArray]:
-        """New arrays (obs, label, draw) and (obs, draw), whose sum it is.
+        """Give new arrays (obs, label, draw) and (obs, draw), whose sum is the log density.
 
         The second is what labels share. Kept apart, it cannot swamp their differences.
         """
 
     @property
     def typicality(self) -> Callable[[FloatArray], FloatArray] | None:
-        """None for a model that does not know the distribution of x."""
+        """The rows' typicality, or None for a model that does not know the distribution of x."""
 
 
 @dataclass
@@ -132,36 +147,42 @@ class WeightedDraws(Scorer):
 
     @cached_property
     def _log_prior(self) -> FloatArray:
+        """Draws of the log prevalence, as (label, draw)."""
         rng = np.random.default_rng([self.seed, 1])
         return np.ascontiguousarray(self.prior.log_draws(self.n_draws, rng).T)
 
     def integrate(self, rows: FloatArray) -> tuple[FloatArray, FloatArray]:
-        specific, common = self.densities.log_density(rows)
+        by_label, shared = self.densities.log_density(rows)
         if not self.weighted:
-            return specific[..., 0], np.full(len(rows), float(self.n_draws))
+            return by_label[..., 0], np.full(len(rows), float(self.n_draws))
+        mean_prior = self.prior.mean
         if self.prior.samples is not None:
             # These draws may go with the densities', so the product is what is averaged.
-            mean = self.prior.mean
-            specific += self._log_prior - np.log(np.where(mean > 0, mean, 1))[:, None]
-        return _kernels.draws.integrate(specific, common, log(self.prior.mean))
+            log_mean_prior = np.log(np.where(mean_prior > 0, mean_prior, 1))
+            by_label += self._log_prior - log_mean_prior[:, None]
+        return _kernels.draws.integrate(by_label, shared, log(mean_prior))
 
     def case_draws(self, rows: FloatArray) -> tuple[FloatArray, FloatArray]:
-        specific, common = self._case_densities(rows)
+        by_label, shared = self._case_densities(rows)
         if self.weighted:
-            specific += self._log_prior
+            by_label += self._log_prior
         else:
-            possible = np.where(self.prior.mean[:, None] > 0, specific, -np.inf)
+            # The parameters are known, so only the prevalence can differ between the draws.
+            possible = np.where(self.prior.mean[:, None] > 0, by_label, -np.inf)
             relative = possible - possible.max(axis=1, keepdims=True)
-            specific = np.add(relative, self._log_prior, order="C")
-            common = np.zeros((len(rows), self.n_draws))
-        return specific, _kernels.draws.normalise_and_weigh(specific, common)
+            by_label = np.add(relative, self._log_prior, order="C")
+            shared = np.zeros((len(rows), self.n_draws))
+        # The kernel turns the log joint densities into probabilities, in place.
+        weights = _kernels.draws.normalise_and_weigh(by_label, shared)
+        return by_label, weights
 
     def _case_densities(self, rows: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Give the densities whose spread over the draws is that of the parameters."""
         return self.densities.log_density(rows)
 
     def log_joint(self, rows: FloatArray, draws: IntArray) -> FloatArray:
-        return self.densities.log_density(rows, draws)[0] + self._log_prior[:, draws]
+        by_label, _ = self.densities.log_density(rows, draws)
+        return by_label + self._log_prior[:, draws]
 
     @property
     def knows_typicality(self) -> bool:
@@ -173,25 +194,29 @@ class WeightedDraws(Scorer):
 
 
 def log_posterior(log_likelihood: FloatArray, prior: FloatArray) -> FloatArray:
-    """Bayes' rule on (obs, label), exact also where one probability rounds to 1."""
-    joint = np.array(log_likelihood.T, order="C")
-    joint[prior == 0] = -np.inf
-    joint -= joint.max(axis=0)
-    joint += log(prior)[:, None]
-    joint -= joint.max(axis=0)
-    leads = joint == 0
-    others = np.where(leads, 0.0, np.exp(joint)).sum(axis=0) + (leads.sum(axis=0) - 1)
-    return (joint - np.log1p(others)).T
+    """Apply Bayes' rule to (obs, label), in a way that is exact where a probability rounds to 1."""
+    log_joint = np.array(log_likelihood.T, order="C")  # (label, obs)
+    log_joint[prior == 0] = -np.inf
+    log_joint -= log_joint.max(axis=0)
+    log_joint += log(prior)[:, None]
+    log_joint -= log_joint.max(axis=0)
+
+    # The leading label adds exactly 1 to the normaliser, so log1p keeps what the rest add.
+    is_leading = log_joint == 0
+    n_tied_with_leader = is_leading.sum(axis=0) - 1
+    trailing = np.where(is_leading, 0.0, np.exp(log_joint)).sum(axis=0)
+    return (log_joint - np.log1p(trailing + n_tied_with_leader)).T
 
 
 def log_probability(scorer: Scorer, rows: Array) -> FloatArray:
-    """(obs, label), in blocks."""
-    parts = [scorer.integrate(rows[block])[0] for block in slices(len(rows), scorer.floats_per_row)]
-    return log_posterior(np.concatenate(parts), scorer.prior.mean)
+    """Compute the rows' log class probabilities in blocks, as (obs, label)."""
+    blocks = slices(len(rows), scorer.floats_per_row)
+    log_likelihoods = [scorer.integrate(rows[block])[0] for block in blocks]
+    return log_posterior(np.concatenate(log_likelihoods), scorer.prior.mean)
 
 
 def log_odds(log_joint: FloatArray, side: Side) -> FloatArray:
-    """The log odds of one side against the rest: (obs, label, ...) -> (obs, ...)."""
+    """Compute the log odds of one side against the rest: (obs, label, ...) -> (obs, ...)."""
     rest = np.logaddexp.reduce(np.delete(log_joint, side, axis=1), axis=1)
     if isinstance(side, tuple):
         return np.logaddexp.reduce(log_joint[:, side], axis=1) - rest
@@ -199,69 +224,85 @@ def log_odds(log_joint: FloatArray, side: Side) -> FloatArray:
 
 
 def of_side(probability: FloatArray, side: Side) -> FloatArray:
-    """(..., label) -> (...)."""
+    """Sum the probabilities of one side's labels: (..., label) -> (...)."""
     return np.minimum(probability[..., np.atleast_1d(side)].sum(axis=-1), 1)
 
 
 @dataclass(frozen=True)
 class RowJob:
-    """`work(rows, positions)` gives one float array for each of `shapes`, with rows first."""
+    """A function that is run over the rows of a table, block by block."""
 
+    #: `work(rows, positions)` gives one float array for each of `shapes`, with rows first.
     work: Callable[[FloatArray, IntArray], tuple[FloatArray, ...]]
-    shapes: tuple[tuple[int, ...], ...]
-    floats_per_row: int
-    description: str
+    shapes: tuple[tuple[int, ...], ...]  #: of each result, for one row
+    floats_per_row: int  #: the working memory, which sets the size of a block
+    description: str  #: for the progress bar
 
     def on(self, rows: Rows) -> list[Any]:
-        return self._lazily(rows) if rows.lazy else self._in_memory(rows, 0)
+        """Give each result for all the rows. They are Dask arrays if the rows are one."""
+        if rows.lazy:
+            return self._lazily(rows)
+        return self._in_memory(rows, offset=0)
 
     def _in_memory(self, rows: Rows, offset: int) -> list[FloatArray]:
+        """Run the job now, on rows of which the first has the position `offset` in its table."""
         values = rows.values
         results: list[FloatArray] = [np.empty((len(values), *shape)) for shape in self.shapes]
-        # Rows with the same missing values share a marginal model, so they go together.
-        order = None if rows.complete else np.argsort(patterns(np.isnan(values)), kind="stable")
+        order = None
+        if not rows.complete:
+            # Rows with the same missing values share a marginal model, so they go together.
+            order = np.argsort(patterns(np.isnan(values)), kind="stable")
 
         def fill(block: slice) -> None:
-            positions = np.arange(block.start, block.stop) if order is None else order[block]
-            where = block if order is None else positions
-            parts = self.work(values[where], positions + offset)
-            for result, part in zip(results, parts, strict=True):
-                result[where] = part
+            selection: slice | IntArray
+            if order is None:
+                positions = np.arange(block.start, block.stop)
+                selection = block  # a slice copies nothing
+            else:
+                positions = order[block]
+                selection = positions
+            block_results = self.work(values[selection], positions + offset)
+            for result, block_result in zip(results, block_results, strict=True):
+                result[selection] = block_result
 
         if len(values):
             for_each(fill, slices(len(values), self.floats_per_row), self.description)
         return results
 
     def _lazily(self, rows: Rows) -> list[Any]:
-        ends = list(accumulate((prod(shape) for shape in self.shapes), initial=0))
+        """Map the job over Dask's chunks. Each gives one array, with the results side by side."""
+        edges = list(accumulate((prod(shape) for shape in self.shapes), initial=0))
         packed = rows.values.map_blocks(
             partial(self._on_chunk, rows.schema),
-            chunks=(rows.values.chunks[0], ends[-1:]),
+            chunks=(rows.values.chunks[0], [edges[-1]]),
             meta=np.empty((0, 0)),
             dtype=float,
         )
         return [
             packed[:, start:stop].reshape(-1, *shape)
-            for start, stop, shape in zip(ends, ends[1:], self.shapes, strict=False)
+            for start, stop, shape in zip(edges[:-1], edges[1:], self.shapes, strict=True)
         ]
 
     def _on_chunk(self, schema: Schema, chunk: Array, block_info: Any = None) -> FloatArray:
+        """Run the job on one of Dask's chunks, and flatten the results into columns."""
         start, stop = block_info[0]["array-location"][0]
-        parts = self._in_memory(schema.encode(chunk, range(start, stop)), start)
-        return np.hstack([part.reshape(len(chunk), prod(part.shape[1:])) for part in parts])
+        results = self._in_memory(schema.encode(chunk, range(start, stop)), offset=start)
+        return np.hstack([result.reshape(len(chunk), prod(result.shape[1:])) for result in results])
 
 
 def patterns(missing: Any) -> IntArray:
-    """A code for each row's pattern of missing features."""
+    """Give a code to each row's pattern of missing features: (obs, feature) -> (obs,)."""
     if (missing == missing[:1]).all():
         return np.zeros(len(missing), np.int64)
     return same_rows(np.packbits(missing, axis=1))
 
 
 def group_positions(codes: IntArray) -> list[IntArray]:
-    """The positions of each code that occurs, by ascending code."""
+    """List the positions of each code that occurs, by ascending code."""
     if not len(codes):
         return []
-    small = codes.astype(np.int16) if codes.max() < 2**15 else codes  # a radix sort
-    order = np.argsort(small, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(small[order])) + 1)
+    if codes.max() < 2**15:
+        codes = codes.astype(np.int16)  # which NumPy gives a radix sort
+    order = np.argsort(codes, kind="stable")
+    group_starts = np.flatnonzero(np.diff(codes[order])) + 1
+    return np.split(order, group_starts)

@@ -1,4 +1,8 @@
-"""Which fit scored which row, where every row was scored by fits that never saw it."""
+"""Which fit scored which row, where every row was scored by fits that never saw it.
+
+A row that stands for several cases may have been cut up, so that they can fall into different
+folds. What was dealt into folds is therefore called an *expanded row*. Mostly it is just a row.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -16,11 +20,14 @@ from pymc_decide._types import Array, FloatArray, IntArray, Side
 
 @dataclass(frozen=True)
 class Folds:
-    """Scores from two fits are on two scales, and each fit saw the other's rows. So rows are
-    ranked only against those of the same fit."""
+    """The held-out scores of a cross-validation, each with the fit that gave it.
 
-    fit: IntArray  #: (repeat, piece), numbered across all repeats
-    log_probability: FloatArray  #: (repeat, piece, label)
+    Scores from two fits are on two scales, and each fit saw the other's rows. So rows are ranked
+    only against those of the same fit.
+    """
+
+    fit: IntArray  #: (repeat, expanded row), numbered across all repeats
+    log_probability: FloatArray  #: (repeat, expanded row, label)
     reference: FloatArray  #: (fit, row, label): what each fit says of the same few rows
     codes: IntArray  #: the labels that the fits were trained on
     groups: IntArray | None
@@ -28,7 +35,7 @@ class Folds:
     paired: tuple[IntArray, FloatArray] | None = None
     shares: FloatArray | None = None  #: (fit, label), where each fit has class shares of its own
     weights: FloatArray | None = None  #: as in training
-    #: Each piece's row. A piece is a row, unless one that stands for several was cut up.
+    #: The row that each expanded row came from, in ascending order. None if no row was cut up.
     row: IntArray | None = None
     inferred: bool = False  #: any groups are copies that were found in the table
 
@@ -38,99 +45,126 @@ class Folds:
 
     @cached_property
     def first(self) -> IntArray:
-        """(obs,): each row's first piece."""
+        """The position of each row's first expanded row, as (obs,)."""
         if self.row is None:
             return np.arange(len(self.codes))
         return np.flatnonzero(np.diff(self.row, prepend=-1))
 
     @property
     def repeats(self) -> tuple[FloatArray, int]:
-        """Log probabilities that differ by which part of the rows their fit lacked, and the number
-        of such parts. Groups can be left out singly in only one way, but in pairs in many."""
+        """Log probabilities that differ by which part of the rows their fit lacked.
+
+        They come with the number of such parts. Groups can be left out singly in only one way, but
+        in pairs in many.
+        """
         if len(self.fit) == 1 and self.paired is not None:
-            return self.paired[1], self.n_folds
+            _, paired_log_probability = self.paired
+            return paired_log_probability, self.n_folds
         return self.log_probability, self.n_folds
 
     @property
     def sample_weight(self) -> FloatArray | None:
-        """(obs,)."""
-        return None if self.weights is None else np.add.reduceat(self.weights, self.first)
+        """Each row's weight in training, summed over its expanded rows, as (obs,)."""
+        if self.weights is None:
+            return None
+        return np.add.reduceat(self.weights, self.first)
 
     def take(self, rows: IntArray) -> "Folds":
+        """Keep these rows, each with all of its expanded rows."""
         if self.row is None:
             return self.at(rows)
         sizes = np.bincount(self.row)[rows]
-        row = np.repeat(np.arange(len(rows)), sizes)
-        turn = np.arange(len(row)) - (np.cumsum(sizes) - sizes)[row]
-        return replace(self.at(self.first[rows][row] + turn), row=row)
+        new_first = np.cumsum(sizes) - sizes
+        new_row = np.repeat(np.arange(len(rows)), sizes)
+        place_within_row = np.arange(len(new_row)) - new_first[new_row]
+        expanded_rows = self.first[rows][new_row] + place_within_row
+        return replace(self.at(expanded_rows), row=new_row)
 
-    def at(self, pieces: IntArray) -> "Folds":
+    def at(self, expanded_rows: IntArray) -> "Folds":
+        """Keep these expanded rows, each of which then counts as a row."""
+        paired = None
+        if self.paired is not None:
+            paired_fit, paired_log_probability = self.paired
+            paired = (paired_fit[:, expanded_rows], paired_log_probability[:, expanded_rows])
         return replace(
             self,
-            fit=self.fit[:, pieces],
-            log_probability=self.log_probability[:, pieces],
-            codes=self.codes[pieces],
-            groups=None if self.groups is None else self.groups[pieces],
-            paired=self.paired and (self.paired[0][:, pieces], self.paired[1][:, pieces]),
-            weights=None if self.weights is None else self.weights[pieces],
+            fit=self.fit[:, expanded_rows],
+            log_probability=self.log_probability[:, expanded_rows],
+            codes=self.codes[expanded_rows],
+            groups=None if self.groups is None else self.groups[expanded_rows],
+            paired=paired,
+            weights=None if self.weights is None else self.weights[expanded_rows],
             row=None,
         )
 
     def for_areas(self) -> "Folds":
-        """The fits whose rows are set against each other, and the groups whose rows are not.
+        """Give the fits whose rows are set against each other, and the groups whose rows are not.
 
-        Two cases from the population come from different groups. Within one, the rows are the
-        cases.
+        Two cases from the population come from different groups. If there is only one group, its
+        rows are the cases.
         """
-        if self.groups is None or not np.ptp(self.groups):
+        if self.groups is None or np.ptp(self.groups) == 0:
             return replace(self, groups=None)
         if self.paired is None:
             return self
-        return replace(self, fit=self.paired[0], log_probability=self.paired[1])
+        paired_fit, paired_log_probability = self.paired
+        return replace(self, fit=paired_fit, log_probability=paired_log_probability)
 
     @property
     def has_pairs(self) -> bool:
         """Whether any fit scored two groups, where there are groups."""
-        own = self.for_areas()
-        return own.groups is None or any(_crosses(fit, own.groups) for fit in own.fit)
+        folds = self.for_areas()
+        if folds.groups is None:
+            return True
+        return any(_spans_several(fit_of_row, folds.groups) for fit_of_row in folds.fit)
 
     def log_odds(self, label: Side) -> FloatArray:
-        """(repeat, obs)."""
-        return _odds(self.log_probability, label)
+        """Give the held-out log odds of a label against the rest, as (repeat, obs)."""
+        return _stacked_log_odds(self.log_probability, label)
 
     def standing(self, label: Side) -> FloatArray:
-        """(repeat, obs): each score's mid-rank among its own fit's scores for the reference rows,
-        between 0 and 1. That scale is common to all fits, and owes nothing to the labels."""
-        scores, result = self.log_odds(label), np.empty(self.fit.shape)
-        for fit, reference in enumerate(np.sort(_odds(self.reference, label))):
-            own = self.fit == fit
-            below, up_to = (
-                np.searchsorted(reference, scores[own], side) for side in ("left", "right")
-            )
-            result[own] = (below + up_to + 1) / (2 * len(reference) + 2)
-        return result
+        """Give each score's mid-rank among its own fit's scores for the reference rows.
+
+        The result is (repeat, obs), between 0 and 1. That scale is common to all fits, and owes
+        nothing to the labels.
+        """
+        scores = self.log_odds(label)
+        reference_scores = np.sort(_stacked_log_odds(self.reference, label))  # (fit, row)
+        mid_ranks = np.empty(self.fit.shape)
+        for fit, reference in enumerate(reference_scores):
+            is_of_fit = self.fit == fit
+            n_below = np.searchsorted(reference, scores[is_of_fit], "left")
+            n_up_to = np.searchsorted(reference, scores[is_of_fit], "right")
+            mid_ranks[is_of_fit] = (n_below + n_up_to + 1) / (2 * len(reference) + 2)
+        return mid_ranks
 
     def split(self, groups: IntArray) -> bool:
-        """Whether any of these groups of pieces lies in several folds."""
-        return any(_crosses(groups, fit) for fit in self.fit)
+        """Say whether any of these groups of expanded rows lies in several folds."""
+        return any(_spans_several(groups, fit_of_row) for fit_of_row in self.fit)
 
     def describe(self) -> str:
-        repeats = f", repeated {len(self.fit)} times" if len(self.fit) > 1 else ""
-        return f"{self.n_folds} folds{repeats}"
+        """Count the folds and the repeats, in words."""
+        n_repeats = len(self.fit)
+        if n_repeats > 1:
+            return f"{self.n_folds} folds, repeated {n_repeats} times"
+        return f"{self.n_folds} folds"
 
 
-def _crosses(codes: IntArray, others: IntArray) -> bool:
-    """Whether any of the `codes` occurs with several `others`."""
-    return bool(same_rows(np.c_[codes, others]).max() > same_rows(codes[:, None]).max())
+def _spans_several(codes: IntArray, partners: IntArray) -> bool:
+    """Say whether any of the `codes` occurs with several different `partners`."""
+    last_pair = same_rows(np.c_[codes, partners]).max()
+    last_code = same_rows(codes[:, None]).max()
+    return bool(last_pair > last_code)
 
 
-def _odds(log_probability: FloatArray, label: Side) -> FloatArray:
+def _stacked_log_odds(log_probability: FloatArray, label: Side) -> FloatArray:
+    """Compute a label's log odds: (repeat or fit, obs, label) -> (repeat or fit, obs)."""
     return log_odds(log_probability.swapaxes(1, 2), label)
 
 
 @dataclass
 class HeldOutScorer(Scorer):
-    """For rows that are given by position: the mean over the fits that left each one out."""
+    """Scores rows that are given by position, by the mean over the fits that left each one out."""
 
     log_probability: FloatArray  #: (repeat, obs, label)
     fit: IntArray  #: (repeat, obs)
@@ -139,12 +173,18 @@ class HeldOutScorer(Scorer):
     behind: Callable[[int, IntArray], tuple[Scorer, Array]] | None = None
 
     @cached_property
-    def _first(self) -> Scorer | None:
-        return None if self.behind is None else self.behind(0, np.arange(1))[0]
+    def _first_scorer(self) -> Scorer | None:
+        """The scorer of the first fit, which speaks for them all."""
+        if self.behind is None:
+            return None
+        scorer, _ = self.behind(0, np.arange(1))
+        return scorer
 
     @property
     def n_parameter_draws(self) -> int:
-        return 1 if self._first is None else self._first.n_draws * len(self.fit)
+        if self._first_scorer is None:
+            return 1
+        return self._first_scorer.n_draws * len(self.fit)
 
     @property
     def n_draws(self) -> int:
@@ -152,42 +192,63 @@ class HeldOutScorer(Scorer):
 
     @property
     def covers(self) -> str:
-        return super().covers if self._first is None else self._first.covers
+        if self._first_scorer is None:
+            return super().covers
+        return self._first_scorer.covers
 
     @property
     def floats_per_row(self) -> int:
         return self.log_probability[:, 0].size
 
-    def integrate(self, at: Array) -> tuple[FloatArray, FloatArray]:
-        mean = logsumexp(self.log_probability[:, at], axis=0)
-        shares = np.where(self.prior.mean > 0, self.prior.mean, 1)
-        return mean - log(shares), np.full(len(at), float(self.n_draws))
+    def integrate(self, positions: Array) -> tuple[FloatArray, FloatArray]:
+        # The sum over the repeats is their mean, up to a constant.
+        log_total = logsumexp(self.log_probability[:, positions], axis=0)
+        prior = np.where(self.prior.mean > 0, self.prior.mean, 1)
+        return log_total - log(prior), np.full(len(positions), float(self.n_draws))
 
-    def case_draws(self, at: Array) -> tuple[FloatArray, FloatArray]:
-        if self._first is None:
-            return np.exp(self.log_probability[:, at]).mean(axis=0)[..., None], np.ones((1, 1))
-        shape = (len(at), len(self.prior.mean), len(self.fit), self._first.n_draws)
-        draws, weights = np.empty(shape), np.empty((shape[0], *shape[2:]))
-        for repeat, own, scorer, values in self._each_fit(at):
-            found, weight = scorer.case_draws(values)
-            if found.shape[2] != shape[3]:  # as where a fold left nothing to fit
-                kept = spread_out(shape[3], found.shape[2])
-                found, weight = found[..., kept], weight[:, kept] / weight[:, kept].sum(1)[:, None]
-            draws[own, :, repeat], weights[own, repeat] = found, weight
-        return draws.reshape(*shape[:2], -1), weights.reshape(len(at), -1) / len(self.fit)
+    def case_draws(self, positions: Array) -> tuple[FloatArray, FloatArray]:
+        if self._first_scorer is None:
+            mean_probability = np.exp(self.log_probability[:, positions]).mean(axis=0)
+            return mean_probability[..., None], np.ones((1, 1))
+
+        n_rows = len(positions)
+        n_labels = len(self.prior.mean)
+        n_repeats = len(self.fit)
+        draws_per_fit = self._first_scorer.n_draws
+        draws = np.empty((n_rows, n_labels, n_repeats, draws_per_fit))
+        weights = np.empty((n_rows, n_repeats, draws_per_fit))
+        for repeat, places, scorer, rows in self._fits_that_scored(positions):
+            fit_draws, fit_weights = scorer.case_draws(rows)
+            if fit_draws.shape[2] != draws_per_fit:  # as where a fold left nothing to fit
+                kept = spread_out(draws_per_fit, fit_draws.shape[2])
+                fit_draws = fit_draws[..., kept]
+                fit_weights = fit_weights[:, kept]
+                fit_weights = fit_weights / fit_weights.sum(axis=1)[:, None]
+            draws[places, :, repeat] = fit_draws
+            weights[places, repeat] = fit_weights
+        return draws.reshape(n_rows, n_labels, -1), weights.reshape(n_rows, -1) / n_repeats
 
     @property
     def knows_typicality(self) -> bool:
-        return self._first is not None and self._first.knows_typicality
+        return self._first_scorer is not None and self._first_scorer.knows_typicality
 
-    def typicality(self, at: Array) -> FloatArray:
-        result = np.zeros(len(at))
-        for _, own, scorer, values in self._each_fit(at):
-            result[own] += scorer.typicality(values) if scorer.knows_typicality else 1
-        return result / len(self.fit)
+    def typicality(self, positions: Array) -> FloatArray:
+        total = np.zeros(len(positions))
+        for _, places, scorer, rows in self._fits_that_scored(positions):
+            total[places] += scorer.typicality(rows) if scorer.knows_typicality else 1
+        return total / len(self.fit)
 
-    def _each_fit(self, at: IntArray) -> Iterator[tuple[int, IntArray, Scorer, Array]]:
+    def _fits_that_scored(
+        self, positions: IntArray
+    ) -> Iterator[tuple[int, IntArray, Scorer, Array]]:
+        """Go through the fits that scored any of these rows.
+
+        Each gives its repeat, the places of its rows within `positions`, its scorer, and those rows
+        as the scorer takes them.
+        """
         assert self.behind is not None
-        for repeat, fits in enumerate(self.fit[:, at]):
-            for own in group_positions(fits):
-                yield repeat, own, *self.behind(int(fits[own[0]]), at[own])
+        for repeat, fit_of_row in enumerate(self.fit[:, positions]):
+            for places in group_positions(fit_of_row):
+                fit = int(fit_of_row[places[0]])
+                scorer, rows = self.behind(fit, positions[places])
+                yield repeat, places, scorer, rows
