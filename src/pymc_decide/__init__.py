@@ -1,4 +1,10 @@
-"""From a PyMC posterior to a decision."""
+"""From a PyMC posterior to a decision.
+
+Fit a model such as `BayesianDiscriminant` or `BayesianLogistic`, whose ``classify`` gives a
+`Prediction`. State what each action costs in a `Loss`, and `decide` picks each case's action of
+least expected cost. `validate`, `evaluate` and `report` show how well that works on rows that the
+model has not seen. The figures are in ``pymc_decide.plots``.
+"""
 
 from importlib import import_module as _import_module
 from importlib.metadata import version as _version
@@ -94,6 +100,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> _ModuleType:
-    if name == "plots":  # it loads matplotlib
+    """Import ``plots`` only when it is asked for, since it loads matplotlib."""
+    if name == "plots":
         return _import_module("pymc_decide.plots")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,4 +1,4 @@
-"""Long jobs: in blocks, on the cores that are ours, within a limit, and showing progress."""
+"""Run long jobs in blocks and threads, show their progress, and keep to a limit on memory."""
 
 import os
 import sys
@@ -15,15 +15,19 @@ from joblib import cpu_count
 from sklearn import get_config, set_config
 from threadpoolctl import ThreadpoolController
 
-PATIENCE_SECONDS = 2.0
-_LOG_PATIENCE_SECONDS = 8.0
-_REFRESH_SECONDS = 0.2
-_busy = threading.Lock()
-BLOCK_FLOATS = 2**18
-_MOST_THREADS = 8
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+PATIENCE_SECONDS = 2.0  #: a job that ends sooner shows nothing
+_LOG_PATIENCE_SECONDS = 8.0  #: the further wait before a log, which can show no bar, gets a line
+_REFRESH_SECONDS = 0.2  #: between two updates of a bar
+BLOCK_FLOATS = 2**18  #: the working memory of one block, which is to stay in the cache
+_MOST_THREADS = 8
+_WAITING_PER_THREAD = 2  #: items that may have been submitted and not yet collected
 _MOST_MIB = 4096  #: for one request, which leaves room on a laptop
+_BYTES_PER_FLOAT = 8
+
+_progress_lock = threading.Lock()  #: held by the one job that may show its progress
 
 
 @contextmanager
@@ -32,27 +36,30 @@ def progress(description: str | None, total: int) -> Iterator[Callable[[], None]
 
     Only the outermost job shows a bar, and only if it has a description.
     """
-    if description is None or not _busy.acquire(blocking=False):
+    if description is None or not _progress_lock.acquire(blocking=False):
         yield lambda: None
         return
     with ExitStack() as stack:
-        stack.callback(_busy.release)
-        due, done = time.monotonic() + PATIENCE_SECONDS, 0
+        stack.callback(_progress_lock.release)
+        next_update = time.monotonic() + PATIENCE_SECONDS
+        n_done = 0
         show: Callable[[int], None] | None = None
 
         def advance() -> None:
-            nonlocal due, done, show
-            done += 1
-            if done < total and time.monotonic() >= due:
-                show = show or stack.enter_context(_bar(description, total))
-                show(done)
-                due = time.monotonic() + _REFRESH_SECONDS
+            nonlocal next_update, n_done, show
+            n_done += 1
+            if n_done < total and time.monotonic() >= next_update:
+                if show is None:
+                    show = stack.enter_context(_bar(description, total))
+                show(n_done)
+                next_update = time.monotonic() + _REFRESH_SECONDS
 
         yield advance
 
 
 @contextmanager
 def _bar(description: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Yield a function that shows how many steps are done, in a notebook, a terminal or a log."""
     from rich.console import Console
     from rich.progress import Progress
 
@@ -71,8 +78,8 @@ def _bar(description: str, total: int) -> Iterator[Callable[[int], None]]:
 
         handle = display(bar, display_id=True)
 
-        def show(done: int) -> None:
-            bar.update(task, completed=done)
+        def show(n_done: int) -> None:
+            bar.update(task, completed=n_done)
             handle.update(bar)
 
         try:
@@ -81,16 +88,16 @@ def _bar(description: str, total: int) -> Iterator[Callable[[int], None]]:
             handle.update({"text/plain": ""}, raw=True)
     elif console.is_terminal:
         with bar:
-            yield lambda done: bar.update(task, completed=done, refresh=True)
+            yield lambda n_done: bar.update(task, completed=n_done, refresh=True)
     else:
         with notice(f"{description}: this takes a while.", _LOG_PATIENCE_SECONDS):
-            yield lambda done: None
+            yield lambda n_done: None
 
 
 @contextmanager
 def notice(text: str | None, seconds: float = PATIENCE_SECONDS) -> Iterator[None]:
-    """One line on the error stream, if the work lasts so long. It suits a log as well."""
-    timer = threading.Timer(seconds, print, [text], {"file": sys.stderr, "flush": True})
+    """Print one line on the error stream, if the work lasts so long. It suits a log as well."""
+    timer = threading.Timer(seconds, print, args=[text], kwargs={"file": sys.stderr, "flush": True})
     timer.daemon = True
     if text is not None:
         timer.start()
@@ -102,8 +109,9 @@ def notice(text: str | None, seconds: float = PATIENCE_SECONDS) -> Iterator[None
 
 def slices(total: int, floats_each: int, floats: int = BLOCK_FLOATS) -> list[slice]:
     """Cut `total` items into blocks of about `floats` numbers. No items make one empty block."""
-    size = max(1, floats // max(1, floats_each))
-    return [slice(start, min(start + size, total)) for start in range(0, max(total, 1), size)]
+    block_size = max(1, floats // max(1, floats_each))
+    starts = range(0, max(total, 1), block_size)
+    return [slice(start, min(start + block_size, total)) for start in starts]
 
 
 def for_each(
@@ -118,14 +126,14 @@ def for_each(
 
     Only the main thread starts others: inside Dask, or inside another job, the cores are taken.
     """
-    on_main = threading.current_thread() is threading.main_thread()
+    is_main_thread = threading.current_thread() is threading.main_thread()
     with progress(description, len(items)) as advance:
 
         def finish(result: Result) -> None:
             collect(result)
             advance()
 
-        if threads and on_main and len(items) > 2 and thread_limit() > 1:
+        if threads and is_main_thread and len(items) > 2 and thread_limit() > 1:
             _in_threads(work, items, finish)
         else:
             for item in items:
@@ -135,7 +143,7 @@ def for_each(
 def gather(
     work: Callable[[Item], Result], items: Sequence[Item], description: str, *, threads: bool = True
 ) -> list[Result]:
-    """Each item's result, in order."""
+    """Do the work for each item, and list the results in order."""
     results: list[Result] = []
     for_each(work, items, description, results.append, threads=threads)
     return results
@@ -144,14 +152,15 @@ def gather(
 def _in_threads(
     work: Callable[[Item], Result], items: Sequence[Item], finish: Callable[[Result], None]
 ) -> None:
+    """Do the work in a pool of threads, and call `finish` in this one, in the items' order."""
     n_threads = thread_limit()
     waiting: deque[Future[Result]] = deque()
-    inherit = partial(set_config, **get_config())
-    with one_blas_thread(), ThreadPoolExecutor(n_threads, initializer=inherit) as pool:
+    inherit_config = partial(set_config, **get_config())  # scikit-learn's is for one thread
+    with one_blas_thread(), ThreadPoolExecutor(n_threads, initializer=inherit_config) as pool:
         try:
             for item in items:
                 waiting.append(pool.submit(work, item))
-                if len(waiting) > 2 * n_threads:
+                if len(waiting) > _WAITING_PER_THREAD * n_threads:
                     finish(waiting.popleft().result())
             while waiting:
                 finish(waiting.popleft().result())
@@ -160,22 +169,25 @@ def _in_threads(
 
 
 def one_blas_thread() -> Any:
-    """A context for many small products. NumPy and SciPy each have a pool of threads, and those
-    spend more time waiting for each other than they save."""
-    return _libraries().select(user_api="blas").limit(limits=1)
+    """Give a context in which BLAS has one thread, as suits many small products.
+
+    NumPy and SciPy each have a pool of threads, and those spend more time waiting for each other
+    than they save.
+    """
+    return _thread_pools().select(user_api="blas").limit(limits=1)
 
 
 def thread_limit() -> int:
-    """The least of the limits that threadpoolctl, OpenMP and joblib's workers set."""
-    limits = [library.num_threads for library in _libraries().lib_controllers]
-    stated = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-    if stated.isdigit():
-        limits.append(int(stated))
+    """Give the least of the limits that threadpoolctl, OpenMP and joblib's workers set."""
+    limits = [library.num_threads for library in _thread_pools().lib_controllers]
+    openmp_limit = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    if openmp_limit.isdigit():
+        limits.append(int(openmp_limit))
     return max(min(_cores(), _MOST_THREADS, *limits), 1)
 
 
 @cache
-def _libraries() -> ThreadpoolController:
+def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
@@ -189,7 +201,7 @@ class BeyondTheRows(ValueError):
 
 
 class TooLarge(ValueError):
-    """A request beyond the limit on memory."""
+    """A request is beyond the limit on memory."""
 
 
 def require_memory(floats: float, what: str, remedy: str) -> None:
@@ -197,10 +209,11 @@ def require_memory(floats: float, what: str, remedy: str) -> None:
 
     The limit is fixed, so that what is refused does not depend on the machine.
     """
-    needed, limit = 8 * floats / 2**20, max(_MOST_MIB, get_config()["working_memory"])
-    if needed > limit:
+    needed_mib = _BYTES_PER_FLOAT * floats / 2**20
+    limit_mib = max(_MOST_MIB, get_config()["working_memory"])
+    if needed_mib > limit_mib:
         raise TooLarge(
-            f"{what} would need {needed / 1024:,.1f} GB of memory, and the limit is "
-            f"{limit / 1024:,.1f} GB. {remedy} If the machine has room, raise the limit with "
+            f"{what} would need {needed_mib / 1024:,.1f} GB of memory, and the limit is "
+            f"{limit_mib / 1024:,.1f} GB. {remedy} If the machine has room, raise the limit with "
             "sklearn.set_config(working_memory=), in MB."
         )

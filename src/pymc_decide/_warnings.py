@@ -1,17 +1,24 @@
-"""The package's warnings."""
+"""The package's warnings, and the ways to give them, hold them back or give each only once."""
 
 import inspect
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from types import FrameType
 
-_OURS = ("pymc_decide", "functools", "contextlib")  # the last two stand between our frames
+#: A warning points past the frames of these. The last two stand between our own frames.
+_OUR_PACKAGES = ("pymc_decide", "functools", "contextlib")
+#: The list that collects warnings, while they are held back.
 _held: ContextVar[list[Warning] | None] = ContextVar("held", default=None)
 
 
 class DecideWarning(UserWarning):
-    """The base of every warning from this package."""
+    """The base of every warning from this package.
+
+    A filter on this class applies to :class:`DataWarning`, :class:`ModelWarning` and
+    :class:`SamplingWarning` alike.
+    """
 
 
 class DataWarning(DecideWarning):
@@ -28,13 +35,20 @@ class SamplingWarning(DecideWarning):
 
 def warn(message: str, category: type[Warning]) -> None:
     """Warn at the first line outside this package, however deep the call is."""
-    if (held := _held.get()) is not None:
+    held = _held.get()
+    if held is not None:
         held.append(category(message))
         return
-    frame, level = inspect.currentframe(), 1
-    while frame is not None and frame.f_globals.get("__name__", "").split(".")[0] in _OURS:
-        frame, level = frame.f_back, level + 1
+    frame = inspect.currentframe()
+    level = 1
+    while frame is not None and _package_of(frame) in _OUR_PACKAGES:
+        frame = frame.f_back
+        level += 1
     warnings.warn(message, category, stacklevel=level)
+
+
+def _package_of(frame: FrameType) -> str:
+    return frame.f_globals.get("__name__", "").split(".")[0]
 
 
 @contextmanager
@@ -50,11 +64,12 @@ def holding_warnings() -> Iterator[list[Warning]]:
 
 @contextmanager
 def each_warning_once() -> Iterator[None]:
-    """For work that reads the same data several times."""
+    """Give each distinct warning once, at the end of work that reads its data several times."""
     held: list[Warning] = []
     try:
         with holding_warnings() as held:
             yield
     finally:
-        for category, message in dict.fromkeys((type(one), str(one)) for one in held):
+        distinct = dict.fromkeys((type(warning), str(warning)) for warning in held)
+        for category, message in distinct:
             warn(message, category)

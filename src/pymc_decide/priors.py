@@ -1,33 +1,48 @@
-"""Priors on class means, covariances and prevalence, in your own units."""
+"""Priors on class means, covariances and prevalence, in your own units.
+
+`Conjugate`, `Reference` and `LKJ` are for the ``prior=`` of a `BayesianDiscriminant`. `Dirichlet`
+is for a ``prevalence=`` that is itself uncertain.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pymc_decide._data.names import as_mapping, positive_number
 from pymc_decide._data.prevalence import Dirichlet
 
+if TYPE_CHECKING:
+    from pytensor.tensor import TensorVariable
+
 __all__ = ["LKJ", "Conjugate", "Dirichlet", "Reference"]
+
+_MOST_ENTRIES_SHOWN = 6  #: of a dict, in a prior's repr
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _Prior:
+class _PriorSettings:
+    """Lets a prior be compared and printed, although its fields may be arrays or distributions."""
+
     def __eq__(self, other: object) -> bool:
-        return type(self) is type(other) and _same(vars(self), vars(other))
+        return type(self) is type(other) and _are_equal(vars(self), vars(other))
 
     def __hash__(self) -> int:
         return hash(type(self))
 
     def __repr__(self) -> str:
-        given = ((field.name, getattr(self, field.name)) for field in fields(self) if field.repr)
-        parts = (f"{name}={_brief(value)}" for name, value in given if value is not None)
-        return f"{type(self).__name__}({', '.join(parts)})"
+        arguments = []
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if field.repr and value is not None:
+                arguments.append(f"{field.name}={_brief_repr(value)}")
+        return f"{type(self).__name__}({', '.join(arguments)})"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Conjugate(_Prior):
+class Conjugate(_PriorSettings):
     """The normal-inverse-Wishart prior, whose posterior has a closed form.
 
     With d features, Σ ~ InvWishart(cov_strength + d + 1, cov_strength * cov), so that E[Σ] = cov,
@@ -40,14 +55,21 @@ class Conjugate(_Prior):
 
     Parameters
     ----------
-    mean
-        A number, one for each feature, or a dict or Series by feature.
-    mean_strength
-        How many rows the belief about the mean is worth.
-    cov
-        A variance, one for each feature, a matrix, or a DataFrame with features on both axes.
-    cov_strength
-        How many rows the belief about the covariance is worth.
+    mean : float, array-like, dict or Series, optional
+        The expected class mean: a number, one for each feature, or a dict or Series by feature.
+    mean_strength : float or dict, optional
+        How many rows the belief about the mean is worth. It must be above 0.
+    cov : float, array-like, DataFrame or dict, optional
+        The expected covariance: a variance, one for each feature, a matrix, or a DataFrame with
+        features on both axes.
+    cov_strength : float or dict, optional
+        How many rows the belief about the covariance is worth. It must be above 0.
+
+    See Also
+    --------
+    Reference : The improper prior, which has no settings.
+    LKJ : Separate priors on means, standard deviations and correlations.
+    pymc_decide.BayesianDiscriminant : The model that takes this prior.
 
     Examples
     --------
@@ -56,41 +78,60 @@ class Conjugate(_Prior):
     Conjugate(mean={'No': [110, 30], 'Yes': [145, 35]}, mean_strength=5)
     """
 
-    mean: Any = None
-    mean_strength: Any = None
-    cov: Any = None
-    cov_strength: Any = None
+    mean: ArrayLike | Mapping[Any, Any] | None = None
+    mean_strength: float | Mapping[Any, float] | None = None
+    cov: ArrayLike | Mapping[Any, Any] | None = None
+    cov_strength: float | Mapping[Any, float] | None = None
 
     def __post_init__(self) -> None:
-        for name in ("mean_strength", "cov_strength"):
-            if (value := getattr(self, name)) is not None:
-                mapping = as_mapping(value)
-                for strength in [value] if mapping is None else mapping.values():
-                    positive_number(strength, name)
+        _require_positive_strengths(self.mean_strength, "mean_strength")
+        _require_positive_strengths(self.cov_strength, "cov_strength")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Reference(_Prior):
+class Reference(_PriorSettings):
     """Geisser's prior: flat on the means, det(Σ)^(-(d + 1) / 2) on the covariances.
 
-    It is improper, so each covariance needs more rows than there are features.
+    Here d is the number of features. The prior is improper, so each covariance needs more rows than
+    there are features.
+
+    See Also
+    --------
+    Conjugate : A proper prior, whose posterior also has a closed form.
+    pymc_decide.BayesianDiscriminant : The model that takes this prior.
+
+    Examples
+    --------
+    >>> from pymc_decide import BayesianDiscriminant, priors
+    >>> BayesianDiscriminant(prior=priors.Reference()).prior
+    Reference()
     """
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LKJ(_Prior):
-    """LKJ correlations, with priors of their own on means and standard deviations. Needs NUTS.
+class LKJ(_PriorSettings):
+    """LKJ correlations, with priors of their own on means and standard deviations.
+
+    Its posterior has no closed form, and needs NUTS.
 
     Parameters
     ----------
-    eta
-        1 is uniform over correlation matrices; more favours weak correlations.
-    mean, sd
-        A univariate PyMC distribution made with ``.dist()``, whose parameters may have a value for
-        each feature; a dict by feature of those; or a dict by label of either. A dict may leave
-        some out. By default a mean is normal around the data's centre, 2.5 total standard
-        deviations wide, and a standard deviation is log-normal around the pooled one, with a log
-        scale of 1.
+    eta : float, default=2.0
+        The shape of the LKJ distribution, above 0. 1 is uniform over correlation matrices, and more
+        favours weak correlations.
+    mean : PyMC distribution or dict, optional
+        The prior on the class means: a univariate PyMC distribution made with ``.dist()``, whose
+        parameters may have a value for each feature; a dict by feature of those; or a dict by label
+        of either. A dict may leave some out. By default a mean is normal around the data's centre,
+        2.5 total standard deviations wide.
+    sd : PyMC distribution or dict, optional
+        The prior on the standard deviations, in any of the forms that `mean` takes. By default a
+        standard deviation is log-normal around the pooled one, with a log scale of 1.
+
+    See Also
+    --------
+    Conjugate : A prior whose posterior has a closed form.
+    pymc_decide.BayesianDiscriminant : The model that takes this prior.
 
     Examples
     --------
@@ -102,33 +143,59 @@ class LKJ(_Prior):
     """
 
     eta: float = 2.0
-    mean: Any = None
-    sd: Any = None
+    mean: "TensorVariable | Mapping[Any, Any] | None" = None
+    sd: "TensorVariable | Mapping[Any, Any] | None" = None
 
     def __post_init__(self) -> None:
         positive_number(self.eta, "eta")
 
 
-def _same(one: Any, other: Any) -> bool:
-    if isinstance(one, Mapping) and isinstance(other, Mapping):
-        return one.keys() == other.keys() and all(_same(one[key], other[key]) for key in one)
-    if isinstance(one, tuple) and isinstance(other, tuple):
-        return len(one) == len(other) and all(map(_same, one, other))
-    if isinstance(one, _Prior):
-        return one == other
-    if hasattr(one, "equals"):
-        return bool(one.equals(other))
-    if hasattr(one, "owner") or hasattr(other, "owner"):  # PyMC distributions
-        return one is other
-    return bool(np.array_equal(one, other))
+def _require_positive_strengths(value: Any, name: str) -> None:
+    """Raise unless a strength is None, a number above 0, or such a number for each label."""
+    if value is None:
+        return
+    strength_by_label = as_mapping(value)
+    strengths = [value] if strength_by_label is None else strength_by_label.values()
+    for strength in strengths:
+        positive_number(strength, name)
 
 
-def _brief(value: Any) -> str:
+def _are_equal(left: Any, right: Any) -> bool:
+    """Compare two settings of a prior by value. A PyMC distribution equals only itself."""
+    if isinstance(left, Mapping) and isinstance(right, Mapping):
+        if left.keys() != right.keys():
+            return False
+        return all(_are_equal(left[key], right[key]) for key in left)
+    if isinstance(left, tuple) and isinstance(right, tuple):
+        return len(left) == len(right) and all(map(_are_equal, left, right))
+    if isinstance(left, _PriorSettings):
+        return left == right
+    if hasattr(left, "equals"):  # pandas and xarray
+        return bool(left.equals(right))
+    if _is_distribution(left) or _is_distribution(right):
+        return left is right
+    return bool(np.array_equal(left, right))
+
+
+def _is_distribution(value: Any) -> bool:
+    """Recognise a PyMC distribution, without importing PyMC."""
+    return hasattr(value, "owner")
+
+
+def _brief_repr(value: Any) -> str:
+    """Write a setting on one line, with only the shape of an array or a distribution's family."""
     if isinstance(value, Mapping):
-        shown = [f"{key!r}: {_brief(item)}" for key, item in list(value.items())[:6]]
-        return "{" + ", ".join(shown) + (", ...}" if len(value) > 6 else "}")
-    if hasattr(value, "owner"):
-        return f"<{type(value.owner.op).__name__.removesuffix('RV')}>"
+        shown = list(value.items())[:_MOST_ENTRIES_SHOWN]
+        entries = [f"{key!r}: {_brief_repr(item)}" for key, item in shown]
+        if len(value) > _MOST_ENTRIES_SHOWN:
+            entries.append("...")
+        return "{" + ", ".join(entries) + "}"
+    if _is_distribution(value):
+        family = type(value.owner.op).__name__.removesuffix("RV")
+        return f"<{family}>"
     if hasattr(value, "shape") and value.shape:
-        return f"<{' x '.join(map(str, value.shape))} {type(value).__name__}>"
-    return f"{value:.4g}" if isinstance(value, float) else repr(value)
+        shape = " x ".join(map(str, value.shape))
+        return f"<{shape} {type(value).__name__}>"
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return repr(value)
