@@ -1,1 +1,1 @@
-"""Questions put to a model."""
+"""Questions put to a model: validation, implied curves, explanations, regions and checks."""

@@ -1,14 +1,10 @@
-"""Each feature's share of the evidence about a case."""
-
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+"""Each feature's share of the evidence about a case, which is its log likelihood ratio."""
 
 import numpy as np
-import scipy
 import xarray as xr
 from scipy.special import logit
 
+from pymc_decide._data.arguments import Estimator, Positive, PrevalenceLike, TableLike
 from pymc_decide._data.labels import find_side, side_name
 from pymc_decide._data.names import counted
 from pymc_decide._data.prevalence import Prevalence, log
@@ -18,25 +14,26 @@ from pymc_decide._models.base import Model
 from pymc_decide._models.outside.adapter import final_step
 from pymc_decide._prediction.draws import log_odds, of_side
 from pymc_decide._results import MonteCarlo, storable
-from pymc_decide._runtime import for_each, require_memory, slices
-from pymc_decide._tools.fixed_rule import with_background
+from pymc_decide._runtime import require_memory, slices
+from pymc_decide._tools.background import with_background
+from pymc_decide._tools.shapley import count_pairs, exact_shapley, sampled_shapley
 from pymc_decide._types import BoolArray, FloatArray, IntArray, Seed, Side
 from pymc_decide._warnings import ModelWarning, warn
 
 MOST_EXACT = 12  #: features. Each further one doubles the passes over the rows
-_ROUGH_DRAWS, _ROUGH_PASSES = 100, 128  #: for a report, which shows only two digits of a mean
+#: Draws, and passes over the rows, for a report, which shows only two digits of a mean.
+_ROUGH_DRAWS = 100
+_ROUGH_PASSES = 128
 _DECISIVE = np.log(1e4)  #: a log likelihood ratio beyond which no row may outweigh the others
-#: The rows' log likelihood ratios (obs,) from the features that are marked alone.
-Ratio = Callable[[BoolArray], FloatArray]
 
 
 def explain(
-    model: Any,
-    X: Any,
+    model: Model | Estimator,
+    X: TableLike,
     *,
-    positive: Any = None,
-    prevalence: Any = None,
-    background: Any = None,
+    positive: Positive | None = None,
+    prevalence: PrevalenceLike | None = None,
+    background: TableLike | None = None,
     draws: int = 100,
     random_state: Seed = 0,
 ) -> xr.Dataset:
@@ -48,19 +45,23 @@ def explain(
 
     Parameters
     ----------
-    model
-        Any fitted classifier.
-    X
+    model : classifier
+        Any fitted classifier, of this package or of scikit-learn.
+    X : table or array-like of shape (n_rows, n_features)
         The rows. A missing value has a share of 0, unless its absence depends on the label.
-    positive
-        The label that the evidence is for, against all the rest.
-    prevalence
-        As in ``classify``. It gives the prior odds, and the mix of the rest.
-    background
+    positive : label or list of labels, optional
+        The label that the evidence is for, against all the rest. Several count as one. It is
+        needed unless the labels are 0 and 1, or False and True.
+    prevalence : mapping, priors.Dirichlet or xarray.Dataset, optional
+        Replaces the model's class probabilities: by label, or the result of
+        :func:`estimate_prevalence`. It gives the prior odds, and the mix of the rest.
+    background : table or array-like, optional
         Rows that show how the features are distributed, such as the training rows. A model that
         cannot leave a feature out needs them: your own, scikit-learn's, or a stack with either.
-    draws, random_state
-        Beyond 12 features the orders are sampled: their number, and the seed.
+    draws : int, default=100
+        The number of orders that are sampled beyond 12 features. Up to there the shares are exact.
+    random_state : int, numpy.random.Generator or None, default=0
+        The seed of those orders.
 
     Returns
     -------
@@ -69,6 +70,11 @@ def explain(
         ``prior_log_odds`` that gives the row's log odds. ``evidence_error`` is the standard error
         from sampling the orders, or 0. ``feature_value`` has the rows as they were given. A row
         to which the model gives a probability of exactly 0 or 1 has no shares, and gets NaN.
+
+    See Also
+    --------
+    effects : The odds ratios of a logistic model.
+    value_of_measuring : What it would save to measure each feature that a row lacks.
 
     References
     ----------
@@ -85,140 +91,119 @@ def explain(
     >>> explain(model, [[2.0, 0.0]])["evidence"].values.round(6).tolist()
     [[2.0, -0.5]]
     """
-    posterior, sampling = (
-        with_background(model, background, X),
-        MonteCarlo.read(draws, random_state),
-    )
-    width, labels = len(posterior.schema.features), posterior.labels
-    posterior.leaving_out(np.ones(width, bool))  # it is refused here if it cannot
+    posterior = with_background(model, background, X)
+    sampling = MonteCarlo.read(draws, random_state)
+    n_features = len(posterior.schema.features)
+    all_features = np.ones(n_features, bool)
+    posterior.leaving_out(all_features)  # a model that cannot is refused here
     if isinstance(final_step(model), Model):  # for another, the background gives the prior odds
         posterior.require_known_prevalence("The evidence cannot be told from the prior odds.")
     rows = read_rows_for(X, posterior.schema).in_memory()
-    place = find_side(positive, labels, required=True) or 0
+    side = find_side(positive, posterior.labels, required=True)
+    assert side is not None
     require_memory(12 * rows.values.size, f"Explaining {len(rows):,} rows", "Pass fewer at a time.")
-    stated = posterior.read_prevalence(prevalence)
-    prior = (stated or posterior.prevalence).mean
-    own = np.isin(np.arange(len(labels)), place)
-    within = np.empty(len(labels))  # each label's share of its side
-    for side in (own, ~own):
-        shares = (prior if prior[side].any() else posterior.prevalence.mean)[side]
-        within[side] = shares / shares.sum() if side.sum() > 1 else 1
-    ratio = partial(_ratio, posterior, stated, rows.values, place, log(within))
-    whole = ratio(np.ones(width, bool))
-    absent = np.isnan(rows.values) & ~posterior.informative_absences()
-    whole[absent.all(axis=1)] = 0
-    finite = partial(_among_present, ratio, whole, absent)
-    if width <= MOST_EXACT:
-        evidence, error = _over_subsets(finite, rows.values.shape), np.zeros(rows.values.shape)
+
+    stated_prevalence = posterior.read_prevalence(prevalence)
+    prior = posterior.prevalence if stated_prevalence is None else stated_prevalence
+    log_shares = log(_shares_within_sides(side, prior.mean, posterior.prevalence.mean))
+
+    def log_ratio(known: BoolArray) -> FloatArray:
+        """Give the rows' log likelihood ratios (obs,) from the `known` features alone."""
+        if not known.any() or not len(rows):
+            return np.zeros(len(rows))
+        log_likelihood = _log_likelihood(posterior, stated_prevalence, rows.values, known)
+        return log_odds(log_likelihood + log_shares, side)
+
+    total_evidence = log_ratio(all_features)
+    is_absent = np.isnan(rows.values) & ~posterior.informative_absences()
+    total_evidence[is_absent.all(axis=1)] = 0
+
+    def evidence_from(known: BoolArray) -> FloatArray:
+        """Give `log_ratio`, with NaN where it is infinite.
+
+        An absent value changes nothing by becoming known.
+        """
+        knows_all = (is_absent | known).all(axis=1)
+        knows_nothing = (is_absent | ~known).all(axis=1)
+        ratios = np.where(knows_all, total_evidence, log_ratio(known))
+        ratios[knows_nothing] = 0
+        return np.where(np.isfinite(ratios), ratios, np.nan)
+
+    if n_features <= MOST_EXACT:
+        method = "exact"
+        evidence = exact_shapley(evidence_from, rows.values.shape)
+        standard_error = np.zeros(rows.values.shape)
     else:
-        evidence, error = _over_orders(finite, rows.values.shape, sampling)
-    if (undefined := np.isnan(evidence).any(axis=1)).any():
-        evidence[undefined] = np.nan
+        method = f"{2 * count_pairs(sampling):,} sampled orders"
+        evidence, standard_error = sampled_shapley(evidence_from, rows.values.shape, sampling)
+
+    is_undefined = np.isnan(evidence).any(axis=1)
+    if is_undefined.any():
+        evidence[is_undefined] = np.nan
         warn(
-            f"For {counted(int(undefined.sum()), 'row')} the model gives a probability of exactly "
-            "0 or 1, which is infinite evidence, so their shares are NaN. Calibrate the model, as "
-            "with CalibratedClassifierCV.",
+            f"For {counted(int(is_undefined.sum()), 'row')} the model gives a probability of "
+            "exactly 0 or 1, which is infinite evidence, so their shares are NaN. Calibrate the "
+            "model, as with CalibratedClassifierCV.",
             ModelWarning,
         )
+
     dims = ("obs", "feature")
     variables = {
-        "evidence": (dims, np.where(absent, 0.0, evidence)),
-        "evidence_error": (dims, np.where(absent, 0.0, error)),
-        "log_likelihood_ratio": ("obs", whole),
-        "prior_log_odds": logit(of_side(prior, place)),
+        "evidence": (dims, np.where(is_absent, 0.0, evidence)),
+        "evidence_error": (dims, np.where(is_absent, 0.0, standard_error)),
+        "log_likelihood_ratio": ("obs", total_evidence),
+        "prior_log_odds": logit(of_side(prior.mean, side)),
         "feature_value": (dims, rows.decoded()),
     }
-    method = "exact" if width <= MOST_EXACT else f"{2 * _n_pairs(sampling):,} sampled orders"
-    attrs = {"positive": side_name(labels, place), "method": method}
+    attrs = {"positive": side_name(posterior.labels, side), "method": method}
     coords = {"obs": rows.obs, "feature": posterior.schema.features}
     return storable(xr.Dataset(variables, coords, attrs))
 
 
 def rough_evidence(posterior: Posterior, rows: FloatArray, labels: IntArray) -> FloatArray:
-    """(obs, feature): the shares for each row's entry of `labels`, from few draws and few orders.
+    """Give the shares (obs, feature) of the evidence for each row's entry of `labels`.
 
-    That is enough for their averages over the rows.
+    They come from few draws and few orders, which is enough for their averages over the rows.
     """
-    posterior, width = posterior.thinned(_ROUGH_DRAWS), rows.shape[1]
-    own = labels[:, None] == np.arange(len(posterior.labels))
-    rest = np.where(own, 0, posterior.prevalence.mean)
-    rest = log(rest / rest.sum(axis=1, keepdims=True))
+    posterior = posterior.thinned(_ROUGH_DRAWS)
+    n_features = rows.shape[1]
+    is_explained = labels[:, None] == np.arange(len(posterior.labels))  # (obs, label)
+    rest_shares = np.where(is_explained, 0, posterior.prevalence.mean)
+    log_rest_shares = log(rest_shares / rest_shares.sum(axis=1, keepdims=True))
 
-    def ratio(known: BoolArray) -> FloatArray:
+    def log_ratio(known: BoolArray) -> FloatArray:
         if not known.any():
             return np.zeros(len(rows))
-        logs = _log_likelihood(posterior, None, rows, known)
-        return np.clip(logs[own] - np.logaddexp.reduce(logs + rest, axis=1), -_DECISIVE, _DECISIVE)
+        log_likelihood = _log_likelihood(posterior, prevalence=None, rows=rows, known=known)
+        of_rest = np.logaddexp.reduce(log_likelihood + log_rest_shares, axis=1)
+        return np.clip(log_likelihood[is_explained] - of_rest, -_DECISIVE, _DECISIVE)
 
-    if 2**width <= _ROUGH_PASSES:
-        return _over_subsets(ratio, rows.shape)
-    return _over_orders(ratio, rows.shape, MonteCarlo(_ROUGH_PASSES // width, 0))[0]
+    if 2**n_features <= _ROUGH_PASSES:
+        return exact_shapley(log_ratio, rows.shape)
+    sampling = MonteCarlo(size=_ROUGH_PASSES // n_features, seed=0)
+    evidence, _ = sampled_shapley(log_ratio, rows.shape, sampling)
+    return evidence
+
+
+def _shares_within_sides(side: Side, prior: FloatArray, fallback: FloatArray) -> FloatArray:
+    """Give each label's share (label,) of its side: the positive labels, or the rest.
+
+    A side to which the `prior` gives no probability is mixed by the `fallback`.
+    """
+    is_positive = np.isin(np.arange(len(prior)), side)
+    shares = np.ones(len(prior))
+    for members in (is_positive, ~is_positive):
+        if members.sum() > 1:
+            mix = prior[members] if prior[members].any() else fallback[members]
+            shares[members] = mix / mix.sum()
+    return shares
 
 
 def _log_likelihood(
-    posterior: Posterior, stated: Prevalence | None, rows: FloatArray, known: BoolArray
+    posterior: Posterior, prevalence: Prevalence | None, rows: FloatArray, known: BoolArray
 ) -> FloatArray:
-    scorer, masked = posterior.leaving_out(~known).scorer(stated), np.where(known, rows, np.nan)
+    """Give log p(known features | label), up to a constant for each row (obs, label)."""
+    scorer = posterior.leaving_out(~known).scorer(prevalence)
+    masked = np.where(known, rows, np.nan)
     blocks = slices(len(rows), scorer.floats_per_row)
     return np.concatenate([scorer.integrate(masked[block])[0] for block in blocks])
-
-
-def _ratio(
-    posterior: Posterior,
-    stated: Prevalence | None,
-    rows: FloatArray,
-    label: Side,
-    within: FloatArray,
-    known: BoolArray,
-) -> FloatArray:
-    if not known.any() or not len(rows):
-        return np.zeros(len(rows))
-    return log_odds(_log_likelihood(posterior, stated, rows, known) + within, label)
-
-
-def _among_present(
-    ratio: Ratio, whole: FloatArray, absent: BoolArray, known: BoolArray
-) -> FloatArray:
-    """A value that is `absent` changes nothing by becoming known. An infinite ratio gives NaN."""
-    found = np.where((absent | known).all(axis=1), whole, ratio(known))
-    found[(absent | ~known).all(axis=1)] = 0
-    return np.where(np.isfinite(found), found, np.nan)
-
-
-def _over_subsets(ratio: Ratio, shape: tuple[int, int]) -> FloatArray:
-    width, total = shape[1], np.zeros(shape)
-    # The chance that a given s of the others come before a feature. There is none for s = width.
-    chance = np.append(1 / (width * scipy.special.comb(width - 1, np.arange(width))), 0)
-
-    def term(subset: int) -> FloatArray:
-        known = (subset >> np.arange(width)) % 2 == 1
-        return np.outer(
-            ratio(known), np.where(known, chance[known.sum() - 1], -chance[known.sum()])
-        )
-
-    for_each(term, range(1, 2**width), "Explaining", total.__iadd__, threads=total.size > 2**13)
-    return total
-
-
-def _over_orders(
-    ratio: Ratio, shape: tuple[int, int], sampling: MonteCarlo
-) -> tuple[FloatArray, FloatArray]:
-    """Each order goes with its reverse, which makes the part owed to pairs of features exact."""
-    width, sums, size = shape[1], np.zeros((2, *shape)), _n_pairs(sampling)
-
-    def along(order: IntArray) -> FloatArray:
-        turn = np.argsort(order)
-        return np.diff([ratio(turn < count) for count in range(width + 1)], axis=0)[turn].T
-
-    def pair(draw: int) -> FloatArray:
-        order = sampling.rng(draw).permutation(width)
-        shares = (along(order) + along(order[::-1])) / 2
-        return np.array([shares, shares**2])
-
-    for_each(pair, range(size), "Explaining", sums.__iadd__, threads=sums.size > 2**14)
-    mean, square = sums / size
-    return mean, np.sqrt(np.maximum(square - mean**2, 0) / (size - 1))
-
-
-def _n_pairs(sampling: MonteCarlo) -> int:
-    return max(sampling.size // 2, 2)

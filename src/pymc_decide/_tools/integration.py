@@ -1,6 +1,4 @@
-"""Integrals over the features under each draw: in closed form, on a line, or by Sobol points.
-
-Under each class the rule's log odds are then normal, or Student-t.
+"""Integrals over the features under each draw of a model: on a line, or by Sobol points.
 
 Every class weighs every point, so that the overlap between classes, where the errors are, is
 covered from both sides.
@@ -9,183 +7,169 @@ covered from both sides.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import scipy
-from scipy.special import expit, softmax
+from scipy.special import softmax
 
-from pymc_decide._data.prevalence import Prevalence, log
-from pymc_decide._decision.costs import Costs
+from pymc_decide._data.prevalence import Prevalence
 from pymc_decide._models.discriminant.posterior import GaussianDraws
 from pymc_decide._models.discriminant.product import Classes, Product
-from pymc_decide._results import MonteCarlo, ratio, spread_out
+from pymc_decide._results import MonteCarlo, spread_out
 from pymc_decide._runtime import gather, require_memory
-from pymc_decide._scores.areas import FPR, Band, Curves
-from pymc_decide._statistics.moments import flat
-from pymc_decide._types import Array, FloatArray
+from pymc_decide._types import FloatArray, IntArray
 from pymc_decide._warnings import SamplingWarning, warn
 
 TRUTH_DRAWS = 1000  #: enough for the ends of a 95% interval. Each one is an integral over x
 #: A rule that averages over draws is applied to millions of points, so it keeps this many.
 MOST_RULE_DRAWS = 400
-_BITS = 30
+
 _PILOT_DRAWS = 24  #: integrated twice each, to see the error beside the posterior's spread
 _REPLICATES = 8  #: for known parameters, whose spread gives the error
 _TOLERANCE = 0.15  #: of the posterior's standard deviation. Such an error widens an interval by 1%
 #: Of the figures' unit. Errors below the first need no more points, and below the second no
 #: warning, however narrow the posterior is.
-_SMALL_ERROR, _HARMLESS_ERROR = 1e-5, 1e-4
-#: Sobol points for each class, as powers of 2: the least that memory may leave, the first, and the
-#: most for each of many draws.
-_LEAST_POWER, _FIRST_POWER, _MOST_POWER = 8, 10, 15
-#: For one feature: cells in all for known parameters, in all for each of many draws, and the fewest
-#: for a class.
-_KNOWN_CELLS, _CELLS, _FEWEST_CELLS = 2**19, 2**13, 256
+_SMALL_ERROR = 1e-5
+_HARMLESS_ERROR = 1e-4
+
+# Sobol points for each class, as powers of 2.
+_LEAST_POWER = 8  #: the least that memory may leave
+_FIRST_POWER = 10
+_MOST_POWER = 15  #: for each of many draws
+_MOST_FLOATS = 2**21  #: for one draw's points
+_BITS = 30  #: of each coordinate of a Sobol point
+
+# Cells on the line of a single feature.
+_KNOWN_CELLS = 2**19  #: in all, for known parameters
+_CELLS = 2**13  #: in all, for each of many draws
+_FEWEST_CELLS = 256  #: for a class
 _LINE_REACH = 8.5  #: standard deviations, beyond which a normal tail is lost to rounding
 _STUDENT_STRETCH = 1.5  #: within a sinh, which takes those cells far into a Student-t tail
-_MOST_FLOATS = 2**21
-
-
-@dataclass(frozen=True)
-class LogOdds:
-    """Of the second label. Location and scale are (draw, label, 1)."""
-
-    location: FloatArray
-    scale: FloatArray
-    shape: Any
-
-    @classmethod
-    def of(
-        cls, block: GaussianDraws | None, plane: tuple[FloatArray, FloatArray] | None
-    ) -> "LogOdds | None":
-        """None where there is no plane, or the rule ignores x."""
-        if block is None or plane is None:
-            return None
-        if not (plane[0].any(axis=1).all() and np.isfinite(plane[1]).all()):
-            return None
-        truth = block.classes
-        slope = plane[0].reshape(-1, 1, *truth.mean.shape[2:])
-        location = flat(slope * truth.mean).sum(axis=-1) + plane[1][:, None]
-        variance = flat(slope * (truth.cov @ slope[..., None])[..., 0]).sum(axis=-1)
-        scale = np.broadcast_to(np.sqrt(variance), location.shape)
-        shape = scipy.stats.norm if truth.dof is None else scipy.stats.t(truth.dof[:, None])
-        return cls(location[..., None], scale[..., None], shape)
-
-    @classmethod
-    def optimal(cls, block: GaussianDraws | None, prevalence: FloatArray) -> "LogOdds | None":
-        if block is None or not block.classes.linear or block.classes.n_labels != 2:
-            return None
-        slope, intercept = (part[1] - part[0] for part in block.classes.planes)
-        return cls.of(block, (slope, intercept + np.diff(log(prevalence))[:, 0]))
-
-    def action_rates(self, costs: Costs) -> FloatArray:
-        """(draw, label, action)."""
-        gaps = costs.regret[0][:, None] - costs.regret[0]
-        odds = ratio(-gaps[..., 0], gaps[..., 1])
-        cuts = np.log(np.unique(np.r_[1, odds[np.isfinite(odds) & (odds > 0)]]))
-        inside = np.r_[cuts[0] - 1, (cuts[1:] + cuts[:-1]) / 2, cuts[-1] + 1]
-        actions = costs.choose(expit(np.c_[-inside, inside]))
-        edges = (np.r_[-np.inf, cuts, np.inf] - self.location) / self.scale
-        masses = np.stack([masses_between(self.shape, edges[:, k]) for k in (0, 1)], axis=1)
-        return masses @ np.eye(len(costs.actions))[actions]
-
-    def curves(self, label: int, request: Band) -> tuple[Curves, FloatArray]:
-        """The curves with `label` positive, and their thresholds (draw, fpr)."""
-        location, shape = self.location * (1 if label else -1), self.shape
-
-        def threshold(fpr: Any) -> FloatArray:
-            return location[:, 1 - label] + self.scale[:, 1 - label] * shape.isf(fpr)
-
-        def tpr(fpr: Any) -> FloatArray:
-            return shape.sf((threshold(fpr) - location[:, label]) / self.scale[:, label])
-
-        def area(low: float, high: float) -> FloatArray:
-            return scipy.integrate.quad_vec(tpr, low, high, epsabs=1e-9, norm="max")[0][:, 0]
-
-        gap = (location[:, label] - location[:, 1 - label]) / np.linalg.norm(self.scale, axis=1)
-        auc = shape.cdf(gap[:, 0]) if shape is scipy.stats.norm else area(0, 1)
-        partial = auc if request.fpr_range is None else area(*request.limits)
-        return Curves(tpr(FPR), auc, partial), threshold(FPR)
-
-
-def masses_between(shape: Any, edges: FloatArray) -> FloatArray:
-    """Along the last axis, for a symmetric distribution. Exact in both tails."""
-    tail, right = shape.cdf(-abs(edges)), edges > 0
-    return np.maximum(np.diff(np.where(right, -tail, tail)) + np.diff(right), 0)
 
 
 @dataclass(frozen=True)
 class Truth:
+    """Draws of the data-generating model, each of which is taken in turn to be true."""
+
     classes: Classes
     prevalence: FloatArray  #: (draw, label)
 
     @classmethod
-    def of(cls, posterior: Product, stated: Prevalence | None, size: int) -> "Truth":
-        draws, prevalence = posterior.draws, stated or posterior.prevalence
-        if len(draws) == 1 and prevalence.counts is not None:
-            shares = prevalence.draws(size, np.random.default_rng(posterior.seed))
-            return cls(draws.take(np.zeros(size, int)), shares)
-        kept = spread_out(min(size, len(draws)), len(draws))
-        return cls(draws.take(kept), posterior.prevalence_draws(stated)[kept])
-
-
-def all_gaussian(classes: Classes) -> GaussianDraws | None:
-    """The only block, if no column is categorical. Then there may be closed forms."""
-    first, *others = classes.parts
-    return first if isinstance(first, GaussianDraws) and not others else None
-
-
-def on_a_line(classes: Classes) -> bool:
-    return classes.width == 1 and all_gaussian(classes) is not None
+    def of(
+        cls, posterior: Product, stated_prevalence: Prevalence | None, most_draws: int
+    ) -> "Truth":
+        """Thin a posterior's draws, or repeat known classes for an uncertain prevalence."""
+        classes = posterior.draws
+        prevalence = posterior.prevalence if stated_prevalence is None else stated_prevalence
+        if len(classes) == 1 and prevalence.counts is not None:
+            shares = prevalence.draws(most_draws, np.random.default_rng(posterior.seed))
+            return cls(classes.take(np.zeros(most_draws, int)), shares)
+        kept = spread_out(min(most_draws, len(classes)), len(classes))
+        return cls(classes.take(kept), posterior.prevalence_draws(stated_prevalence)[kept])
 
 
 @dataclass(frozen=True)
 class Nodes:
+    """Points in feature space, and the weights that turn a sum over them into a class's mean."""
+
     points: FloatArray  #: (n, feature), in the user's units
     weights: FloatArray  #: (label, n), each summing to 1
 
 
+Result = TypeVar("Result")
 #: Takes nodes and the number of their draw. Gives some figures by which to judge the error, and
 #: its result.
-Measure = Callable[[Nodes, int], tuple[FloatArray, Any]]
+Integrand = Callable[[Nodes, int], tuple[FloatArray, Result]]
+#: Places the nodes for a single draw of the classes.
+_NodeMaker = Callable[[Classes, np.random.Generator], Nodes]
+
+
+def only_gaussian_block(classes: Classes) -> GaussianDraws | None:
+    """Give the only block, if no column is categorical. Then there may be closed forms."""
+    block, *further_blocks = classes.parts
+    if further_blocks or not isinstance(block, GaussianDraws):
+        return None
+    return block
+
+
+def is_on_a_line(classes: Classes) -> bool:
+    """Say whether the only feature is a number."""
+    return classes.width == 1 and only_gaussian_block(classes) is not None
+
+
+def masses_between(distribution: Any, edges: FloatArray) -> FloatArray:
+    """Give the probability between neighbouring edges, along their last axis.
+
+    The distribution is one of SciPy's, and symmetric about 0. The result is exact in both tails.
+    """
+    tail = distribution.cdf(-abs(edges))
+    is_right = edges > 0
+    # On the right the distribution function is 1 - tail. The 1 is kept apart, since it would round
+    # a small tail away, and it counts only in the cell that holds the centre.
+    holds_centre = np.diff(is_right)
+    return np.maximum(np.diff(np.where(is_right, -tail, tail)) + holds_centre, 0)
 
 
 def integrate(
-    truth: Classes, measure: Measure, sampling: MonteCarlo, cuts: FloatArray, unit: float = 1.0
-) -> tuple[list[Any], float]:
-    """The result for each draw, or for replicates of a single one, and the error of the figures.
+    classes: Classes,
+    integrand: Integrand[Result],
+    sampling: MonteCarlo,
+    cuts: FloatArray,
+    unit: float = 1.0,
+) -> tuple[list[Result], float]:
+    """Give the result for each draw, or for replicates of a single one, and the figures' error.
 
-    One numeric feature is cut into cells of exact weight, with `cuts` among their edges. An
-    error below a ten-thousandth of `unit` is not worth a warning.
+    One numeric feature is cut into cells of exact weight, with `cuts` among their edges. Anything
+    else gets Sobol points, whose number a pilot run doubles until the error is small. An error
+    below a ten-thousandth of `unit` is not worth a warning.
     """
 
-    def run(nodes: Callable[..., Nodes], draws: Array, stream: int) -> tuple[FloatArray, list[Any]]:
-        def work(i: int) -> tuple[FloatArray, Any]:
-            return measure(nodes(truth.take(draws[[i]]), sampling.rng(stream, i)), draws[i])
+    def run(
+        make_nodes: _NodeMaker, draws: IntArray, stream: int
+    ) -> tuple[FloatArray, list[Result]]:
+        def integrate_draw(i: int) -> tuple[FloatArray, Result]:
+            nodes = make_nodes(classes.take(draws[[i]]), sampling.rng(stream, i))
+            return integrand(nodes, draws[i])
 
-        figures, results = zip(*gather(work, range(len(draws)), "Integrating over x"), strict=True)
+        outcomes = gather(integrate_draw, range(len(draws)), "Integrating over x")
+        figures, results = zip(*outcomes, strict=True)
         return np.array(figures), list(results)
 
-    every, n_labels = np.arange(len(truth)), truth.n_labels
-    if on_a_line(truth):
-        cells = max((_KNOWN_CELLS if len(truth) == 1 else _CELLS) // n_labels, _FEWEST_CELLS)
-        return run(partial(_on_line, cells, cuts), every, 0)[1], 0.0
-    per_point = n_labels * max(n_labels, truth.width)
-    require_memory(2**13 * per_point, f"Integrating over {n_labels:,} classes", "Use evaluate.")
-    most = max(int(np.log2(_MOST_FLOATS / per_point)), _LEAST_POWER)
-    if len(truth) == 1:
-        figures, results = run(_sobol(truth, most, sampling), np.zeros(_REPLICATES, int), 0)
+    all_draws = np.arange(len(classes))
+    n_labels = classes.n_labels
+    is_known = len(classes) == 1
+
+    if is_on_a_line(classes):
+        total_cells = _KNOWN_CELLS if is_known else _CELLS
+        n_cells = max(total_cells // n_labels, _FEWEST_CELLS)
+        _, results = run(partial(_nodes_on_line, n_cells, cuts), all_draws, stream=0)
+        return results, 0.0
+
+    floats_per_point = n_labels * max(n_labels, classes.width)
+    require_memory(
+        2**13 * floats_per_point, f"Integrating over {n_labels:,} classes", "Use evaluate."
+    )
+    most_power = max(int(np.log2(_MOST_FLOATS / floats_per_point)), _LEAST_POWER)
+    if is_known:
+        make_nodes = _sobol_node_maker(classes, most_power, sampling)
+        figures, results = run(make_nodes, np.zeros(_REPLICATES, int), stream=0)
         return results, float(figures.std(axis=0, ddof=1).max() / np.sqrt(_REPLICATES))
-    pilot, most = spread_out(_PILOT_DRAWS, len(truth)), min(most, _MOST_POWER)
-    for power in range(min(_FIRST_POWER, most), most + 1):
-        nodes = _sobol(truth, power, sampling)
-        one, other = (run(nodes, pilot, stream)[0] for stream in (1, 2))
-        error = np.sqrt(((one - other) ** 2).mean(axis=0) / 2)
-        if (error <= np.maximum(_TOLERANCE * one.std(axis=0), _SMALL_ERROR * unit)).all():
+
+    pilot_draws = spread_out(_PILOT_DRAWS, len(classes))
+    most_power = min(most_power, _MOST_POWER)
+    for power in range(min(_FIRST_POWER, most_power), most_power + 1):
+        make_nodes = _sobol_node_maker(classes, power, sampling)
+        first_figures, _ = run(make_nodes, pilot_draws, stream=1)
+        second_figures, _ = run(make_nodes, pilot_draws, stream=2)
+        error = np.sqrt(((first_figures - second_figures) ** 2).mean(axis=0) / 2)
+        small_error = np.maximum(_TOLERANCE * first_figures.std(axis=0), _SMALL_ERROR * unit)
+        if (error <= small_error).all():
             break
-    figures, results = run(nodes, every, 0)
-    if (error > np.maximum(2 * _TOLERANCE * figures.std(axis=0), _HARMLESS_ERROR * unit)).any():
+
+    figures, results = run(make_nodes, all_draws, stream=0)
+    harmless_error = np.maximum(2 * _TOLERANCE * figures.std(axis=0), _HARMLESS_ERROR * unit)
+    if (error > harmless_error).any():
         warn(
             f"The integration error of each draw, {error.max():.2g}, is not small beside the "
             "posterior's spread. The estimates hold, but the intervals are too wide.",
@@ -194,33 +178,49 @@ def integrate(
     return results, float(error.max())
 
 
-def _on_line(cells: int, cuts: FloatArray, classes: Classes, rng: np.random.Generator) -> Nodes:
-    block = all_gaussian(classes)
+def _nodes_on_line(
+    n_cells: int, cuts: FloatArray, draw: Classes, rng: np.random.Generator
+) -> Nodes:
+    """Lay `n_cells` cells around each class, split them at the `cuts`, and take their midpoints."""
+    block = only_gaussian_block(draw)
     assert block is not None
-    draw, coordinates = block.classes, block.coordinates
-    mean, scale = draw.mean.reshape(-1, 1), np.sqrt(draw.cov.reshape(-1, 1))
-    steps, shape = np.linspace(-_LINE_REACH, _LINE_REACH, cells), scipy.stats.norm
-    if draw.dof is not None:
-        steps, shape = np.sinh(steps * _STUDENT_STRETCH), scipy.stats.t(draw.dof[0])
-    edges = np.unique(
-        np.r_[(mean + scale * steps).ravel(), coordinates.standard(cuts[:, None])[:, 0]]
-    )
-    points = np.r_[edges[0] - 1, (edges[1:] + edges[:-1]) / 2, edges[-1] + 1]
-    standard = (np.r_[-np.inf, edges, np.inf] - mean) / scale
-    return Nodes(coordinates.user(points[:, None]), masses_between(shape, standard))
+    gaussians = block.classes
+    mean = gaussians.mean.reshape(-1, 1)
+    scale = np.sqrt(gaussians.cov.reshape(-1, 1))
+
+    steps = np.linspace(-_LINE_REACH, _LINE_REACH, n_cells)
+    distribution = scipy.stats.norm
+    if gaussians.dof is not None:
+        steps = np.sinh(steps * _STUDENT_STRETCH)
+        distribution = scipy.stats.t(gaussians.dof[0])
+
+    standard_cuts = block.coordinates.standard(cuts[:, None])[:, 0]
+    edges = np.unique(np.r_[(mean + scale * steps).ravel(), standard_cuts])
+    midpoints = np.r_[edges[0] - 1, (edges[1:] + edges[:-1]) / 2, edges[-1] + 1]
+    z = (np.r_[-np.inf, edges, np.inf] - mean) / scale  # (label, edge)
+    return Nodes(block.coordinates.user(midpoints[:, None]), masses_between(distribution, z))
 
 
-def _sobol(truth: Classes, power: int, sampling: MonteCarlo) -> Callable[..., Nodes]:
-    engine = scipy.stats.qmc.Sobol(truth.n_uniforms, bits=_BITS, rng=sampling.rng(power))
-    return partial(_in_space, (engine.random_base2(power) * 2**_BITS).astype(np.int64))
+def _sobol_node_maker(classes: Classes, power: int, sampling: MonteCarlo) -> _NodeMaker:
+    """Make 2**power Sobol points once, for all draws to share."""
+    engine = scipy.stats.qmc.Sobol(classes.n_uniforms, bits=_BITS, rng=sampling.rng(power))
+    digits = (engine.random_base2(power) * 2**_BITS).astype(np.int64)
+    return partial(_nodes_in_space, digits)
 
 
-def _in_space(digits: Array, draw: Classes, rng: np.random.Generator) -> Nodes:
-    """Each draw shifts the digits anew, so that errors average out instead of adding up."""
-    parts = []
+def _nodes_in_space(digits: IntArray, draw: Classes, rng: np.random.Generator) -> Nodes:
+    """Turn Sobol points, as whole numbers, into rows of each class, and weigh them by importance.
+
+    Each draw shifts the digits anew, so that errors average out instead of adding up.
+    """
+    class_points = []
     for label in range(draw.n_labels):
-        uniform = ((digits ^ rng.integers(2**_BITS, size=digits.shape[1])) + 0.5) / 2**_BITS
-        parts.append(draw.from_uniform(label, uniform[None])[0])
-    points = np.concatenate(parts)
-    weights = softmax(np.ascontiguousarray(draw.relative_log_density(points)[..., 0].T), axis=0)
+        shift = rng.integers(2**_BITS, size=digits.shape[1])
+        uniform = ((digits ^ shift) + 0.5) / 2**_BITS
+        class_points.append(draw.from_uniform(label, uniform[None])[0])
+    points = np.concatenate(class_points)
+
+    # The points come from an even mix of the classes, over which each class's density is taken.
+    log_density = np.ascontiguousarray(draw.relative_log_density(points)[..., 0].T)
+    weights = softmax(log_density, axis=0)
     return Nodes(points, weights / weights.sum(axis=1, keepdims=True))
