@@ -1,4 +1,4 @@
-"""A regression's coefficients as odds ratios."""
+"""A regression's coefficients as odds ratios, and the contrasts that those are for."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pymc_decide._data.arguments import IntervalKind, Label
 from pymc_decide._data.labels import find_positive
 from pymc_decide._data.names import number, plain
 from pymc_decide._models.base import Model
@@ -16,46 +17,52 @@ from pymc_decide._models.regression.terms import Terms
 from pymc_decide._results import Intervals, plain_number, with_bounds
 from pymc_decide._types import FloatArray
 
-QUARTILES = (
+_QUARTILE_SCALE = (
     "gaussianized: a number's odds ratio is from its lower quartile to its upper, not a unit's"
 )
 
 
 @dataclass(frozen=True)
 class _Contrast:
-    term: str
-    compares: str
+    """A change in one column, for which an odds ratio is given."""
+
+    term: str  #: its name in the result
+    compares: str  #: the change in words, such as "per 10"
     weights: FloatArray  #: (term,): gives its log odds ratio from the coefficients
     column: str
 
 
 def effects(
-    model: Any,
+    model: Model,
     *,
-    positive: Any = None,
+    positive: Label | None = None,
     per: Mapping[Any, float] | None = None,
-    reference: Mapping[Any, Any] | None = None,
+    reference: Mapping[Any, Label] | None = None,
     ci_prob: float = 0.95,
-    ci_kind: str = "eti",
+    ci_kind: IntervalKind = "eti",
 ) -> xr.Dataset:
-    """The odds ratios of a :class:`BayesianLogistic`, each with the other features held fixed.
+    """Give the odds ratios of a logistic model, each with the other features held fixed.
 
     Parameters
     ----------
-    model
+    model : BayesianLogistic
         The fitted model, or its ``plug_in``, whose ratios have no intervals.
-    positive
+    positive : label, optional
         The label whose odds are meant. Of more than two labels, it is set against each of the
         others; with none, each further label is set against the first. That is the first of an
-        ordered categorical `y`, and otherwise of the sorted labels.
-    per
+        ordered categorical `y`, and otherwise of the sorted labels. Two labels need it, unless
+        they are 0 and 1, False and True, or ordered.
+    per : mapping, optional
         ``{column: units}`` that a number's ratio is for; by default one. Under ``gaussianize`` a
         unit has no one effect, so the ratio is from the lower quartile to the upper.
-    reference
+    reference : mapping, optional
         ``{column: level}`` that the other levels are set against. By default the first: in the
         order of a categorical type, and otherwise sorted.
-    ci_prob, ci_kind
-        The intervals' width and kind. A highest-density one is that of the logarithm.
+    ci_prob : float, default=0.95
+        The probability that each interval holds.
+    ci_kind : {"eti", "hdi"}, default="eti"
+        Whether the intervals have equal tails, or the highest density. The second is that of the
+        logarithm.
 
     Returns
     -------
@@ -64,6 +71,11 @@ def effects(
         term is its column, and a level's is ``"column: level"``. The coordinate ``compares`` says
         what each ratio is for, and the attribute ``odds`` whose odds they are. More than two labels
         add the dimension ``label``.
+
+    See Also
+    --------
+    BayesianLogistic : The model that has odds ratios.
+    explain : Each feature's share of the evidence about a case, for any classifier.
 
     Examples
     --------
@@ -80,106 +92,165 @@ def effects(
             "has its members in models_, and a rule its model in model_. For others, see explain."
         )
     labels = posterior.labels
-    if positive is None and len(labels) == 2 and posterior.label_order is not None:
+    is_binary = len(labels) == 2
+    if positive is None and is_binary and posterior.label_order is not None:
         positive = labels[posterior.label_order[-1]]
-    place = find_positive(positive, labels, required=len(labels) == 2)
+    positive_code = find_positive(positive, labels, required=is_binary)
     if isinstance(model, BayesianLogistic):
         model._fit.warn_of_coefficients()
-    return odds_ratios(posterior, place, Intervals(ci_prob, ci_kind), per, reference)
+    intervals = Intervals(ci_prob, ci_kind)
+    return odds_ratios(posterior, positive_code, intervals, per=per, reference=reference)
 
 
 def odds_ratios(
-    posterior: Coefficients, positive: int | None, intervals: Intervals, per: Any, reference: Any
+    posterior: Coefficients,
+    positive: int | None,
+    intervals: Intervals,
+    per: Mapping[Any, float] | None,
+    reference: Mapping[Any, Label] | None,
 ) -> xr.Dataset:
-    terms, labels = posterior.terms, posterior.labels
-    contrasts = _contrasts(terms, per, reference)
-    logs = posterior.odds @ np.array([one.weights for one in contrasts]).T
-    logs = np.pad(logs, [(0, 0), (1, 0), (0, 0)])
+    """Give the result of `effects`, where `positive` is a label's code."""
+    labels = posterior.labels
+    contrasts = _contrasts(posterior.terms, per, reference)
+    weights = np.array([contrast.weights for contrast in contrasts])
+    # (draw, label, contrast), against the label with code 0, which has no coefficients.
+    log_ratios = np.pad(posterior.odds @ weights.T, [(0, 0), (1, 0), (0, 0)])
+
     order = posterior.ordered_labels
     if positive is None:
-        others = order[1:]
-        logs = logs[:, others] - logs[:, order[:1]]
+        compared = order[1:]
+        log_ratios = log_ratios[:, compared] - log_ratios[:, order[:1]]
     else:
-        others = order[order != positive]
-        logs = logs[:, [positive]] - logs[:, others]
+        compared = order[order != positive]
+        log_ratios = log_ratios[:, [positive]] - log_ratios[:, compared]
+
     coords: dict[str, Any] = {
-        "term": [one.term for one in contrasts],
-        "compares": ("term", [one.compares for one in contrasts]),
-        "column": ("term", [one.column for one in contrasts]),
+        "term": [contrast.term for contrast in contrasts],
+        "compares": ("term", [contrast.compares for contrast in contrasts]),
+        "column": ("term", [contrast.column for contrast in contrasts]),
     }
+    dims: tuple[str, ...]
     if len(labels) == 2:
-        logs, other = logs[:, 0], str(labels[others][0])
+        log_ratios = log_ratios[:, 0]
+        dims = ("term",)
+        compared_name = str(labels[compared][0])
     else:
-        coords["label"], other = labels[others], "each label"
-    dims = ("label", "term")[3 - logs.ndim :]
-    uncertain = np.nan if len(logs) == 1 else 1.0
+        coords["label"] = labels[compared]
+        dims = ("label", "term")
+        compared_name = "each label"
+
     with np.errstate(over="ignore"):
-        ratio, bounds = np.exp(np.median(logs, axis=0)), np.exp(intervals.of(logs)) * uncertain
-    variables = with_bounds("odds_ratio", ratio, bounds, dims)
-    variables["prob_above_one"] = dims, (logs > 0).mean(axis=0) * uncertain
-    attrs = {"odds": f"{other} against {labels[order[0]]}"}
-    if positive is not None:
-        attrs = {"odds": f"{labels[positive]} against {other}", "positive": str(labels[positive])}
-    if terms.coordinates.transforms is not None:
-        attrs["scale"] = QUARTILES
+        odds_ratio = np.exp(np.median(log_ratios, axis=0))
+        bounds = np.exp(intervals.of(log_ratios))
+    prob_above_one = (log_ratios > 0).mean(axis=0)
+    if len(log_ratios) == 1:  # a plug-in says nothing of its uncertainty
+        bounds = np.full_like(bounds, np.nan)
+        prob_above_one = np.full_like(prob_above_one, np.nan)
+    variables = with_bounds("odds_ratio", odds_ratio, bounds, dims)
+    variables["prob_above_one"] = (dims, prob_above_one)
+
+    if positive is None:
+        attrs = {"odds": f"{compared_name} against {labels[order[0]]}"}
+    else:
+        attrs = {
+            "odds": f"{labels[positive]} against {compared_name}",
+            "positive": str(labels[positive]),
+        }
+    if posterior.terms.coordinates.transforms is not None:
+        attrs["scale"] = _QUARTILE_SCALE
     return intervals.dataset(variables, coords, "uncertainty about the coefficients", **attrs)
 
 
-def _contrasts(terms: Terms, per: Any, reference: Any) -> list[_Contrast]:
+def _contrasts(
+    terms: Terms, per: Mapping[Any, float] | None, reference: Mapping[Any, Label] | None
+) -> list[_Contrast]:
+    """List a contrast for each number, each level but the reference, and each absence."""
     units = _by_feature(per, "per", terms, numeric=True)
-    against = _by_feature(reference, "reference", terms, numeric=False)
-    owners, to_user, found = terms.owners, terms.to_user, []
-    for j, name in enumerate(terms.column_names):
-        own = np.flatnonzero(owners == j)
-        if j >= len(terms.schema.features):
-            found.append(_Contrast(name, "against present", to_user[own[0]], name))
-        elif (levels := terms.schema.feature_levels[j]) is None:
-            compares, step = _step(terms, own[0] - 1, units.get(j), name)
-            found.append(_Contrast(name, compares, step * to_user[own[0]], name))
-        else:
-            first = (
-                terms.level_named(j, against[j], "reference") if j in against else terms.first(j)
+    reference_levels = _by_feature(reference, "reference", terms, numeric=False)
+    column_of_term = terms.owners
+    to_user = terms.to_user
+
+    contrasts = []
+    for column, name in enumerate(terms.column_names):
+        column_terms = np.flatnonzero(column_of_term == column)
+        weights = to_user[column_terms]
+        if column >= len(terms.schema.features):  # the absence of a feature
+            contrasts.append(
+                _Contrast(term=name, compares="against present", weights=weights[0], column=name)
             )
-            found += [
-                _Contrast(
-                    f"{name}: {plain(levels[i])}",
-                    f"against {plain(levels[first])}",
-                    to_user[own[i]] - to_user[own[first]],
-                    name,
-                )
-                for i in terms.schema.level_order(j)
-                if i != first
-            ]
-    return found
+            continue
+
+        levels = terms.schema.feature_levels[column]
+        if levels is None:
+            # The numbers are the first terms after the constant.
+            compares, step = _step(terms, column_terms[0] - 1, units.get(column), name)
+            contrasts.append(
+                _Contrast(term=name, compares=compares, weights=step * weights[0], column=name)
+            )
+            continue
+
+        if column in reference_levels:
+            baseline = terms.level_named(column, reference_levels[column], "reference")
+        else:
+            baseline = terms.first(column)
+        contrasts += [
+            _Contrast(
+                term=f"{name}: {plain(levels[level])}",
+                compares=f"against {plain(levels[baseline])}",
+                weights=weights[level] - weights[baseline],
+                column=name,
+            )
+            for level in terms.schema.level_order(column)
+            if level != baseline
+        ]
+    return contrasts
 
 
-def _step(terms: Terms, place: int, units: Any, name: str) -> tuple[str, float]:
-    """What a number's ratio compares, and how far that is on the scale of its coefficient."""
-    if (transforms := terms.coordinates.only(place).transforms) is None:
+def _step(terms: Terms, place: int, units: float | None, name: str) -> tuple[str, float]:
+    """Say what a number's ratio compares, and how far that is on the scale of its coefficient.
+
+    `place` is the feature's among the numeric ones.
+    """
+    transforms = terms.coordinates.only(place).transforms
+    if transforms is None:
         step = 1.0 if units is None else number(units, f"per[{name!r}]")
         if step == 0 or not np.isfinite(step):
             raise ValueError(f"per[{name!r}] must be a finite number other than 0, not {units}.")
         return f"per {step:,.15g}", step
+
     if units is not None:
         raise ValueError(
             f"Under gaussianize=True a unit of {name!r} has no one effect, so per= cannot be met. "
             "Leave it out for the ratio between the quartiles, or fit without gaussianize."
         )
-    ends = transforms.quartiles()[0]
-    low, high = map(plain_number, ends)
-    return f"{high} against {low} (quartiles)", float(np.ptp(transforms.forward(ends[:, None])))
+    quartiles = transforms.quartiles()[0]
+    lower, upper = map(plain_number, quartiles)
+    step = float(np.ptp(transforms.forward(quartiles[:, None])))
+    return f"{upper} against {lower} (quartiles)", step
 
 
-def _by_feature(given: Any, owner: str, terms: Terms, numeric: bool) -> dict[int, Any]:
-    if given is not None and not isinstance(given, Mapping):
+def _by_feature(
+    by_name: Mapping[Any, Any] | None, argument: str, terms: Terms, numeric: bool
+) -> dict[int, Any]:
+    """Key the mapping `per` or `reference` by the features' places, and check their kinds."""
+    if by_name is None:
+        return {}
+    if not isinstance(by_name, Mapping):
         example = "{'age': 10}" if numeric else "{'smoking': 'never'}"
-        raise TypeError(f"{owner} must be a mapping by column, such as {example}, not {given!r}.")
-    found = {}
-    for name, value in (given or {}).items():
-        if (j := terms.feature_named(name, owner)) is None:
-            raise ValueError(f"{owner} names the column {name!r}, which the fit left out.")
-        if terms.schema.numeric[j] != numeric:
-            kind, other = ("categorical", "reference") if numeric else ("numeric", "per")
-            raise ValueError(f"{owner} names the column {name!r}, which is {kind}. Use {other}=.")
-        found[j] = value
-    return found
+        raise TypeError(
+            f"{argument} must be a mapping by column, such as {example}, not {by_name!r}."
+        )
+
+    by_place = {}
+    for name, value in by_name.items():
+        feature = terms.feature_named(name, argument)
+        if feature is None:
+            raise ValueError(f"{argument} names the column {name!r}, which the fit left out.")
+        if terms.schema.numeric[feature] != numeric:
+            kind = "categorical" if numeric else "numeric"
+            remedy = "reference" if numeric else "per"
+            raise ValueError(
+                f"{argument} names the column {name!r}, which is {kind}. Use {remedy}=."
+            )
+        by_place[feature] = value
+    return by_place

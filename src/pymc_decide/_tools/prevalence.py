@@ -1,12 +1,12 @@
-"""The mix of classes behind unlabelled rows."""
+"""The mix of classes behind unlabelled rows, by their likelihood or by a confusion matrix."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import xarray as xr
 from scipy.special import softmax
 
+from pymc_decide._data.arguments import IntervalKind
 from pymc_decide._data.prevalence import Prevalence
 from pymc_decide._data.rows import Rows
 from pymc_decide._fitting.confusion import Confusion
@@ -19,20 +19,29 @@ from pymc_decide._scores.rates import JEFFREYS
 from pymc_decide._tools.misfit import warn_of_misfit
 from pymc_decide._types import FloatArray, IntArray, Seed
 
-_MOST_STEPS = 80
-_LEANING_DRAWS = 200  #: enough for a mean
+_BIAS_DRAWS = 200  #: enough for a mean
 _LEAST_STRENGTH = 0.1  #: rows, of the Dirichlet distribution that stands for the draws
+_TINY = 1e-12  #: keeps a probability or a prior count above 0
+_FLOATS_PER_BLOCK = 4 * BLOCK_FLOATS
+
+_MOST_NEWTON_STEPS = 80
+_FRACTION_TO_BOUNDARY = 0.95  #: of the way to 0, which a step may go at most
+#: The search ends when no step exceeds the relative tolerance of its share, or of _LARGE_SHARE if
+#: that is less, by the absolute tolerance.
+_RELATIVE_TOLERANCE = 1e-3
+_ABSOLUTE_TOLERANCE = 1e-9
+_LARGE_SHARE = 1e-2
 
 
 def estimate_prevalence(
     prediction: Prediction,
     *,
     ci_prob: float = 0.95,
-    ci_kind: str = "eti",
+    ci_kind: IntervalKind = "eti",
     draws: int = 1000,
     random_state: Seed = 0,
 ) -> xr.Dataset:
-    """The mix of classes in the population behind unlabelled rows, such as a new site's.
+    """Estimate the mix of classes in the population behind unlabelled rows, such as a new site's.
 
     It assumes that only the mix differs from the training rows, and warns where a generative
     model shows otherwise. The interval includes the classifier's own uncertainty, so it does not
@@ -45,16 +54,27 @@ def estimate_prevalence(
 
     Parameters
     ----------
-    prediction
+    prediction : Prediction
         For the unlabelled rows. One from another model needs ``training_prevalence=``.
-    ci_prob, ci_kind, draws, random_state
-        As in :func:`evaluate`.
+    ci_prob : float, default=0.95
+        The probability that each interval holds.
+    ci_kind : {"eti", "hdi"}, default="eti"
+        Whether the intervals have equal tails, or are the shortest.
+    draws : int, default=1000
+        The number of draws of the mix.
+    random_state : int, numpy.random.Generator or None, default=0
+        The seed of those draws.
 
     Returns
     -------
     xarray.Dataset
         ``prevalence(label)`` with ``_ci`` and ``_draws``. Pass the whole result as ``prevalence=``,
         and its uncertainty goes along, as the Dirichlet distribution of ``dirichlet_counts``.
+
+    See Also
+    --------
+    priors.Dirichlet : A prevalence that is itself uncertain.
+    Prediction.from_probability : A prediction from another model's probabilities.
 
     References
     ----------
@@ -69,7 +89,8 @@ def estimate_prevalence(
     >>> estimate_prevalence(model.classify(rows))["prevalence"].values.round(1).tolist()
     [0.9, 0.1]
     """
-    cases, intervals = cases_of(prediction), Intervals(ci_prob, ci_kind)
+    cases = cases_of(prediction)
+    intervals = Intervals(ci_prob, ci_kind)
     sampling = MonteCarlo.read(draws, random_state)
     if not cases.knows_prior:
         raise ValueError(
@@ -79,136 +100,208 @@ def estimate_prevalence(
     if not len(cases):
         raise ValueError("The prediction has no rows, so there is nothing to estimate from.")
     cases = replace(cases, rows=cases.rows.in_memory())
-    fit = cases.origin.fit if cases.origin is not None and cases.shares_draws else None
-    if (tried := fit and fit.held_out()) is not None:
-        best, drawn = _by_confusion(cases, tried[0], tried[1], sampling)
+
+    held_out = _held_out_confusion(cases)
+    if held_out is not None:
+        classifier, confusion = held_out
+        mode, prevalence_draws = _by_confusion(
+            cases.rows, classifier=classifier, confusion=confusion, sampling=sampling
+        )
         basis = "corrected by what the classifier said of held-out rows"
     else:
-        best, drawn = _by_likelihood(cases, sampling)
-        doubt = "its parameters are uncertain" if _is_uncertain(cases) else "is taken as exact"
-        basis = f"the classifier must be calibrated, and {doubt}"
-    warn_of_misfit(cases, drawn, corrected=tried is not None)
-    estimate = _estimate(best, drawn)
-    variables = with_bounds("prevalence", estimate, intervals.of(drawn), ("label",))
-    variables["prevalence_draws"] = ("label", "draw"), drawn.T
-    spread = ((drawn - estimate) ** 2).mean(axis=0).sum()
-    strength = max(estimate @ (1 - estimate) / spread - 1, _LEAST_STRENGTH)
-    variables["dirichlet_counts"] = "label", estimate * strength
-    covers = f"the population behind these rows; {basis}"
-    return intervals.dataset(variables, {"label": cases.labels}, covers, n_rows=len(cases))
+        mode, prevalence_draws = _by_likelihood(cases, sampling)
+        if _has_parameter_draws(cases):
+            basis = "the classifier must be calibrated, and its parameters are uncertain"
+        else:
+            basis = "the classifier must be calibrated, and is taken as exact"
+    warn_of_misfit(cases, prevalence_draws, is_corrected=held_out is not None)
+
+    estimate = _point_estimate(mode, prevalence_draws)
+    bounds = intervals.of(prevalence_draws)
+    variables = with_bounds("prevalence", estimate, bounds, dims=("label",))
+    variables["prevalence_draws"] = (("label", "draw"), prevalence_draws.T)
+    variables["dirichlet_counts"] = ("label", _dirichlet_counts(estimate, prevalence_draws))
+    return intervals.dataset(
+        variables,
+        coords={"label": cases.labels},
+        covers=f"the population behind these rows; {basis}",
+        n_rows=len(cases),
+    )
 
 
-def _is_uncertain(cases: Cases) -> bool:
+def _held_out_confusion(cases: Cases) -> tuple[Posterior, Confusion] | None:
+    """Give the classifier behind the cases and what it said of held-out rows, if that is known."""
+    if cases.origin is None or not cases.shares_draws or cases.origin.fit is None:
+        return None
+    return cases.origin.fit.held_out()
+
+
+def _has_parameter_draws(cases: Cases) -> bool:
     return cases.scorer.n_parameter_draws > 1 and cases.shares_draws
 
 
-def _estimate(best: FloatArray, drawn: FloatArray) -> FloatArray:
-    """Where the draws are as wide as the prior, the maximum is arbitrary, and their mean takes
-    over."""
-    prior_variance = (1 - 1 / len(best)) / (JEFFREYS * len(best) + 1)
-    doubt = min(drawn.var(axis=0).sum() / prior_variance, 1)
-    return best + doubt * (drawn.mean(axis=0) - best)
+def _point_estimate(mode: FloatArray, draws: FloatArray) -> FloatArray:
+    """Move the mode toward the draws' mean, by their variance as a share of the prior's.
+
+    Where the draws are as wide as the prior, the mode is arbitrary, and their mean takes over.
+    """
+    n_labels = len(mode)
+    prior_variance = (1 - 1 / n_labels) / (JEFFREYS * n_labels + 1)
+    weight_of_mean = min(draws.var(axis=0).sum() / prior_variance, 1)
+    return mode + weight_of_mean * (draws.mean(axis=0) - mode)
+
+
+def _dirichlet_counts(estimate: FloatArray, draws: FloatArray) -> FloatArray:
+    """Match a Dirichlet distribution to the estimate, and to the draws' spread around it."""
+    total_variance = ((draws - estimate) ** 2).mean(axis=0).sum()
+    strength = max(estimate @ (1 - estimate) / total_variance - 1, _LEAST_STRENGTH)
+    return estimate * strength
 
 
 def _under_even_shares(scorer: Scorer, rows: Rows) -> FloatArray:
-    """(label, obs): the probabilities, which are then in proportion to the likelihood."""
-    shape = (len(scorer.prior.mean),)
+    """Give the probabilities (label, obs) under even shares, which follow the likelihood."""
+
+    def log_likelihood_of(values: FloatArray, positions: IntArray) -> tuple[FloatArray]:
+        log_likelihood, _ = scorer.integrate(values)
+        return (log_likelihood,)
+
+    n_labels = len(scorer.prior.mean)
     job = RowJob(
-        lambda values, _: scorer.integrate(values)[:1],
-        (shape,),
-        scorer.floats_per_row,
-        "Evaluation",
+        work=log_likelihood_of,
+        shapes=((n_labels,),),
+        floats_per_row=scorer.floats_per_row,
+        description="Evaluation",
     )
     return softmax(job.on(rows)[0], axis=1).T
 
 
 def _by_confusion(
-    cases: Cases, posterior: Posterior, confusion: Confusion, sampling: MonteCarlo
+    rows: Rows, classifier: Posterior, confusion: Confusion, sampling: MonteCarlo
 ) -> tuple[FloatArray, FloatArray]:
-    """The mix under which the rows' mean probabilities are what held-out rows would give: the
-    maximum (label,), and draws (draw, label). That holds however the classifier is calibrated."""
-    said = _under_even_shares(posterior.scorer(), cases.rows)
-    n_labels, n_rows = said.shape
+    """Find the mix under which the rows' mean probabilities are what held-out rows would give.
 
-    def work(block: slice) -> FloatArray:
-        rng, size = sampling.rng(block.start), block.stop - block.start
-        totals = rng.standard_exponential((size, n_rows)) @ said.T
-        return most_likely(confusion.draw(size, rng) + 1e-12, totals, _prior(size, n_labels, rng))
+    That holds however the classifier is calibrated. The result is the mode (label,), and draws
+    (draw, label).
+    """
+    probability = _under_even_shares(classifier.scorer(), rows)
+    n_labels, n_rows = probability.shape
+    mode = _most_likely_mix(
+        likelihood=confusion.mean[None] + _TINY,
+        weights=probability.sum(axis=1)[None],
+        prior_counts=np.full((1, n_labels), JEFFREYS),
+    )[0]
 
-    blocks = slices(sampling.size, n_rows + n_labels**2, 4 * BLOCK_FLOATS)
-    prior = np.full((1, n_labels), JEFFREYS)
-    best = most_likely(confusion.mean[None] + 1e-12, said.sum(axis=1)[None], prior)[0]
-    return best, np.concatenate(gather(work, blocks, "Estimating the prevalence"))
+    def draw_block(block: slice) -> FloatArray:
+        rng = sampling.rng(block.start)
+        size = block.stop - block.start
+        label_totals = rng.standard_exponential((size, n_rows)) @ probability.T
+        confusion_draws = confusion.draw(size, rng) + _TINY
+        prior_counts = _draw_prior_counts(size, n_labels, rng)
+        return _most_likely_mix(confusion_draws, label_totals, prior_counts)
+
+    blocks = slices(sampling.size, n_rows + n_labels**2, _FLOATS_PER_BLOCK)
+    return mode, np.concatenate(gather(draw_block, blocks, "Estimating the prevalence"))
 
 
 def _by_likelihood(cases: Cases, sampling: MonteCarlo) -> tuple[FloatArray, FloatArray]:
-    """The maximum (label,), and draws (draw, label), each under one draw of the parameters and
-    bootstrap weights on the rows.
+    """Find the mix that makes the rows most likely: the mode (label,), and draws (draw, label).
 
-    One draw is a noisier classifier than their average, and so leans toward an even mix. At the
-    maximum, a class's expected rows show that lean, and a factor on them takes it out. It is of the
+    Each draw is under one draw of the parameters, and bootstrap weights on the rows.
+
+    One draw is a noisier classifier than their average, and so is biased toward an even mix. At the
+    mode, a class's expected rows show that bias, and a factor on them takes it out. It is of the
     second order in the errors of an intercept and a slope, so its size is χ² with two degrees of
     freedom, which is exponential.
     """
-    said = _under_even_shares(cases.scorer, cases.rows)[None]
-    n_labels, n_rows = said.shape[1:]
-    best = most_likely(said, np.ones((1, n_rows)), np.full((1, n_labels), JEFFREYS))[0]
-    blocks = slices(sampling.size, n_rows * n_labels, 4 * BLOCK_FLOATS)
-    even = Prevalence(np.full(n_labels, 1 / n_labels))
-    neutral = replace(cases, scorer=replace(cases.scorer, prior=even))  # type: ignore[type-var]
-    chosen = spread_out(sampling.size, cases.scorer.n_parameter_draws)
+    mean_likelihood = _under_even_shares(cases.scorer, cases.rows)[None]
+    n_labels, n_rows = mean_likelihood.shape[1:]
+    mode = _most_likely_mix(
+        likelihood=mean_likelihood,
+        weights=np.ones((1, n_rows)),
+        prior_counts=np.full((1, n_labels), JEFFREYS),
+    )[0]
 
-    def under(draws: IntArray) -> FloatArray:
-        """(draw or 1, label, obs)."""
-        if not _is_uncertain(cases):
-            return said
-        return softmax(np.ascontiguousarray(neutral.log_joint(draws).T), axis=1)
+    even_shares = Prevalence(np.full(n_labels, 1 / n_labels))
+    even_scorer = replace(cases.scorer, prior=even_shares)  # type: ignore[type-var]
+    even_cases = replace(cases, scorer=even_scorer)
+    parameter_draws = spread_out(sampling.size, cases.scorer.n_parameter_draws)
 
-    def log_rows(likelihood: FloatArray) -> FloatArray:
-        return np.log(best * (likelihood / (best @ likelihood)[:, None]).sum(axis=2) + JEFFREYS)
+    def likelihood_under(draws: IntArray) -> FloatArray:
+        """Give the likelihood (draw or 1, label, obs), up to a factor for each row."""
+        if not _has_parameter_draws(cases):
+            return mean_likelihood
+        return softmax(np.ascontiguousarray(even_cases.log_joint(draws).T), axis=1)
 
-    some = chosen[spread_out(min(_LEANING_DRAWS, len(chosen)), len(chosen))]
-    parts = slices(len(some), n_rows * n_labels, 4 * BLOCK_FLOATS)
-    lean = np.vstack([log_rows(under(some[part])) for part in parts]).mean(axis=0) - log_rows(said)
+    def log_expected_rows(likelihood: FloatArray) -> FloatArray:
+        """Give the logarithm of each class's expected rows (draw, label) at the mode."""
+        ratios = likelihood / (mode @ likelihood)[:, None]
+        return np.log(mode * ratios.sum(axis=2) + JEFFREYS)
 
-    def work(block: slice) -> FloatArray:
-        rng, size = sampling.rng(block.start), block.stop - block.start
-        weights, prior = rng.standard_exponential((size, n_rows)), _prior(size, n_labels, rng)
-        factors = np.exp(-lean * rng.standard_exponential((size, 1)))
-        return most_likely(under(chosen[block]), weights, prior, factors)
+    n_bias_draws = min(_BIAS_DRAWS, len(parameter_draws))
+    bias_draws = parameter_draws[spread_out(n_bias_draws, len(parameter_draws))]
+    log_rows_by_draw = [
+        log_expected_rows(likelihood_under(bias_draws[block]))
+        for block in slices(n_bias_draws, n_rows * n_labels, _FLOATS_PER_BLOCK)
+    ]
+    log_bias = np.vstack(log_rows_by_draw).mean(axis=0) - log_expected_rows(mean_likelihood)
 
-    return best, np.concatenate(gather(work, blocks, "Estimating the prevalence"))
+    def draw_block(block: slice) -> FloatArray:
+        rng = sampling.rng(block.start)
+        size = block.stop - block.start
+        weights = rng.standard_exponential((size, n_rows))
+        prior_counts = _draw_prior_counts(size, n_labels, rng)
+        factors = np.exp(-log_bias * rng.standard_exponential((size, 1)))
+        likelihood = likelihood_under(parameter_draws[block])
+        return _most_likely_mix(likelihood, weights, prior_counts, factors=factors)
+
+    blocks = slices(sampling.size, n_rows * n_labels, _FLOATS_PER_BLOCK)
+    return mode, np.concatenate(gather(draw_block, blocks, "Estimating the prevalence"))
 
 
-def _prior(size: int, n_labels: int, rng: np.random.Generator) -> FloatArray:
-    return rng.standard_gamma(JEFFREYS, (size, n_labels)) + 1e-12
+def _draw_prior_counts(size: int, n_labels: int, rng: np.random.Generator) -> FloatArray:
+    """Draw gamma weights (draw, label) for the rows that Jeffreys' prior stands for."""
+    return rng.standard_gamma(JEFFREYS, (size, n_labels)) + _TINY
 
 
-def most_likely(
-    likelihood: FloatArray, weights: FloatArray, prior: FloatArray, factors: Any = 1.0
+def _most_likely_mix(
+    likelihood: FloatArray,
+    weights: FloatArray,
+    prior_counts: FloatArray,
+    factors: FloatArray | float = 1.0,
 ) -> FloatArray:
-    """The π that maximises Σ_i w_i log Σ_k π_k p(x_i | k) + Σ_k g_k log π_k, for each draw.
+    """Find the mix π that maximises Σ_i w_i log Σ_k π_k p(x_i | k) + Σ_k g_k log π_k, by draw.
 
-    The shapes are (draw or 1, label, obs), (draw, obs) and (draw, label). With gamma weights the
-    result is exactly Dirichlet where the rows say everything, and where they say nothing. EM
-    crawls between those two, so these are the Newton steps of an interior-point method. `factors`
-    (draw, label) multiply each class's expected rows.
+    The `likelihood` p is (draw or 1, label, obs), the `weights` w are (draw, obs), and the
+    `prior_counts` g are (draw, label). `factors` (draw, label) multiply each class's expected rows.
+
+    With gamma weights the result is exactly Dirichlet where the rows say everything, and where they
+    say nothing. EM crawls between those two, so these are the Newton steps of an interior-point
+    method.
     """
-    total = (weights.sum(axis=1, keepdims=True) + prior.sum(axis=1, keepdims=True)) / factors
-    shares, identity = np.full(prior.shape, 1 / prior.shape[1]), np.eye(prior.shape[1])
-    dual = np.broadcast_to(total / 10, prior.shape)
-    for _ in range(_MOST_STEPS):
+    n_labels = prior_counts.shape[1]
+    identity = np.eye(n_labels)
+    total_weight = weights.sum(axis=1, keepdims=True) + prior_counts.sum(axis=1, keepdims=True)
+    multiplier = total_weight / factors  # Lagrange's, for the sum of the shares
+
+    shares = np.full(prior_counts.shape, 1 / n_labels)
+    dual = np.broadcast_to(multiplier / 10, prior_counts.shape)  # it tends to g / π
+    for _ in range(_MOST_NEWTON_STEPS):
         ratios = likelihood / (shares[:, None] @ likelihood)
-        weighted = ratios * weights[:, None]
-        curvature = weighted @ ratios.mT + (dual / shares)[..., None] * identity
-        gradient = weighted.sum(axis=2) + prior / shares - total
+        weighted_ratios = ratios * weights[:, None]
+        curvature = weighted_ratios @ ratios.mT + (dual / shares)[..., None] * identity
+        gradient = weighted_ratios.sum(axis=2) + prior_counts / shares - multiplier
         step = np.linalg.solve(curvature, gradient[..., None])[..., 0]
-        dual_step = (prior - dual * (shares + step)) / shares
-        shares, dual = _short_of_zero(shares, step), _short_of_zero(dual, dual_step)
-        if (abs(step) < 1e-3 * np.minimum(shares, 1e-2) + 1e-9).all():
+        dual_step = (prior_counts - dual * (shares + step)) / shares
+
+        shares = _step_short_of_zero(shares, step)
+        dual = _step_short_of_zero(dual, dual_step)
+        tolerance = _RELATIVE_TOLERANCE * np.minimum(shares, _LARGE_SHARE) + _ABSOLUTE_TOLERANCE
+        if (abs(step) < tolerance).all():
             break
     return shares / shares.sum(axis=1, keepdims=True)
 
 
-def _short_of_zero(values: FloatArray, step: FloatArray) -> FloatArray:
-    return values + step / np.maximum((-step / values).max(axis=1, keepdims=True) / 0.95, 1)
+def _step_short_of_zero(values: FloatArray, step: FloatArray) -> FloatArray:
+    """Take each draw's step (draw, label), shortened if need be to keep all values positive."""
+    largest_fall = (-step / values).max(axis=1, keepdims=True)
+    return values + step / np.maximum(largest_fall / _FRACTION_TO_BOUNDARY, 1)

@@ -1,48 +1,66 @@
 """Which decisions depend on the prior."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 from sklearn.base import clone
 
+from pymc_decide._data.arguments import OutcomeLike, PrevalenceLike, TableLike, VectorLike
 from pymc_decide._data.names import name_array, require_distinct
 from pymc_decide._decision.decide import decide
 from pymc_decide._decision.loss import Loss
+from pymc_decide._models.base import Model
 from pymc_decide._results import storable
 
-_FACTOR = 3
+if TYPE_CHECKING:
+    from pymc_decide._models.discriminant.estimator import BayesianDiscriminant
+    from pymc_decide._models.logistic.estimator import BayesianLogistic
+    from pymc_decide._models.process.estimator import GaussianProcess
+
+_PRIOR_FACTOR = 3  #: by which the default alternatives are weaker and stronger
 
 
 def prior_sensitivity(
-    model: Any,
-    X_train: Any,
-    y_train: Any,
-    X: Any,
+    model: "BayesianDiscriminant | BayesianLogistic | GaussianProcess",
+    X_train: TableLike,
+    y_train: OutcomeLike,
+    X: TableLike,
     loss: Loss | None = None,
     *,
     priors: Mapping[Any, Any] | None = None,
-    prevalence: Any = None,
-    sample_weight: Any = None,
-    groups: Any = None,
+    prevalence: PrevalenceLike | None = None,
+    sample_weight: VectorLike | None = None,
+    groups: VectorLike | None = None,
 ) -> xr.Dataset:
     """Refit under other priors, and say which decisions change.
 
     Parameters
     ----------
-    model, X_train, y_train
-        A fitted discriminant, logistic model or Gaussian process, and its training rows again. The
-        structure that ``"auto"`` chose is kept, except under a prior that states covariances.
-    X, loss, prevalence
-        The rows to decide, and how.
-    priors
+    model : BayesianDiscriminant, BayesianLogistic or GaussianProcess
+        The fitted model. The structure that ``"auto"`` chose is kept, except under a prior that
+        states covariances.
+    X_train : table or array-like of shape (n_training_rows, n_features)
+        Its training rows again.
+    y_train : array-like of shape (n_training_rows,) or Horizon
+        Their labels.
+    X : table or array-like of shape (n_rows, n_features)
+        The rows to decide.
+    loss : Loss, optional
+        The cost of each action for each label. Zero-one by default.
+    priors : mapping, optional
         ``{name: prior}``. By default a conjugate prior is made three times weaker and three times
         stronger; LKJ gets ``eta`` 1 and 10, and the default prior; the reference prior gets the
         default one. A logistic model's default scales and normal priors, and a process's
         amplitudes, are made three times wider and three times narrower, and a stated prior also
         gets the default one.
-    sample_weight, groups
-        Of the training rows, as they were in the fit.
+    prevalence : mapping, priors.Dirichlet or xarray.Dataset, optional
+        Replaces the class probabilities of every fit: by label, or the result of
+        :func:`estimate_prevalence`.
+    sample_weight : array-like of shape (n_training_rows,), optional
+        The weights of the training rows, as they were in the fit.
+    groups : array-like of shape (n_training_rows,), optional
+        The groups of the training rows, as they were in the fit.
 
     Returns
     -------
@@ -50,6 +68,22 @@ def prior_sensitivity(
         Along ``prior``, whose first is ``"fitted"``: ``decision(prior, obs)``, ``risk(prior, obs,
         action)``, ``probability(prior, obs, label)`` and ``flips(prior)``, the number of changed
         decisions. ``changed(obs)`` marks the rows that change under any.
+
+    See Also
+    --------
+    decide : The action of least risk for each row, and how sure it is.
+    compare : Compare any models on the same rows.
+
+    Examples
+    --------
+    Neither of these clear cases depends on the prior:
+
+    >>> from pymc_decide import BayesianDiscriminant, GaussianClasses, prior_sensitivity
+    >>> truth = GaussianClasses(mean={"a": 0, "b": 2}, cov=1, prevalence={"a": 0.5, "b": 0.5})
+    >>> X, y = truth.sample(40)
+    >>> model = BayesianDiscriminant("shared", random_state=0).fit(X, y)
+    >>> prior_sensitivity(model, X, y, [[-1.0], [3.0]])["changed"].values.tolist()
+    [False, False]
     """
     if not hasattr(model, "_other_priors"):
         raise TypeError(
@@ -57,25 +91,29 @@ def prior_sensitivity(
             f"GaussianProcess, not a {type(model).__name__}. For another model, validate each "
             "variant, and use compare."
         )
-    fit = model._fit
+    has_every_class = model._fit.class_rows.all()
     model._require_the_same_study(X_train, y_train, sample_weight, groups)
-    others = model._other_priors(_FACTOR) if priors is None else priors
-    if not isinstance(others, Mapping):
-        raise TypeError(f"priors must be a mapping from a name to a prior, not {others!r}.")
-    require_distinct(names := name_array(["fitted", *others]), "With 'fitted', priors", "prior")
+    if priors is None:
+        priors = model._other_priors(_PRIOR_FACTOR)
+    if not isinstance(priors, Mapping):
+        raise TypeError(f"priors must be a mapping from a name to a prior, not {priors!r}.")
+    names = name_array(["fitted", *priors])
+    require_distinct(names, "With 'fitted', priors", "prior")
 
-    def outcome(fitted: Any) -> xr.Dataset:
+    def refit(prior: Any) -> Model:
+        unfitted = clone(model).set_params(**model._arguments_under(prior))
+        if has_every_class:
+            return unfitted.fit(X_train, y_train, sample_weight, groups=groups)
+        return unfitted.partial_fit(X_train, y_train, classes=model.classes_)
+
+    def decisions_of(fitted: Model) -> xr.Dataset:
         prediction = fitted.classify(X, prevalence=prevalence)
-        result = decide(prediction, loss, ci_prob=None)[["decision", "risk"]]
-        return result.assign(probability=prediction.probability)
+        decisions = decide(prediction, loss, ci_prob=None)[["decision", "risk"]]
+        return decisions.assign(probability=prediction.probability)
 
-    def refit(prior: Any) -> Any:
-        fresh = clone(model).set_params(**model._arguments_under(prior))
-        if fit.class_rows.all():
-            return fresh.fit(X_train, y_train, sample_weight, groups=groups)
-        return fresh.partial_fit(X_train, y_train, classes=model.classes_)
-
-    each = [outcome(model), *(outcome(refit(prior)) for prior in others.values())]
-    result = xr.concat(each, "prior", data_vars="all", join="exact").assign_coords(prior=names)
-    flipped = result["decision"] != result["decision"].isel(prior=0, drop=True)
-    return storable(result.assign(flips=flipped.sum("obs"), changed=flipped.any("prior")))
+    by_prior = [decisions_of(model)]
+    for prior in priors.values():
+        by_prior.append(decisions_of(refit(prior)))
+    result = xr.concat(by_prior, "prior", data_vars="all", join="exact").assign_coords(prior=names)
+    is_flipped = result["decision"] != result["decision"].isel(prior=0, drop=True)
+    return storable(result.assign(flips=is_flipped.sum("obs"), changed=is_flipped.any("prior")))
