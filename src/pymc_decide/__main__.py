@@ -9,7 +9,6 @@ import sys
 import warnings
 from pathlib import Path
 from textwrap import fill
-from typing import Any
 
 import pandas as pd
 from sklearn.datasets import load_breast_cancer
@@ -29,39 +28,67 @@ COSTS = {
     "biopsy": {"benign": 1, "malignant": 0},
     "rescan": 0.4,
 }
+_FOLDS = 5
+_REPEATS = 2
 _CASES_SHOWN = 10
+_LINE_WIDTH = 100
 _INTERRUPTED = 130  #: the status that a shell gives for Ctrl-C
 
 
-def run(out: Path) -> None:
-    data, loss = load_breast_cancer(as_frame=True), Loss(COSTS)
-    X, y = data.data[FEATURES], data.target.map(dict(enumerate(data.target_names.tolist())))
+def run_study(out: Path) -> None:
+    """Validate a model of the Wisconsin tumours, print the findings, and save the report."""
+    tumours = load_breast_cancer(as_frame=True)
+    X = tumours.data[FEATURES]
+    y = tumours.target.map(dict(enumerate(tumours.target_names.tolist())))
+    loss = Loss(COSTS)
     print(f"Wisconsin breast cancer: {len(X)} tumours. Features: {', '.join(FEATURES)}.")
     print(f"\n{loss!r}\n\nThe costs are an example, and no clinical advice.\n")
+
     print("Validating a PyMC model with NUTS. It takes a minute or two.", flush=True)
-    sampled = BayesianLogistic(
+    logistic = BayesianLogistic(
         gaussianize=True, sampler="nuts", progressbar=False, sample_kwargs={"target_accept": 0.9}
     )
-    folds: dict[str, Any] = {"folds": 5, "repeats": 2}
+    discriminant = BayesianDiscriminant(gaussianize=True)
     rivals = {
-        "discriminant": validate(BayesianDiscriminant(gaussianize=True), X, y, **folds),
+        "discriminant": validate(discriminant, X, y, folds=_FOLDS, repeats=_REPEATS),
         "mean radius": X["mean radius"],
     }
-    held, title = validate(sampled, X, y, **folds), "Wisconsin breast cancer"
-    page = report(held, y=y, loss=loss, positive="malignant", rivals=rivals, title=title)
+    held_out = validate(logistic, X, y, folds=_FOLDS, repeats=_REPEATS)
+    page = report(
+        held_out,
+        y=y,
+        loss=loss,
+        positive="malignant",
+        rivals=rivals,
+        title="Wisconsin breast cancer",
+    )
     page.save(out)
-    print(f"\n{fill(page.finding, 100)}\n\n{_scores(page.tables['rivals'])}")
+
+    print(f"\n{fill(page.finding, _LINE_WIDTH)}\n\n{_format_scores(page.tables['rivals'])}")
     differing = page.tables["plug_in_differs"]
     print(f"\nPlug-in and Bayes disagree on {len(differing)} cases. Those with the most at stake:")
     print(f"{differing.head(_CASES_SHOWN).to_string()}\n\nThe report is in {out}")
 
 
-def _scores(table: pd.DataFrame) -> str:
-    columns = {
-        n: [with_interval(*row) for row in table[[n, f"{n} lower", f"{n} upper"]].to_numpy()]
-        for n in ("cost for each case", "AUC")
-    }
-    return pd.DataFrame(columns, table.index.rename(None)).to_string()
+def _format_scores(rivals: pd.DataFrame) -> str:
+    """Lay out each model's cost and AUC, with their intervals, as a table of text."""
+    columns = {}
+    for score in ("cost for each case", "AUC"):
+        rows = rivals[[score, f"{score} lower", f"{score} upper"]].to_numpy()
+        columns[score] = [with_interval(estimate, lower, upper) for estimate, lower, upper in rows]
+    return pd.DataFrame(columns, index=rivals.index.rename(None)).to_string()
+
+
+def _apply_rule(options: argparse.Namespace, out: Path | None) -> None:
+    """Run the command `apply`. A fault in a file or an option ends it with a one-line message."""
+    try:
+        dialect = Dialect(
+            sep=options.sep.replace("\\t", "\t"), decimal=options.decimal, encoding=options.encoding
+        )
+        apply(options.rule, options.cases, out, dialect)
+    except (ValueError, LookupError, OSError) as error:
+        message = " ".join(str(error).split())
+        sys.exit(f"Error: {message}")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -69,7 +96,8 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--out", type=Path, dest="report", default="report.html", help="where to write the report"
     )
-    command = parser.add_subparsers(dest="command").add_parser(
+    commands = parser.add_subparsers(dest="command")
+    command = commands.add_parser(
         "apply",
         help="apply a saved rule to a CSV file",
         description="Decide each row of a CSV file by a saved Rule. The output has the file's "
@@ -87,6 +115,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main() -> None:
+    """Run the command line, and end without a traceback if it is interrupted."""
     try:
         _run_command()
     except KeyboardInterrupt:
@@ -95,24 +124,27 @@ def main() -> None:
 
 
 def _run_command() -> None:
-    options = (parser := _parser()).parse_args()
-    out = options.out if options.command else options.report
-    if (out := out and out.expanduser()) and (out.is_dir() or not out.parent.is_dir()):
-        parser.error(f"--out must name a file in a folder that exists, not {out}")
+    """Run the study or apply a rule, and then print each distinct warning once."""
+    parser = _parser()
+    options = parser.parse_args()
+    is_study = options.command is None
+    out = options.report if is_study else options.out
+    if out is not None:
+        out = out.expanduser()
+        if out.is_dir() or not out.parent.is_dir():
+            parser.error(f"--out must name a file in a folder that exists, not {out}")
+
     with warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("ignore", category=FutureWarning)  # libraries' plans are no finding
-        if options.command is None:
-            run(out)
+        if is_study:
+            run_study(out)
         else:
-            try:
-                dialect = Dialect(
-                    options.sep.replace("\\t", "\t"), options.decimal, options.encoding
-                )
-                apply(options.rule, options.cases, out, dialect)
-            except (ValueError, LookupError, OSError) as error:
-                sys.exit(f"Error: {' '.join(str(error).split())}")
+            _apply_rule(options, out)
+
+    # The standard output of `apply` may be the CSV file itself.
+    stream = sys.stdout if is_study else sys.stderr
     for message in dict.fromkeys(str(warning.message) for warning in caught):
-        print(f"Warning: {message}", file=sys.stderr if options.command else sys.stdout)
+        print(f"Warning: {message}", file=stream)
 
 
 if __name__ == "__main__":
