@@ -1,7 +1,7 @@
-"""Ranked scores, and the AUCs and ROC bands that their weights give."""
+"""Ranked scores, the ROC curves and areas that their weights give, and the bands around those."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -11,29 +11,28 @@ import xarray as xr
 from pymc_decide import _kernels
 from pymc_decide._data.labels import side_name
 from pymc_decide._data.names import fraction, one_of
-from pymc_decide._prediction.held_out import Folds
-from pymc_decide._results import Intervals, Variables, ratio, with_bounds
-from pymc_decide._runtime import gather
-from pymc_decide._scores.bootstrap import Bootstrap
-from pymc_decide._scores.sample import LacksClass, ScoredRows
-from pymc_decide._scores.scoring import Predictor
+from pymc_decide._results import Intervals, Variables, with_bounds
+from pymc_decide._scores.sample import ScoredRows
 from pymc_decide._types import Array, FloatArray, IntArray, Side
 
 _LEVELS = 512  #: of each class, between which cells merge
+_LOWEST_ANGLE = 1e-6  #: puts the first level just above 0
 _MOST_CELLS = 4 * _LEVELS  #: up to here, merging would save little
 _HEAVY = 1 / 8  #: of the step between two levels: a cell of more weight is not merged
-_ROUNDING = 1e-13
+_ROUNDING = 1e-13  #: relative, of a sum of weights
 #: The prior's weight at each end of the score axis, in each class. Without it, separated scores
 #: would give the interval (1, 1).
 END_WEIGHT = 0.15
-#: The part of it that each of several models has alone, so that they may differ unseen.
-OWN_SHARE = 0.03
-FPR = np.arange(101) / 100
+FPR = np.arange(101) / 100  #: the false-positive rates at which a curve is reported
 
 
 @dataclass(frozen=True)
 class Ranking:
-    """The distinct scores, descending, with the weight of each class at each."""
+    """The distinct scores, descending, with the weight of each class at each.
+
+    Its ROC curve has one corner more than there are scores, from calling no row positive to
+    calling all.
+    """
 
     scores: FloatArray
     positive: FloatArray
@@ -41,232 +40,150 @@ class Ranking:
 
     @classmethod
     def of(cls, scores: FloatArray, positive: FloatArray, negative: FloatArray) -> "Ranking":
-        """From each row's score, and its weight in the two classes."""
+        """Rank rows, from each one's score and its weight in the two classes."""
         order = np.argsort(-scores)
-        ordered = scores[order]
-        starts = np.flatnonzero(np.r_[True, ordered[1:] != ordered[:-1]])
-        weights = (np.add.reduceat(side[order], starts) for side in (positive, negative))
-        return cls(ordered[starts], *weights)
+        descending = scores[order]
+        starts = np.flatnonzero(np.r_[True, descending[1:] != descending[:-1]])
+        return cls(
+            scores=descending[starts],
+            positive=np.add.reduceat(positive[order], starts),
+            negative=np.add.reduceat(negative[order], starts),
+        )
 
     @classmethod
-    def of_rows(cls, scores: FloatArray, sides: ScoredRows) -> "Ranking":
-        """From scores (repeat, obs) for the second of two classes."""
-        positive, negative = (np.tile(sides.mass * (sides.codes == k), len(scores)) for k in (1, 0))
+    def of_rows(cls, scores: FloatArray, binary: ScoredRows) -> "Ranking":
+        """Rank a sample of two classes, by scores (repeat, obs) that are high for the second."""
+        n_repeats = len(scores)
+        positive = np.tile(binary.mass * (binary.codes == 1), n_repeats)
+        negative = np.tile(binary.mass * (binary.codes == 0), n_repeats)
         return cls.of(scores.ravel(), positive, negative)
 
     @property
-    def hits(self) -> FloatArray:
-        """At each corner of the curve, from calling no row positive to calling all."""
+    def true_positives(self) -> FloatArray:
+        """(corner,): the weight of the positive rows that are called positive."""
         return np.r_[0, np.cumsum(self.positive)]
 
     @property
-    def alarms(self) -> FloatArray:
+    def false_positives(self) -> FloatArray:
+        """(corner,): the weight of the negative rows that are called positive."""
         return np.r_[0, np.cumsum(self.negative)]
 
     @property
     def thresholds(self) -> FloatArray:
-        """For each corner: call a row positive if its score is at least this."""
-        upper, lower = self.scores[:-1], self.scores[1:]
+        """(corner,): a row is called positive if its score is at least this.
+
+        It is halfway between two scores, or the upper of them where no number lies between.
+        """
+        upper = self.scores[:-1]
+        lower = self.scores[1:]
         with np.errstate(invalid="ignore"):
             middle = upper / 2 + lower / 2
-        inside = np.where((middle > lower) & (middle < upper), middle, upper)
-        return np.r_[np.inf, inside, self.scores[-1]]
+        between = np.where((middle > lower) & (middle < upper), middle, upper)
+        return np.r_[np.inf, between, self.scores[-1]]
+
+    def rates(self) -> tuple[FloatArray, FloatArray]:
+        """Give the true-positive and the false-positive rate at each corner."""
+        true_positives = self.true_positives
+        false_positives = self.false_positives
+        return true_positives / true_positives[-1], false_positives / false_positives[-1]
 
     def rates_from(self, cuts: FloatArray) -> FloatArray:
-        """(2, cut): the true-positive and the false-positive rate of calling from each cut."""
+        """Give the true-positive and the false-positive rate (2, cut) of calling from each cut."""
         corners = np.searchsorted(-self.scores, -cuts, "right")
-        return np.array([side[corners] / side[-1] for side in (self.hits, self.alarms)])
+        totals = (self.true_positives, self.false_positives)
+        return np.array([called[corners] / called[-1] for called in totals])
 
     def thresholds_at(self, fpr: FloatArray) -> FloatArray:
-        """The lowest threshold whose false-positive rate is within each of `fpr`."""
-        alarms = self.alarms
-        return self.thresholds[np.searchsorted(alarms, fpr * alarms[-1] * (1 + 1e-13), "right") - 1]
+        """Give the lowest threshold whose false-positive rate is within each of `fpr`."""
+        false_positives = self.false_positives
+        allowed = fpr * false_positives[-1] * (1 + _ROUNDING)
+        return self.thresholds[np.searchsorted(false_positives, allowed, "right") - 1]
 
     def condensed(self) -> tuple[FloatArray, FloatArray]:
-        """Fewer cells of counts with the same bootstrap.
+        """Give the positive and the negative counts of fewer cells with the same bootstrap.
 
         A run of one class is one cell, which is exact. Where thousands are left, neighbours merge
         into cells of at most 0.35% of either class, and far less toward the ends.
         """
-        kind = (self.positive > 0) + 2 * (self.negative > 0)
-        starts = np.flatnonzero(np.r_[True, (kind[1:] != kind[:-1]) | (kind[1:] == 3)])
-        cells = [np.add.reduceat(side, starts) for side in (self.positive, self.negative)]
-        if len(starts) > _MOST_CELLS:
-            starts = np.unique(np.r_[0, *map(_breaks, cells)].clip(max=len(starts) - 1))
-            cells = [np.add.reduceat(side, starts) for side in cells]
-        return cells[0], cells[1]
+        has_positive = self.positive > 0
+        has_negative = self.negative > 0
+        has_both = has_positive & has_negative
+        changes = (has_positive[1:] != has_positive[:-1]) | (has_negative[1:] != has_negative[:-1])
+        starts = np.flatnonzero(np.r_[True, changes | has_both[1:]])
+        positive = np.add.reduceat(self.positive, starts)
+        negative = np.add.reduceat(self.negative, starts)
+        if len(starts) <= _MOST_CELLS:
+            return positive, negative
+
+        breaks = np.r_[0, _merged_cell_starts(positive), _merged_cell_starts(negative)]
+        starts = np.unique(breaks.clip(max=len(starts) - 1))
+        return np.add.reduceat(positive, starts), np.add.reduceat(negative, starts)
 
 
-def _breaks(weights: FloatArray) -> IntArray:
-    """Where merged cells start: at each cell that takes the class past a level, and after it too
-    if it is heavy beside the step to the next level."""
-    levels = np.sin(np.linspace(1e-6, np.pi / 2, _LEVELS)) ** 2 * weights.sum()
+def _merged_cell_starts(weights: FloatArray) -> IntArray:
+    """Find where merged cells start, by the weights of one class.
+
+    One starts at each cell that takes the class past a level, and after it too if it is heavy
+    beside the step to the next level.
+    """
+    levels = np.sin(np.linspace(_LOWEST_ANGLE, np.pi / 2, _LEVELS)) ** 2 * weights.sum()
     crossings = np.searchsorted(np.cumsum(weights), levels).clip(max=len(weights) - 1)
-    heavy = weights[crossings] > _HEAVY * np.gradient(levels)
-    return np.r_[crossings, crossings[heavy] + 1]
-
-
-@dataclass(frozen=True)
-class Order:
-    """The rows of one fit after another, each from the best score down."""
-
-    rows: IntArray
-    closes: IntArray  #: 1 where a tie ends, and 2 where a fit's rows do
-    within: "Order | None" = None  #: the same by fit and group, for the pairs that do not count
-
-    @classmethod
-    def of(cls, scores: FloatArray, fit: IntArray | None = None) -> "Order":
-        """From (repeat, obs)."""
-        flat, fits = scores.ravel(), np.zeros(scores.size, int) if fit is None else fit.ravel()
-        order = np.lexsort([-flat, fits])
-        closes = np.where(np.diff(fits[order]) != 0, 2, flat[order][1:] != flat[order][:-1])
-        return cls(order % scores.shape[1], np.r_[closes, 2])
-
-    @classmethod
-    def of_scores(
-        cls, scores: Predictor, label: Side, sample: ScoredRows, like: Folds | None = None
-    ) -> "Order":
-        """Scores that need no folds take the pairs of those that they are `like`."""
-        own = scores.held(sample)
-        if (folds := own or like) is None:
-            return cls.of(scores.of(label, sample))
-        if not folds.has_pairs:
-            raise LacksClass(
-                "The AUC sets the cases of different groups against each other, and with so few "
-                "groups no fit could leave two out. Pass by=groups for the AUC within each."
-            )
-        folds = folds.for_areas()
-        values = np.broadcast_to(scores.of(label, sample, own and folds), folds.fit.shape)
-        if folds.groups is None:
-            return cls.of(values, folds.fit)
-        within = cls.of(values, folds.fit * (folds.groups.max() + 1) + folds.groups)
-        return replace(cls.of(values, folds.fit), within=within)
-
-    def key(self) -> bytes:
-        """Equal for orders that differ only within ties."""
-        ties = np.cumsum(np.r_[0, self.closes[:-1] > 0])
-        return self.rows[np.lexsort([self.rows, ties])].tobytes() + self.closes.tobytes()
-
-    def areas(self, sample: ScoredRows, label: int, weights: FloatArray) -> FloatArray:
-        """(draw, obs) -> (draw, class): the AUC of `label` against each class."""
-        wins, pairs = every = self._pairs(sample, label, weights)
-        if self.within is not None:
-            between = every - self.within._pairs(sample, label, weights)
-            wins, pairs = np.where(between[1] > _ROUNDING * every[1], between.clip(0), 0)
-        return np.minimum(ratio(wins, pairs), 1)
-
-    def _pairs(self, sample: ScoredRows, label: int, weights: FloatArray) -> FloatArray:
-        rows = np.ascontiguousarray(weights)
-        return _kernels.draws.concordance(
-            rows, self.rows, self.closes, sample.codes, label, len(sample.labels)
-        )
-
-    def area(self, sides: ScoredRows) -> float:
-        """Of the second of two classes."""
-        if np.isnan(area := self.areas(sides, 1, sides.mass[None])[0, 0]):
-            raise LacksClass("No fold has rows of both the positive label and another.")
-        return float(area)
-
-
-def class_totals(sample: ScoredRows, weights: FloatArray) -> FloatArray:
-    """(draw, obs) -> (draw, label)."""
-    return np.array([np.bincount(sample.codes, row, len(sample.labels)) for row in weights])
-
-
-def with_ends(
-    area: FloatArray, positive: FloatArray, negative: FloatArray, ends: FloatArray
-) -> FloatArray:
-    """The AUC with the prior's weights: on the positive's best and worst, then the negative's."""
-    best, worst, high, low = ends
-    wins = (
-        area * positive * negative
-        + best * (high / 2 + negative + low)
-        + (positive + worst / 2) * low
-    )
-    return wins / ((best + positive + worst) * (high + negative + low))
-
-
-def paired_areas(boot: Bootstrap, orders: list[Order]) -> FloatArray:
-    """(draw, model), for a sample of two classes. Models that rank alike get the same draws."""
-    keys, sample = [order.key() for order in orders], boot.sample
-    distinct = dict(zip(keys, orders, strict=True))
-
-    def work(block: slice) -> FloatArray:
-        weights = boot.row_weights(block)
-        areas = [order.areas(sample, 1, weights)[:, 0] for order in distinct.values()]
-        return np.column_stack([class_totals(sample, weights), *areas])
-
-    found = np.concatenate(gather(work, boot.blocks(), "Resampling AUCs"))
-    ends = boot.prior(END_WEIGHT * (1 - OWN_SHARE), (2, 1)) + boot.prior(
-        END_WEIGHT * OWN_SHARE, (2, len(distinct))
-    )
-    ends = np.moveaxis(ends[:, ::-1].reshape(boot.size, 4, -1), 1, 0)
-    areas = with_ends(found[:, 2:], found[:, [1]], found[:, [0]], ends)
-    return areas[:, [list(distinct).index(key) for key in keys]]
-
-
-def averaged_areas(
-    boot: Bootstrap, orders: dict[int, Order], weights: FloatArray, rng: np.random.Generator | None
-) -> FloatArray:
-    """(draw, obs) -> (draw, 2): the macro and the Hand-Till AUC. With `rng` they have the prior."""
-    sample, totals, each = boot.sample, class_totals(boot.sample, weights), []
-    unit = boot.variance * sample.unit_mass.mean()
-
-    def area(plain: FloatArray, own: FloatArray, rest: FloatArray) -> FloatArray:
-        if rng is None:
-            return plain
-        return with_ends(plain, own, rest, unit * rng.standard_gamma(END_WEIGHT, (4, *plain.shape)))
-
-    for label, order in orders.items():
-        areas = order.areas(sample, label, weights)
-        others = (np.arange(len(sample.labels)) != label) & ~np.isnan(areas[0])
-        areas, own, rest = areas[:, others], totals[:, [label]], totals[:, others]
-        mix = rest if sample.stated is None else sample.mix[others] + 1e-300
-        pooled = np.average(areas, axis=1, weights=np.broadcast_to(mix, areas.shape), keepdims=True)
-        each.append(
-            [
-                area(pooled, own, rest.sum(axis=1, keepdims=True))[:, 0],
-                area(areas, own, rest).mean(axis=1),
-            ]
-        )
-    return np.mean(each, axis=0).T
+    is_heavy = weights[crossings] > _HEAVY * np.gradient(levels)
+    return np.r_[crossings, crossings[is_heavy] + 1]
 
 
 @dataclass(frozen=True)
 class Curves:
+    """Draws of a ROC curve and of its areas. An estimate is a single draw."""
+
     tpr: FloatArray  #: (draw, fpr)
-    auc: FloatArray
-    partial_auc: FloatArray
+    auc: FloatArray  #: (draw,)
+    partial_auc: FloatArray  #: (draw,)
 
     @classmethod
-    def join(cls, parts: Sequence["Curves"]) -> "Curves":
-        fields = zip(*((part.tpr, part.auc, part.partial_auc) for part in parts), strict=True)
-        return cls(*(np.concatenate(field) for field in fields))
+    def join(cls, blocks: Sequence["Curves"]) -> "Curves":
+        """Put blocks of draws one after another."""
+        return cls(
+            tpr=np.concatenate([block.tpr for block in blocks]),
+            auc=np.concatenate([block.auc for block in blocks]),
+            partial_auc=np.concatenate([block.partial_auc for block in blocks]),
+        )
 
     @classmethod
     def undefined(cls, size: int) -> "Curves":
-        return cls(np.full((size, len(FPR)), np.nan), np.full(size, np.nan), np.full(size, np.nan))
+        """Make so many draws of NaN, for a label that has no curve."""
+        return cls(
+            tpr=np.full((size, len(FPR)), np.nan),
+            auc=np.full(size, np.nan),
+            partial_auc=np.full(size, np.nan),
+        )
 
     def mean(self) -> "Curves":
-        fields = (self.tpr, self.auc, self.partial_auc)
-        return Curves(*(field.mean(axis=0, keepdims=True) for field in fields))
+        """Average the draws into a single one."""
+        return Curves(
+            tpr=self.tpr.mean(axis=0, keepdims=True),
+            auc=self.auc.mean(axis=0, keepdims=True),
+            partial_auc=self.partial_auc.mean(axis=0, keepdims=True),
+        )
 
 
 @dataclass(frozen=True)
 class Band:
-    """What a caller wants to know about a curve."""
+    """What a caller wants to know about a curve: which kind of band, and which partial area."""
 
-    kind: str
-    fpr_range: Any
+    kind: str  #: "pointwise" or "simultaneous"
+    fpr_range: tuple[float, float] | None
     intervals: Intervals
 
     def __post_init__(self) -> None:
         one_of(self.kind, ("pointwise", "simultaneous"), "band")
-        if self.limits[0] >= self.limits[1]:
+        low, high = self.limits
+        if low >= high:
             raise ValueError(f"fpr_range must be (low, high) with low < high: {self.fpr_range}.")
 
     @cached_property
     def limits(self) -> tuple[float, float]:
+        """The false-positive rates between which the partial area lies."""
         if self.fpr_range is None:
             return 0.0, 1.0
         if np.shape(self.fpr_range) != (2,):
@@ -275,32 +192,47 @@ class Band:
 
     @cached_property
     def _grid(self) -> tuple[FloatArray, Array]:
+        """The rates at which to trace, and the places among them of `FPR` and then the limits."""
         return np.unique(np.r_[FPR, self.limits], return_inverse=True)
 
     def trace(self, positive: FloatArray, negative: FloatArray) -> Curves:
-        """The curves of cell weights ([draw,] cell), best score first."""
-        grid, place = self._grid
-        weights = (np.ascontiguousarray(np.atleast_2d(side)) for side in (positive, negative))
-        height, area = _kernels.draws.trace(*weights, grid)
-        return Curves(height[:, place[:-2]], area[:, -1], area[:, place[-1]] - area[:, place[-2]])
+        """Trace the curves of cell weights ([draw,] cell), which start with the best score."""
+        grid, places = self._grid
+        low, high = places[-2:]
+        height, area_so_far = _kernels.draws.trace(
+            np.ascontiguousarray(np.atleast_2d(positive)),
+            np.ascontiguousarray(np.atleast_2d(negative)),
+            grid,
+        )
+        return Curves(
+            tpr=height[:, places[:-2]],
+            auc=area_so_far[:, -1],
+            partial_auc=area_so_far[:, high] - area_so_far[:, low],
+        )
 
     def variables(self, estimate: Curves, draws: Curves, thresholds: FloatArray) -> Variables:
+        """Give a result's variables for one curve: its areas, its band and its thresholds."""
         intervals = self.intervals
-        simultaneous = self.kind == "simultaneous" and not np.isnan(draws.auc).any()
-        bounds = _envelope(draws.tpr, intervals.prob) if simultaneous else intervals.of(draws.tpr)
+        if self.kind == "simultaneous" and not np.isnan(draws.auc).any():
+            bounds = _rank_envelope(draws.tpr, intervals.prob)
+        else:
+            bounds = intervals.of(draws.tpr)
         if np.ptp(draws.auc) > 0:
             # A curve may rise straight up at 0, which no finite sample can rule out.
             bounds[0, 1] = bounds[1, 1]
-        result = intervals.variables("auc", estimate.auc[0], draws.auc)
-        result |= with_bounds("tpr", estimate.tpr[0], bounds, ("fpr",))
-        result["threshold"] = (("fpr",), thresholds)
+
+        variables = intervals.variables("auc", estimate.auc[0], draws.auc)
+        variables |= with_bounds("tpr", estimate.tpr[0], bounds, ("fpr",))
+        variables["threshold"] = (("fpr",), thresholds)
         if self.fpr_range is not None:
-            result |= intervals.variables("partial_auc", estimate.partial_auc[0], draws.partial_auc)
-        return result
+            partial_auc = estimate.partial_auc[0]
+            variables |= intervals.variables("partial_auc", partial_auc, draws.partial_auc)
+        return variables
 
     def dataset(
         self, variables: Variables, labels: Array, positive: Side | None, covers: str, **attrs: Any
     ) -> xr.Dataset:
+        """Make the result, which runs along ``label`` if no label is `positive`."""
         coords: dict[str, Any] = {"fpr": FPR}
         if positive is None:
             coords["label"] = labels
@@ -311,20 +243,29 @@ class Band:
         return self.intervals.dataset(variables, coords, covers, band=self.kind, **attrs)
 
 
-def along_labels(each: Sequence[Variables]) -> Variables:
-    return {
-        name: (("label", *dims), np.stack([variables[name][1] for variables in each]))
-        for name, (dims, _) in each[0].items()
-    }
+def along_labels(by_label: Sequence[Variables]) -> Variables:
+    """Stack each label's variables along a new first dimension, ``label``."""
+    stacked = {}
+    for name, (dims, _) in by_label[0].items():
+        values = np.stack([variables[name][1] for variables in by_label])
+        stacked[name] = (("label", *dims), values)
+    return stacked
 
 
-def _envelope(curves: FloatArray, prob: float) -> FloatArray:
-    """The narrowest band between equal ranks that holds `prob` of the curves whole."""
-    lines = np.ascontiguousarray(curves.T)
-    order = np.argsort(lines, axis=1)
-    ordered, depth = np.take_along_axis(lines, order, axis=1), np.full(len(curves), len(curves))
-    for draws, line in zip(order, ordered, strict=True):
-        below, above = np.searchsorted(line, line, "right"), len(line) - np.searchsorted(line, line)
-        depth[draws] = np.minimum(depth[draws], np.minimum(below, above))
+def _rank_envelope(curves: FloatArray, prob: float) -> FloatArray:
+    """Find the narrowest band (fpr, 2) between equal ranks that holds `prob` of the curves whole.
+
+    The curves are (draw, fpr). A curve's depth is its least rank, from either end, at any rate.
+    """
+    n_draws = len(curves)
+    heights = np.ascontiguousarray(curves.T)
+    order = np.argsort(heights, axis=1)
+    sorted_heights = np.take_along_axis(heights, order, axis=1)
+
+    depth = np.full(n_draws, n_draws)
+    for draws, ascending in zip(order, sorted_heights, strict=True):
+        rank_from_below = np.searchsorted(ascending, ascending, "right")
+        rank_from_above = n_draws - np.searchsorted(ascending, ascending)
+        depth[draws] = np.minimum(depth[draws], np.minimum(rank_from_below, rank_from_above))
     rank = int(np.quantile(depth, 1 - prob, method="lower"))
-    return ordered[:, [rank - 1, -rank]]
+    return sorted_heights[:, [rank - 1, -rank]]

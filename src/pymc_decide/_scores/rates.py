@@ -1,4 +1,4 @@
-"""Mean losses, rates of one label against the rest, and the scores of a rule that refers.
+"""Estimates and bootstrap draws of mean losses, and of rates such as the sensitivity.
 
 For a mean loss, the prior adds a little weight on the best or on the worst outcome, in each class
 and draw. For an error rate this gives the mid-p interval, which covers better than a weight on
@@ -17,112 +17,158 @@ from pymc_decide._decision.costs import Costs
 from pymc_decide._prediction.draws import of_side
 from pymc_decide._results import Intervals, Variables, ratio, with_bounds
 from pymc_decide._scores.bootstrap import PRIOR_ROWS, Bootstrap, within_a_step
-from pymc_decide._scores.sample import ScoredRows
+from pymc_decide._scores.sample import TINY, ScoredRows
 from pymc_decide._types import BoolArray, FloatArray, IntArray, Side
 
 _CLIP = np.finfo(float).eps
-Estimate = tuple[FloatArray, FloatArray]  #: (model,) and (draw, model)
-JEFFREYS = 0.5
+JEFFREYS = 0.5  #: the prior's units on either side of a rate
 LIKELIHOOD_RATIOS = ("positive_likelihood_ratio", "negative_likelihood_ratio")
-_PRICES = 21
+EstimateAndDraws = tuple[FloatArray, FloatArray]  #: (m,) and (draw, m)
 
 
-def mean_losses(boot: Bootstrap, losses: FloatArray, worst: FloatArray | float) -> Estimate:
-    """`losses` (obs, label, model) are what each row would have if it were of each label. They run
-    from 0 to about `worst` (model,)."""
-    own, best = losses[np.arange(len(losses)), boot.sample.codes], np.zeros(1)
-    if boot.validated:
-        best, worst = np.minimum(losses.min(axis=0), worst), np.minimum(losses.max(axis=0), worst)
-    sums, mass = boot.totals(own)
-    prior, fails = _prior(boot)
-    sums = sums + prior * np.where(fails, worst, best)
-    return boot.sample.mean(own), (boot.mix(mass) * sums / (mass + prior)).sum(axis=1)
+def mean_losses(boot: Bootstrap, losses: FloatArray, worst: FloatArray | float) -> EstimateAndDraws:
+    """Estimate and draw each model's mean loss.
 
-
-def risks(boot: Bootstrap, costs: Costs, actions: list[IntArray], fixed: int = 0) -> Estimate:
-    """The mean cost of each rule's actions (repeat, obs). `costs` are those of the sample's rows.
-
-    The last `fixed` rules ignore x, so they hold no surprise and need no prior.
+    `losses` (obs, label, model) are what each row would have if it were of each label. They run
+    from 0 to about `worst` (model,).
     """
-    sample, n_rules, n_free = boot.sample, len(actions), len(actions) - fixed
-    incurred = np.column_stack([incurred_cost(costs, one, sample.codes) for one in actions])
+    incurred = losses[np.arange(len(losses)), boot.sample.codes]
+    best: FloatArray = np.zeros(1)
+    if boot.validated:
+        best = np.minimum(losses.min(axis=0), worst)
+        worst = np.minimum(losses.max(axis=0), worst)
 
-    def taken(rule: IntArray) -> FloatArray:
-        """(obs, action): its share of the repeats."""
-        return np.eye(len(costs.actions))[rule].mean(axis=0)
+    sums, class_weights = boot.totals(incurred)
+    prior, is_on_worst = _prior_on_an_extreme(boot)
+    sums = sums + prior * np.where(is_on_worst, worst, best)
+    draws = (boot.mix(class_weights) * sums / (class_weights + prior)).sum(axis=1)
+    return boot.sample.mean(incurred), draws
 
+
+def risks(
+    boot: Bootstrap, costs: Costs, actions: list[IntArray], fixed: int = 0
+) -> EstimateAndDraws:
+    """Estimate and draw the mean cost of each rule's actions (repeat, obs).
+
+    `costs` are those of the sample's rows. The last `fixed` rules ignore x, so they hold no
+    surprise and need no prior.
+    """
+    sample = boot.sample
+    n_actions = len(costs.actions)
+    n_free = len(actions) - fixed
+    incurred = np.column_stack([incurred_cost(costs, rule, sample.codes) for rule in actions])
+
+    # The tables are (draw or 1, label, action), and the sums (draw, label, rule).
     if costs.draws is None:
-        sums, mass = boot.totals(incurred)
-        tables: FloatArray = np.zeros((1, len(sample.labels), len(costs.actions)))
-        ends = np.zeros((2, *tables.shape[:2], 1))
-        for label, own in sample.members.items():
-            table = costs.at(own).expected[:, :, label]
-            tables[0, label] = table.mean(axis=0)
-            ends[:, 0, label, 0] = table.min(axis=1).mean(), table.max(axis=1).mean()
+        sums, class_weights = boot.totals(incurred)
+        tables, best, worst = _mean_costs_by_class(sample, costs)
     else:  # how often each action is taken, priced by each draw of the costs
         tables = costs.tables(boot.size).mT
-        sums, mass = boot.totals(np.hstack([taken(one) for one in actions]))
-        sums = (sums.reshape(*sums.shape[:2], n_rules, -1) * tables[:, :, None]).sum(axis=3)
-        ends = np.array([tables.min(axis=2), tables.max(axis=2)])[..., None]
+        taken = np.hstack([_action_shares(rule, n_actions) for rule in actions])
+        times_taken, class_weights = boot.totals(taken)
+        times_taken = times_taken.reshape(*times_taken.shape[:2], len(actions), -1)
+        sums = (times_taken * tables[:, :, None]).sum(axis=3)
+        best = tables.min(axis=2, keepdims=True)
+        worst = tables.max(axis=2, keepdims=True)
     if boot.validated:
-        each = [tables @ _most_decided(taken(one)).T for one in actions[:n_free]]
-        ends = np.stack([[one.min(axis=2), one.max(axis=2)] for one in each], axis=-1)
-    (prior, fails), (best, worst) = _prior(boot), ends
-    means = sums / np.maximum(mass, 1e-300)
-    free = (sums[..., :n_free] + prior * np.where(fails, worst, best)) / (mass + prior)
-    means[..., :n_free] = free
-    draws = (boot.mix(mass) * means).sum(axis=1)
+        best, worst = _extreme_held_out_costs(tables, actions[:n_free])
+
+    prior, is_on_worst = _prior_on_an_extreme(boot)
+    prior_sums = prior * np.where(is_on_worst, worst, best)
+    class_means = sums / np.maximum(class_weights, TINY)
+    class_means[..., :n_free] = (sums[..., :n_free] + prior_sums) / (class_weights + prior)
+    draws = (boot.mix(class_weights) * class_means).sum(axis=1)
+
     if boot.validated:
-        draws[:, :n_free] += within_a_step(boot, one_error(sample, costs), 1)
-        possible = costs.expected if costs.draws is None else costs.draws
-        draws = np.clip(draws, possible.min(), possible.max())
+        draws[:, :n_free] += within_a_step(boot, risk_of_one_error(sample, costs), 1)
+        possible_costs = costs.expected if costs.draws is None else costs.draws
+        draws = np.clip(draws, possible_costs.min(), possible_costs.max())
     return sample.mean(incurred), draws
 
 
-def _most_decided(taken: FloatArray) -> FloatArray:
-    """Of the rows' shares of each action, those that have the most and the least of one."""
-    return taken[np.r_[taken.argmax(axis=0), taken.argmin(axis=0)]]
+def _mean_costs_by_class(
+    sample: ScoredRows, costs: Costs
+) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """Average the costs over the rows of each class.
+
+    This gives the table (1, label, action), and the costs (1, label, 1) of the best and of the
+    worst action.
+    """
+    n_labels = len(sample.labels)
+    table = np.zeros((1, n_labels, len(costs.actions)))
+    best = np.zeros((1, n_labels, 1))
+    worst = np.zeros((1, n_labels, 1))
+    for label, members in sample.members.items():
+        class_costs = costs.at(members).expected[:, :, label]  # (obs or 1, action)
+        table[0, label] = class_costs.mean(axis=0)
+        best[0, label] = class_costs.min(axis=1).mean()
+        worst[0, label] = class_costs.max(axis=1).mean()
+    return table, best, worst
 
 
-def one_error(sample: ScoredRows, costs: Costs) -> float:
-    """The most that one wrong decision adds to a risk."""
+def _extreme_held_out_costs(
+    tables: FloatArray, rules: list[IntArray]
+) -> tuple[FloatArray, FloatArray]:
+    """Give the least and the greatest cost (draw or 1, label, rule) of a held-out row's actions.
+
+    Only those rows are tried that take some action in the most, or in the fewest, repeats.
+    """
+    best = []
+    worst = []
+    for rule in rules:
+        taken = _action_shares(rule, n_actions=tables.shape[2])
+        extreme_rows = np.r_[taken.argmax(axis=0), taken.argmin(axis=0)]
+        row_costs = tables @ taken[extreme_rows].T
+        best.append(row_costs.min(axis=2))
+        worst.append(row_costs.max(axis=2))
+    return np.stack(best, axis=-1), np.stack(worst, axis=-1)
+
+
+def _action_shares(actions: IntArray, n_actions: int) -> FloatArray:
+    """Give each action's share of the repeats: (repeat, obs) -> (obs, action)."""
+    return np.eye(n_actions)[actions].mean(axis=0)
+
+
+def _prior_on_an_extreme(boot: Bootstrap) -> tuple[FloatArray, BoolArray]:
+    """Draw the prior's weight (draw, label, 1), and whether that is on the worst outcome."""
+    weight = boot.prior(PRIOR_ROWS / len(boot.sample.members), (1,)) + TINY
+    return weight, boot.rng.random(weight.shape) < 0.5
+
+
+def risk_of_one_error(sample: ScoredRows, costs: Costs) -> float:
+    """Give the most that one wrong decision adds to a risk."""
     return float((sample.mix * sample.unit_share * stakes(costs)).max())
 
 
 def stakes(costs: Costs) -> FloatArray:
-    """(label,): what the worst action costs beyond the best."""
+    """Give what the worst action costs beyond the best, for each label."""
     return np.ptp(costs.expected, axis=1).mean(axis=0)
 
 
 def incurred_cost(costs: Costs, actions: IntArray, codes: IntArray) -> FloatArray:
-    """(repeat, obs) -> (obs,)."""
-    return np.mean([costs.incurred(one, codes) for one in actions], axis=0)
+    """Give the cost (obs,) of each row's actions (repeat, obs), as a mean over the repeats."""
+    return np.mean([costs.incurred(repeat, codes) for repeat in actions], axis=0)
 
 
 def log_losses(log_probability: FloatArray, codes: IntArray) -> FloatArray:
-    """(obs,)."""
+    """Give each row's log loss: (obs, label) -> (obs,)."""
     return -clipped(log_probability[np.arange(len(codes)), codes])
 
 
 def clipped(log_probability: FloatArray) -> FloatArray:
-    """As scikit-learn clips probabilities, at machine precision."""
+    """Clip log probabilities as scikit-learn clips probabilities, at machine precision."""
     return np.clip(log_probability, np.log(_CLIP), np.log1p(-_CLIP))
-
-
-def _prior(boot: Bootstrap) -> tuple[FloatArray, BoolArray]:
-    """(draw, label, 1): its weight, and whether that is on the worst outcome."""
-    weight = boot.prior(PRIOR_ROWS / len(boot.sample.members), (1,)) + 1e-300
-    return weight, boot.rng.random(weight.shape) < 0.5
 
 
 @dataclass(frozen=True)
 class Rates:
     """A label's share of the population, and how often its rows and the others' are called by it.
 
-    Each is one estimate, or draws. Every other rate follows from these three.
+    Each is one estimate, or draws. Every other rate follows from these three. The true and false
+    positives and negatives are shares of the population.
     """
 
-    share: Any
+    prevalence: Any
     sensitivity: Any
     false_positive_rate: Any
 
@@ -135,162 +181,140 @@ class Rates:
         return 1 - self.sensitivity
 
     @property
-    def hits(self) -> Any:
-        return _part(self.share, self.sensitivity)
+    def true_positives(self) -> FloatArray:
+        return _joint_share(self.prevalence, self.sensitivity)
 
     @property
-    def misses(self) -> Any:
-        return _part(self.share, self.false_negative_rate)
+    def false_negatives(self) -> FloatArray:
+        return _joint_share(self.prevalence, self.false_negative_rate)
 
     @property
-    def alarms(self) -> Any:
-        return _part(1 - self.share, self.false_positive_rate)
+    def false_positives(self) -> FloatArray:
+        return _joint_share(1 - self.prevalence, self.false_positive_rate)
 
     @property
-    def precision(self) -> Any:
-        return ratio(self.hits, self.hits + self.alarms)
+    def true_negatives(self) -> FloatArray:
+        return _joint_share(1 - self.prevalence, self.specificity)
 
     @property
-    def npv(self) -> Any:
-        cleared = _part(1 - self.share, self.specificity)
-        return ratio(cleared, cleared + self.misses)
+    def precision(self) -> FloatArray:
+        true_positives = self.true_positives
+        return ratio(true_positives, true_positives + self.false_positives)
 
     @property
-    def f1(self) -> Any:
-        return ratio(2 * self.hits, 2 * self.hits + self.alarms + self.misses)
+    def npv(self) -> FloatArray:
+        true_negatives = self.true_negatives
+        return ratio(true_negatives, true_negatives + self.false_negatives)
 
     @property
-    def positive_likelihood_ratio(self) -> Any:
+    def f1(self) -> FloatArray:
+        doubled = 2 * self.true_positives
+        return ratio(doubled, doubled + self.false_positives + self.false_negatives)
+
+    @property
+    def positive_likelihood_ratio(self) -> FloatArray:
         return ratio(self.sensitivity, self.false_positive_rate)
 
     @property
-    def negative_likelihood_ratio(self) -> Any:
+    def negative_likelihood_ratio(self) -> FloatArray:
         return ratio(self.false_negative_rate, self.specificity)
 
 
-def _part(share: Any, rate: Any) -> Any:
-    """A class with no rows has no rate, and adds nothing."""
-    return np.where(share > 0, share * rate, 0.0)
+def _joint_share(class_share: Any, rate: Any) -> FloatArray:
+    """Multiply a class's share by a rate within it. A class with no rows adds nothing."""
+    return np.where(class_share > 0, class_share * rate, 0.0)
 
 
 def label_rates(boot: Bootstrap, label: Side, called: FloatArray) -> tuple[Rates, Rates]:
-    """The estimates (m,) and the draws (draw, m), where `called` (obs, m) says how often each row
-    is called `label`. The columns share the prior."""
-    sample, sides = boot.sample, boot.on(boot.sample.against_rest(label), int(np.min(label)))
-    own, mass = np.eye(2)[sides.sample.codes].T * sides.sample.mass, sides.sample.class_mass
-    rest, sensitivity = np.minimum(ratio(own @ called, mass[:, None]), 1)
-    sums, totals = sides.totals(called)
-    prior = sides.prior(JEFFREYS, (2, 1))
-    drawn = (np.clip(sums, 0, totals) + prior[:, :, 0]) / (totals + prior.sum(axis=2))
-    drawn[:, mass == 0] = np.nan
-    if sample.stated is not None and sample.stated.counts is not None and len(sample.labels) > 2:
-        others = ~np.isin(np.arange(len(sample.labels)), label)
-        for k, (among, rate) in enumerate([(others, rest), (~others, sensitivity)]):
-            if among.sum() > 1:
-                shifted = drawn[:, k] + _under_each_mix(boot, among, called) - rate
-                drawn[:, k] = np.clip(shifted, 0, 1)
-    share = sides.mix(totals)[:, 1]
-    estimates = Rates(of_side(sample.mix, label), sensitivity, rest)
-    return estimates, Rates(share, drawn[:, 1], drawn[:, 0])
+    """Estimate (m,) and draw (draw, m) the rates of `label` against the rest.
 
-
-def _under_each_mix(boot: Bootstrap, among: BoolArray, called: FloatArray) -> FloatArray:
-    """(draw, m): the rate among these labels under each draw of an uncertain prevalence."""
+    `called` (obs, m) says how often each row is called `label`. The columns share the prior.
+    """
     sample = boot.sample
-    each = [np.average(called[own], 0, sample.mass[own]) for own in sample.members.values()]
-    mixes = boot.mix(np.empty(0))[:, among, 0] + 1e-300
-    return mixes @ np.array(each)[among] / mixes.sum(axis=1, keepdims=True)
+    binary = sample.against_rest(label)
+    binary_boot = boot.on(binary, view=int(np.min(label)))
+
+    # A side is 0 for the rest and 1 for the label. Its rate is how often its rows are called.
+    mass_by_side = np.eye(2)[binary.codes].T * binary.mass  # (side, obs)
+    estimates = np.minimum(ratio(mass_by_side @ called, binary.class_mass[:, None]), 1)
+
+    sums, side_weights = binary_boot.totals(called)
+    prior = binary_boot.prior(JEFFREYS, (2, 1))  # (draw, side, called or not, 1)
+    called_weights = np.clip(sums, 0, side_weights) + prior[:, :, 0]
+    draws = called_weights / (side_weights + prior.sum(axis=2))
+    draws[:, binary.class_mass == 0] = np.nan
+
+    is_mix_uncertain = sample.stated is not None and sample.stated.counts is not None
+    if is_mix_uncertain and len(sample.labels) > 2:
+        # The rate of a side of several labels also depends on how those are mixed.
+        is_positive = np.isin(np.arange(len(sample.labels)), label)
+        for side, is_on_side in enumerate([~is_positive, is_positive]):
+            if is_on_side.sum() > 1:
+                remixed = _rate_under_each_mix(boot, is_on_side, called)
+                draws[:, side] = np.clip(draws[:, side] + remixed - estimates[side], 0, 1)
+
+    estimated_rates = Rates(
+        prevalence=of_side(sample.mix, label),
+        sensitivity=estimates[1],
+        false_positive_rate=estimates[0],
+    )
+    drawn_rates = Rates(
+        prevalence=binary_boot.mix(side_weights)[:, 1],
+        sensitivity=draws[:, 1],
+        false_positive_rate=draws[:, 0],
+    )
+    return estimated_rates, drawn_rates
 
 
-def shares(boot: Bootstrap, hits: FloatArray, among: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """The population's share of `hits` (obs, m) `among` (obs, m): estimates, and draws."""
-    sample, width = boot.sample, hits.shape[1]
+def _rate_under_each_mix(boot: Bootstrap, among: BoolArray, called: FloatArray) -> FloatArray:
+    """Give the rate (draw, m) `among` some labels, under each draw of an uncertain prevalence."""
+    sample = boot.sample
+    class_rates = [
+        np.average(called[members], axis=0, weights=sample.mass[members])
+        for members in sample.members.values()
+    ]
+    no_weights = np.empty(0)  # a stated prevalence is drawn without them
+    mixes = boot.mix(no_weights)[:, among, 0] + TINY
+    return mixes @ np.array(class_rates)[among] / mixes.sum(axis=1, keepdims=True)
+
+
+def proportions(boot: Bootstrap, hits: FloatArray, among: FloatArray) -> EstimateAndDraws:
+    """Estimate and draw the population's share of `hits` (obs, m) `among` (obs, m)."""
+    sample = boot.sample
+    n_columns = hits.shape[1]
+    # The columns are the shares of hits, and then those of the other rows concerned.
     drawn = np.maximum(boot.means(np.hstack([hits, among - hits])), 0)
-    units = (sample.mix * sample.unit_share)[sample.codes]
+
     # Half a unit on either side, of the weight that one has among the rows concerned.
-    unit = boot.variance * ratio((sample.shares * units) @ among, sample.shares @ among)
-    drawn += np.tile(unit, 2) * boot.rng.standard_gamma(JEFFREYS, drawn.shape)
+    unit_shares = (sample.mix * sample.unit_share)[sample.codes]
+    typical_share = ratio((sample.shares * unit_shares) @ among, sample.shares @ among)
+    unit_weight = boot.variance * typical_share
+    drawn += np.tile(unit_weight, 2) * boot.rng.standard_gamma(JEFFREYS, drawn.shape)
+
+    drawn_hits = drawn[:, :n_columns]
+    drawn_misses = drawn[:, n_columns:]
     estimate = ratio(sample.mean(hits), sample.mean(among))
-    return estimate, drawn[:, :width] / (drawn[:, :width] + drawn[:, width:])
+    return estimate, drawn_hits / (drawn_hits + drawn_misses)
 
 
 def action_rates(
     boot: Bootstrap, actions: IntArray, n_actions: int, intervals: Intervals
 ) -> Variables:
-    """The share of each class's rows that get each action, from actions (repeat, obs)."""
+    """Give the share of each class's rows that get each action, from actions (repeat, obs)."""
     sample = replace(boot.sample, stated=None)
     estimates = np.full((len(sample.labels), n_actions), np.nan)
     bounds = np.full((*estimates.shape, 2), np.nan)
-    for label, own in sample.members.items():
-        taken = np.unique(actions[:, own])
-        place = np.full(n_actions, len(taken))  # those never taken share one column of zeros
-        place[taken] = np.arange(len(taken))
-        hits = (actions[:, own, None] == np.r_[taken, -1]).mean(axis=0)
-        alone = replace(sample.take(own), labels=sample.labels[[label]], codes=0 * own)
-        estimate, draws = shares(boot.on(alone, label), hits, np.ones_like(hits))
-        estimates[label], bounds[label] = estimate[place], intervals.of(draws)[place]
-    return with_bounds("action_rate", estimates, bounds, ("label", "action"))
+    for label, members in sample.members.items():
+        # The actions that are never taken share one last column of zeros.
+        taken = np.unique(actions[:, members])
+        column_of_action = np.full(n_actions, len(taken))
+        column_of_action[taken] = np.arange(len(taken))
+        hits = (actions[:, members, None] == np.r_[taken, -1]).mean(axis=0)
 
-
-def among_decided(
-    boot: Bootstrap, actions: IntArray, own: IntArray, positive: Side | None, intervals: Intervals
-) -> Variables:
-    """From actions (repeat, obs), and each label's `own` action."""
-    codes, decided = boot.sample.codes, np.isin(actions, own)
-    parts = {
-        "decided": (decided, np.ones_like(decided)),
-        "decided_error_rate": (decided & (actions != own[codes]), decided),
-    }
-    if positive is not None:
-        ill, called = np.isin(codes, positive), np.isin(actions, own.take(positive))
-        cleared = decided & ~called
-        parts |= {
-            "decided_sensitivity": (called & ill, decided & ill),
-            "decided_specificity": (cleared & ~ill, decided & ~ill),
-            "decided_precision": (called & ill, called),
-            "decided_npv": (cleared & ~ill, cleared),
-        }
-    hits, among = np.array(list(parts.values())).mean(axis=2).transpose(1, 2, 0)
-    estimates, draws = shares(boot, hits, among)
-    variables: Variables = {}
-    for i, name in enumerate(parts):
-        variables |= intervals.variables(name, estimates[i], draws[:, i])
-    return variables
-
-
-def referral_costs(costs: Costs, action: int) -> FloatArray:
-    """From where every case would be referred to where none would, with the present cost."""
-    table = costs.expected.mean(axis=0)
-    others = np.delete(table, action, axis=0)
-    grid = np.linspace(others.min(), others.max(axis=1).min(), _PRICES)
-    return np.unique(np.r_[grid, table[action, 0]].round(12))
-
-
-def referral_curve(
-    boot: Bootstrap,
-    costs: Costs,
-    probability: FloatArray,
-    action: int,
-    prices: FloatArray,
-    intervals: Intervals,
-) -> Variables:
-    """The risk, and the share that is referred, if referring had each of these `prices`."""
-    risk, referred, dims = [], [], ("referral_cost",)
-    for price in prices:
-        expected = costs.expected.copy()
-        expected[:, action] = price
-        priced = Costs(costs.actions, expected)
-        actions = priced.choose_each(probability)
-        cells, kept = (
-            (boot.sample, np.arange(len(boot.sample)))
-            if costs.per_case
-            else boot.sample.condensed(actions.T)
+        class_sample = replace(
+            sample.take(members), labels=sample.labels[[label]], codes=np.zeros_like(members)
         )
-        risk.append(risks(boot.on(cells), priced.at(kept), [actions[:, kept]]))
-        hits = (actions[:, kept] == action).mean(axis=0)[:, None]
-        referred.append(shares(boot.on(cells), hits, np.ones_like(hits)))
-    variables: Variables = {}
-    for name, found in (("referral_risk", risk), ("referred", referred)):
-        estimates, draws = (np.concatenate(part, axis=-1) for part in zip(*found, strict=True))
-        variables |= intervals.variables(name, estimates, draws, dims)
-    return variables
+        estimate, draws = proportions(boot.on(class_sample, view=label), hits, np.ones_like(hits))
+        estimates[label] = estimate[column_of_action]
+        bounds[label] = intervals.of(draws)[column_of_action]
+    return with_bounds("action_rate", estimates, bounds, ("label", "action"))

@@ -2,186 +2,107 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Literal, NamedTuple
 
 import numpy as np
 import xarray as xr
 from scipy import sparse
 from scipy.special import ndtri
 
+from pymc_decide._data.arguments import IntervalKind, OutcomeLike, Positive, VectorLike
 from pymc_decide._data.names import one_of, quote
 from pymc_decide._prediction.draws import log_odds
-from pymc_decide._prediction.prediction import Cases
-from pymc_decide._results import DRAWS, Intervals, MonteCarlo, spread_out
+from pymc_decide._prediction.prediction import Cases, Prediction
+from pymc_decide._results import DRAWS, Intervals, MonteCarlo, Variables, spread_out
 from pymc_decide._runtime import BLOCK_FLOATS, gather, require_memory, slices
-from pymc_decide._scores.areas import (
-    END_WEIGHT,
-    FPR,
-    Band,
-    Curves,
-    Order,
-    Ranking,
-    along_labels,
-    averaged_areas,
-    paired_areas,
+from pymc_decide._scores.areas import END_WEIGHT, FPR, Band, Curves, Ranking, along_labels
+from pymc_decide._scores.bootstrap import (
+    AVERAGED_AUC_STREAM,
+    CURVE_STREAM,
+    POSTERIOR_DRAW_STREAM,
+    Bootstrap,
 )
-from pymc_decide._scores.bootstrap import Bootstrap
-from pymc_decide._scores.sample import ScoredRows
-from pymc_decide._scores.scoring import Evaluation, Predictor, inflation
+from pymc_decide._scores.concordance import RankedRows, averaged_aucs, paired_aucs
+from pymc_decide._scores.predictor import Predictor, inflation
+from pymc_decide._scores.sample import TINY, ScoredRows
+from pymc_decide._scores.scoring import Evaluation
 from pymc_decide._scores.weighting import Weighting
 from pymc_decide._types import FloatArray, Seed, Side
 from pymc_decide._warnings import DataWarning, warn
 
-_FURTHEST_SHIFT = 8.0
+_FURTHEST_SHIFT = 8.0  #: of one class against the other, in normal scores
+_BISECTIONS = 32  #: in the search for that shift
+_SAME_AREA = 1e-9  #: areas this close need no shift
+#: Sets the repeats apart. Where the ties of one fit part those of another, no shift could meet the
+#: area.
+_TIE_BREAK = 1e-7
 _COVERS = {
     "parameters": "which classifier each posterior draw would be; the test rows are fixed",
     "both": "the population behind the test rows, and which classifier each draw would be",
 }
 
 
-@dataclass(frozen=True)
-class Curve:
-    """`boot` is of two classes, and `scores` (repeat, obs) are high for the second."""
-
-    boot: Bootstrap
-    scores: FloatArray
-    request: Band
-
-    @cached_property
-    def ranking(self) -> Ranking:
-        return Ranking.of_rows(self.scores, self.boot.sample)
-
-    def estimate(self) -> Curves:
-        return self.request.trace(self.ranking.positive, self.ranking.negative)
-
-    def draws(self) -> Curves:
-        floats = len(self._cells[0]) if self._plain else self.scores.size
-        blocks = slices(self.boot.size, floats) if self._plain else self.boot.blocks(floats)
-        return Curves.join(gather(self.drawn, blocks, "Resampling"))
-
-    def drawn(self, block: slice) -> Curves:
-        boot, size = self.boot, block.stop - block.start
-        rng, sides = boot.sampling.rng(3, boot.stream, block.start), []
-        weights = None if self._plain else boot.row_weights(block)
-        for side, unit in enumerate(boot.variance * boot.sample.unit_mass[::-1]):
-            if weights is None:
-                shapes = np.r_[0, self._cells[side], 0] / boot.variance
-                cells = rng.standard_gamma(shapes, (size, len(shapes)))
-                cells *= boot.variance
-            else:
-                cells = np.pad(weights @ self._membership[side], ((0, 0), (1, 1)))
-            cells[:, 0], cells[:, -1] = unit * rng.standard_gamma(END_WEIGHT, (2, size)) + 1e-300
-            sides.append(cells)
-        return self.request.trace(*sides)
-
-    @property
-    def _plain(self) -> bool:
-        return self.boot.sample.plain and len(self.scores) == 1
-
-    @cached_property
-    def _cells(self) -> tuple[FloatArray, FloatArray]:
-        return self.ranking.condensed()
-
-    @cached_property
-    def _membership(self) -> list[sparse.csr_array]:
-        """(obs, cell) for the positive rows, and for the others."""
-        cell = np.searchsorted(-self.ranking.scores, -self.scores).ravel()
-        row, codes = np.indices(self.scores.shape)[1].ravel(), self.boot.sample.codes
-        shape = (len(codes), len(self.ranking.scores))
-        return [
-            sparse.csr_array(((codes[row] == k) / len(self.scores), (row, cell)), shape)
-            for k in (1, 0)
-        ]
-
-
-def label_curve(
-    boot: Bootstrap, scores: Predictor, label: Side, request: Band
-) -> tuple[Curves, Curves, FloatArray]:
-    """The estimate, the draws, and the thresholds along the curve."""
-    sample = boot.sample
-    sides = boot.on(sample.against_rest(label))
-    curve = Curve(sides, scores.of(label, sample), request)
-    thresholds = curve.ranking.thresholds_at(FPR)
-    if scores.folds is None:
-        return curve.estimate(), curve.draws(), thresholds
-    order = Order.of_scores(scores, label, sample)
-    area, standing = order.area(sides.sample), scores.folds.standing(label)[:, sample.places]
-    curve = replace(curve, scores=_with_area(ndtri(standing), sides.sample, area))
-    return (
-        replace(curve.estimate(), auc=np.array([area])),
-        replace(curve.draws(), auc=paired_areas(sides, [order])[:, 0]),
-        thresholds,
-    )
-
-
-def _with_area(scores: FloatArray, sides: ScoredRows, area: float) -> FloatArray:
-    """Shift the positive rows' scores by the least that gives the pooled curve this area.
-
-    A fold is too small for a curve of its own, so the shape comes from all fits, on their common
-    scale. But each fit leans away from the rows that it lacks, which shifts the classes against
-    each other; the pairs within folds, which have no such bias, say by how much.
-    """
-    positive = sides.codes == 1
-    # Where the ties of one fit part those of another, no shift could meet the area.
-    apart = 1e-7 * np.linspace(-1, 1, len(scores))[:, None] * positive
-
-    def excess(shifted: FloatArray) -> float:
-        return Order.of(shifted).area(sides) - area
-
-    if abs(start := excess(scores)) < 1e-9:
-        return scores
-    low, high = 0.0, -np.sign(start) * _FURTHEST_SHIFT
-    for _ in range(32):
-        middle = (low + high) / 2
-        low, high = (
-            (middle, high)
-            if excess(scores + apart + middle * positive) * start > 0
-            else (low, middle)
-        )
-    options = [scores, *(scores + apart + shift * positive for shift in (low, high))]
-    return min(options, key=lambda option: abs(excess(option)))
-
-
 def roc(
-    prediction: Any,
-    y: Any,
+    prediction: Prediction | VectorLike,
+    y: OutcomeLike,
     *,
-    positive: Any = None,
-    uncertainty: str = "sample",
-    band: str = "pointwise",
+    positive: Positive | None = None,
+    uncertainty: Literal["sample", "parameters", "both"] = "sample",
+    band: Literal["pointwise", "simultaneous"] = "pointwise",
     fpr_range: tuple[float, float] | None = None,
-    counts: Any = None,
-    weights: Any = None,
-    groups: Any = None,
-    by: Any = None,
+    counts: VectorLike | None = None,
+    weights: VectorLike | None = None,
+    groups: VectorLike | None = None,
+    by: VectorLike | None = None,
     ci_prob: float = 0.95,
-    ci_kind: str = "eti",
+    ci_kind: IntervalKind = "eti",
     draws: int = DRAWS,
     random_state: Seed = 0,
 ) -> xr.Dataset:
-    """The ROC curve and its area, with a credible band; after validation, a confidence band.
+    """Trace the ROC curve and its area, with a credible band; after validation, a confidence band.
 
     Parameters
     ----------
-    prediction
-        A :class:`Prediction`, or one score for each row, higher for the positive label.
-        After :func:`validate` or ``leave_one_out``, only rows that one fit scored are ranked.
-    y
-        The true labels.
-    positive
-        The positive label; with more than two, against the rest. Without it, a prediction of
-        three or more labels gives every label's curve. The rest are mixed by the prevalence that
-        the prediction was made for, or else as in these rows.
-    uncertainty
-        ``"sample"``: how good is this classifier in the population behind the test rows?
-        ``"parameters"``: how much would the curve on these rows move with the posterior draw?
-        ``"both"``: the two together.
-    band
-        ``"pointwise"`` holds the curve at each rate; ``"simultaneous"`` holds all of it at once.
-    fpr_range
+    prediction : Prediction or array-like
+        A prediction, or one score for each row, higher for the positive label. After
+        :func:`validate` or ``leave_one_out``, only rows that one fit scored are ranked.
+    y : array-like or Horizon
+        The true label of each row, or its follow-up.
+    positive : label or list of labels, optional
+        The positive label, or several that count as one; with more than two, against the rest. By
+        default that of a :class:`Rule`; the labels 0 and 1, or False and True, imply the second.
+        Without it, a prediction of three or more labels gives every label's curve. The rest are
+        mixed by the prevalence that the prediction was made for, or else as in these rows.
+    uncertainty : {"sample", "parameters", "both"}, default="sample"
+        The question that the band answers.
+
+        - ``"sample"``: how good is this classifier in the population behind the test rows?
+        - ``"parameters"``: how much would the curve on these rows move with the posterior draw?
+        - ``"both"``: the two together.
+    band : {"pointwise", "simultaneous"}, default="pointwise"
+        Whether the band holds the curve at each rate, or all of it at once.
+    fpr_range : tuple of float, optional
         ``(low, high)``: also give the area between these false-positive rates, not rescaled.
-    counts, weights, groups, by, ci_prob, ci_kind, draws, random_state
-        As in :func:`evaluate`.
+    counts : array-like of int, optional
+        How often each row occurred. To :func:`validate` they go as `sample_weight`, which is the
+        default here if it is whole.
+    weights : array-like of float, optional
+        Sampling weights. Their scale means nothing. By default a `sample_weight` of ``validate``
+        that is not whole.
+    groups : array-like, optional
+        Each row's independent unit, such as the patient. By default the groups of ``validate``.
+    by : array-like, optional
+        Each row's subgroup. The result then runs along ``subgroup``, and each scalar has a
+        ``_diff`` from the first subgroup, which is paired where the two share `groups`. In a
+        subgroup that is one group, the rows are the units.
+    ci_prob : float, default=0.95
+        The probability that each interval holds.
+    ci_kind : {"eti", "hdi"}, default="eti"
+        Whether an interval has equal tails, or is the shortest one.
+    draws : int, default=4000
+        The number of draws behind the intervals.
+    random_state : int, numpy.random.Generator, numpy.random.RandomState or None, default=0
+        The seed of those draws.
 
     Returns
     -------
@@ -189,6 +110,12 @@ def roc(
         ``auc``, ``tpr(fpr)`` and on request ``partial_auc``, each with ``_ci``; ``threshold(fpr)``,
         the score or log odds from which a row is called positive. Curves along ``label`` come with
         ``macro_auc`` and ``hand_till_auc``.
+
+    See Also
+    --------
+    operating_points : The rates at chosen thresholds on the curve.
+    compare : Paired differences between the AUCs of several predictions.
+    implied_roc : The curve that a model implies, without test rows.
 
     References
     ----------
@@ -207,65 +134,46 @@ def roc(
     one_of(uncertainty, ("sample", *_COVERS), "uncertainty")
     request = Band(band, fpr_range, Intervals(ci_prob, ci_kind))
     sampling = MonteCarlo.read(draws, random_state)
-    evaluation = Evaluation.of_one(
-        prediction, y, Weighting(None, counts, weights, groups, by), marker=True
+    weighting = Weighting(counts=counts, weights=weights, groups=groups, by=by)
+    evaluation = Evaluation.of_one(prediction, y, weighting, allow_marker=True)
+    model = evaluation.only
+    labels = evaluation.labels
+
+    side = evaluation.positive(positive, required=model.cases is None or len(labels) == 2)
+    n_curves = len(labels) if side is None else 1
+    require_memory(
+        2 * n_curves * sampling.size * len(FPR),
+        f"{sampling.size:,} draws of {n_curves:,} curves",
+        "Pass fewer draws=.",
     )
-    scores, labels = evaluation.only, evaluation.labels
-    place = evaluation.positive(positive, required=scores.cases is None or len(labels) == 2)
-    wanted: list[Side] = [*range(len(labels))] if place is None else [place]
-    what = f"{sampling.size:,} draws of {len(wanted):,} curves"
-    require_memory(2 * len(wanted) * sampling.size * len(FPR), what, "Pass fewer draws=.")
-    cases = None if uncertainty == "sample" else _with_whole_draws(scores.cases)
-    if place is None and not evaluation.sample.class_mass.all():
+    if uncertainty != "sample":
+        _require_parameter_draws(model.cases)
+    if side is None and not evaluation.sample.class_mass.all():
         absent = quote(labels[evaluation.sample.class_mass == 0])
         warn(f"y has no row with the label {absent}, so its curve is NaN.", DataWarning)
 
     def score(boot: Bootstrap) -> xr.Dataset:
-        boot = boot.inflated(inflation(boot.sample, scores))
-        present: list[Side] = [*boot.sample.members] if place is None else [place]
-        boot.sample.require_both_sides(present[0])
-        averaged = boot.sample.members if place is None else ()
-        orders = {k: Order.of_scores(scores, k, boot.sample) for k in averaged}
-        if cases is None:
-            traced = {k: label_curve(boot, scores, k, request) for k in present}
-            averages = _averages(boot, orders)
-        else:
-            drawn, averages = _over_draws(boot, cases, present, request, uncertainty == "both")
-            traced = {
-                k: _around(boot, scores, k, request, one)
-                for k, one in zip(present, drawn, strict=True)
-            }
-        size = len(traced[present[0]][1].auc)
-        undefined = Curves.undefined(1), Curves.undefined(size), np.full(len(FPR), np.nan)
-        each = [request.variables(*traced.get(k, undefined)) for k in wanted]
-        variables = along_labels(each) if orders else each[0]
-        if orders:
-            estimates = averaged_areas(boot, orders, boot.sample.mass[None], None)[0]
-            for i, name in enumerate(("macro_auc", "hand_till_auc")):
-                variables |= request.intervals.variables(name, estimates[i], averages[:, i])
-        covers = _COVERS.get(uncertainty, evaluation.covers)
-        attrs = {"uncertainty": uncertainty, "threshold_scale": scores.scale}
-        return request.dataset(variables, labels, place, covers, **attrs)
+        variables = _roc_variables(
+            boot.inflated(inflation(boot.sample, model)),
+            model=model,
+            positive=side,
+            uncertainty=uncertainty,
+            request=request,
+        )
+        return request.dataset(
+            variables,
+            labels=labels,
+            positive=side,
+            covers=_COVERS.get(uncertainty, evaluation.covers),
+            uncertainty=uncertainty,
+            threshold_scale=model.scale,
+        )
 
     return evaluation.in_order(evaluation.run(score, sampling, request.intervals))
 
 
-def _averages(boot: Bootstrap, orders: dict[int, Order]) -> FloatArray:
-    def work(block: slice) -> FloatArray:
-        rng = boot.sampling.rng(4, boot.stream, block.start)
-        return averaged_areas(boot, orders, boot.row_weights(block), rng)
-
-    return np.concatenate(gather(work, boot.blocks(), "Averaging AUCs")) if orders else np.empty(0)
-
-
-def _around(
-    boot: Bootstrap, scores: Predictor, label: Side, request: Band, draws: Curves
-) -> tuple[Curves, Curves, FloatArray]:
-    curve = Curve(boot.on(boot.sample.against_rest(label)), scores.of(label, boot.sample), request)
-    return curve.estimate(), draws, curve.ranking.thresholds_at(FPR)
-
-
-def _with_whole_draws(cases: Cases | None) -> Cases:
+def _require_parameter_draws(cases: Cases | None) -> None:
+    """Raise unless all rows were scored by the same draws of a model's parameters."""
     if cases is not None and not cases.shares_draws:
         raise ValueError(
             "Each of these rows was scored by a fit that left it out, so the rows share no draws "
@@ -277,37 +185,261 @@ def _with_whole_draws(cases: Cases | None) -> Cases:
             "uncertainty='sample'."
         )
     cases.log_joint(np.arange(1))  # the posterior is drawn, or refused, before any other work
-    return cases
 
 
-def _over_draws(
-    boot: Bootstrap, cases: Cases, labels: list[Any], request: Band, resampled: bool
-) -> tuple[list[Curves], FloatArray]:
-    """Each label's curve under each posterior draw, and the draws of their averaged areas."""
-    sample, available = boot.sample, cases.scorer.n_parameter_draws
-    size = boot.size if resampled else min(boot.size, available)
-    chosen, starts = np.unique(spread_out(size, available), return_index=True)
-    ends, sides = np.r_[starts[1:], size], [boot.on(sample.against_rest(k)) for k in labels]
+class _TracedRoc(NamedTuple):
+    """One label's ROC curve against the rest."""
 
-    def one_draw(log_joint: FloatArray, at: int) -> tuple[list[Curves], FloatArray]:
-        odds, block = [log_odds(log_joint, k)[None] for k in labels], slice(starts[at], ends[at])
-        curves = [Curve(*pair, request) for pair in zip(sides, odds, strict=True)]
-        traced = [curve.drawn(block) if resampled else curve.estimate() for curve in curves]
-        if len(labels) == 1:
-            return traced, np.empty((0, 2))
-        orders = {k: Order.of(values) for k, values in zip(labels, odds, strict=True)}
-        if not resampled:
-            return traced, averaged_areas(boot, orders, sample.mass[None], None)
-        return traced, averaged_areas(
-            boot, orders, boot.row_weights(block), boot.sampling.rng(1, at)
+    estimate: Curves
+    draws: Curves
+    thresholds: FloatArray  #: (fpr,)
+
+    def variables(self, request: Band) -> Variables:
+        return request.variables(self.estimate, self.draws, self.thresholds)
+
+
+def _roc_variables(
+    boot: Bootstrap, *, model: Predictor, positive: Side | None, uncertainty: str, request: Band
+) -> Variables:
+    """Give the curve of the positive label, or else every label's and their averaged areas."""
+    sample = boot.sample
+    sides: list[Side] = [*sample.members] if positive is None else [positive]
+    sample.require_both_sides(sides[0])
+    rankings = {}
+    if positive is None:
+        rankings = {label: RankedRows.of_model(model, label, sample) for label in sample.members}
+
+    if uncertainty == "sample":
+        traced = {side: _trace_over_samples(boot, model, side, request) for side in sides}
+        average_draws = _draw_averaged_aucs(boot, rankings) if rankings else np.empty((0, 2))
+    else:
+        assert model.cases is not None
+        draws_by_side, average_draws = _trace_over_posterior(
+            boot, cases=model.cases, sides=sides, request=request, resample=uncertainty == "both"
         )
+        traced = {}
+        for side, draws in zip(sides, draws_by_side, strict=True):
+            curve = _EmpiricalRoc.of(boot, model, side, request)
+            traced[side] = _TracedRoc(curve.estimate(), draws, curve.thresholds())
+    if positive is not None:
+        return traced[positive].variables(request)
 
-    def work(block: slice) -> list[tuple[list[Curves], FloatArray]]:
-        log_joint = cases.log_joint(chosen[block])
-        log_joint = log_joint if len(sample) == len(cases) else log_joint[sample.rows]
-        return [one_draw(log_joint[..., i], block.start + i) for i in range(log_joint.shape[2])]
+    undefined = _TracedRoc(
+        estimate=Curves.undefined(1),
+        draws=Curves.undefined(len(traced[sides[0]].draws.auc)),
+        thresholds=np.full(len(FPR), np.nan),
+    )
+    by_label = [traced.get(label, undefined) for label in range(len(sample.labels))]
+    variables = along_labels([label_roc.variables(request) for label_roc in by_label])
+    averages = averaged_aucs(boot, rankings, sample.mass[None])[0]
+    for column, name in enumerate(("macro_auc", "hand_till_auc")):
+        variables |= request.intervals.variables(name, averages[column], average_draws[:, column])
+    return variables
 
-    blocks = slices(len(chosen), len(cases) * len(sample.labels), 4 * BLOCK_FLOATS)
-    results = [one for block in gather(work, blocks, "Ranking under each draw") for one in block]
-    curves = [Curves.join(parts) for parts in zip(*(one[0] for one in results), strict=True)]
-    return curves, np.concatenate([one[1] for one in results])
+
+@dataclass(frozen=True)
+class _EmpiricalRoc:
+    """The ROC curve of some scores, and its bootstrap."""
+
+    boot: Bootstrap  #: of two classes
+    scores: FloatArray  #: (repeat, obs), high for the second class
+    request: Band
+
+    @classmethod
+    def of(cls, boot: Bootstrap, model: Predictor, label: Side, request: Band) -> "_EmpiricalRoc":
+        """Set `label` against the rest, by the model's scores."""
+        binary_boot = boot.on(boot.sample.against_rest(label))
+        return cls(binary_boot, model.scores(label, boot.sample), request)
+
+    @cached_property
+    def ranking(self) -> Ranking:
+        return Ranking.of_rows(self.scores, self.boot.sample)
+
+    def estimate(self) -> Curves:
+        return self.request.trace(self.ranking.positive, self.ranking.negative)
+
+    def thresholds(self) -> FloatArray:
+        return self.ranking.thresholds_at(FPR)
+
+    def draws(self) -> Curves:
+        if self._has_independent_cells:
+            blocks = slices(self.boot.size, len(self._cell_counts[0]))
+        else:
+            blocks = self.boot.blocks(self.scores.size)
+        return Curves.join(gather(self.draw_block, blocks, "Resampling"))
+
+    def draw_block(self, block: slice) -> Curves:
+        """Draw one block of curves. Each class has a further cell at either end, for the prior."""
+        boot = self.boot
+        size = block.stop - block.start
+        rng = boot.sampling.rng(CURVE_STREAM, boot.stream, block.start)
+        row_weights = None if self._has_independent_cells else boot.row_weights(block)
+        unit_weights = boot.variance * boot.sample.unit_mass[::-1]  # the positive class comes first
+
+        weights_by_class = []
+        for place, unit_weight in enumerate(unit_weights):
+            if row_weights is None:
+                shapes = np.r_[0, self._cell_counts[place], 0] / boot.variance
+                weights = rng.standard_gamma(shapes, (size, len(shapes)))
+                weights *= boot.variance
+            else:
+                weights = np.pad(row_weights @ self._cell_membership[place], ((0, 0), (1, 1)))
+            top, bottom = unit_weight * rng.standard_gamma(END_WEIGHT, (2, size)) + TINY
+            weights[:, 0] = top
+            weights[:, -1] = bottom
+            weights_by_class.append(weights)
+        positive, negative = weights_by_class
+        return self.request.trace(positive, negative)
+
+    @property
+    def _has_independent_cells(self) -> bool:
+        """Whether a cell's weight can be drawn from its count, without a weight for each row."""
+        return self.boot.sample.plain and len(self.scores) == 1
+
+    @cached_property
+    def _cell_counts(self) -> tuple[FloatArray, FloatArray]:
+        """(cell,): the counts of the positive rows, and of the others."""
+        return self.ranking.condensed()
+
+    @cached_property
+    def _cell_membership(self) -> list[sparse.csr_array]:
+        """(obs, cell): a row's share of the repeats, for the positive rows and for the others."""
+        codes = self.boot.sample.codes
+        n_repeats = len(self.scores)
+        rows = np.tile(np.arange(len(codes)), n_repeats)
+        cells = np.searchsorted(-self.ranking.scores, -self.scores).ravel()
+        shape = (len(codes), len(self.ranking.scores))
+        return [
+            sparse.csr_array(((codes[rows] == code) / n_repeats, (rows, cells)), shape)
+            for code in (1, 0)
+        ]
+
+
+def _trace_over_samples(
+    boot: Bootstrap, model: Predictor, label: Side, request: Band
+) -> _TracedRoc:
+    """Trace a label's curve, with draws from resampling the rows.
+
+    On folds, the AUC is that of the pairs within each fold, and the curve is made to match it.
+    """
+    sample = boot.sample
+    curve = _EmpiricalRoc.of(boot, model, label, request)
+    thresholds = curve.thresholds()
+    if model.folds is None:
+        return _TracedRoc(curve.estimate(), curve.draws(), thresholds)
+
+    binary = curve.boot.sample
+    within_folds = RankedRows.of_model(model, label, sample)
+    auc = within_folds.auc(binary)
+    normal_scores = ndtri(model.folds.standing(label)[:, sample.places])
+    pooled = replace(curve, scores=_shifted_to_auc(normal_scores, binary, auc))
+    return _TracedRoc(
+        estimate=replace(pooled.estimate(), auc=np.array([auc])),
+        draws=replace(pooled.draws(), auc=paired_aucs(curve.boot, [within_folds])[:, 0]),
+        thresholds=thresholds,
+    )
+
+
+def _shifted_to_auc(scores: FloatArray, binary: ScoredRows, auc: float) -> FloatArray:
+    """Shift the positive rows' scores by the least that gives the pooled curve this area.
+
+    A fold is too small for a curve to itself, so the shape comes from all fits, on their common
+    scale. But each fit leans away from the rows that it lacks, which shifts the classes against
+    each other; the pairs within folds, which have no such bias, say by how much.
+    """
+    is_positive = binary.codes == 1
+    tie_breaks = _TIE_BREAK * np.linspace(-1, 1, len(scores))[:, None] * is_positive
+
+    def shifted_by(shift: float) -> FloatArray:
+        return scores + tie_breaks + shift * is_positive
+
+    def excess_area(candidate: FloatArray) -> float:
+        return RankedRows.of(candidate).auc(binary) - auc
+
+    initial_excess = excess_area(scores)
+    if abs(initial_excess) < _SAME_AREA:
+        return scores
+
+    too_little = 0.0
+    enough = -np.sign(initial_excess) * _FURTHEST_SHIFT
+    for _ in range(_BISECTIONS):
+        middle = (too_little + enough) / 2
+        if excess_area(shifted_by(middle)) * initial_excess > 0:
+            too_little = middle
+        else:
+            enough = middle
+    candidates = [scores, shifted_by(too_little), shifted_by(enough)]
+    return min(candidates, key=lambda candidate: abs(excess_area(candidate)))
+
+
+def _draw_averaged_aucs(boot: Bootstrap, rankings: dict[int, RankedRows]) -> FloatArray:
+    """Draw the macro and the Hand-Till AUC (draw, 2), by resampling the rows."""
+
+    def draw_block(block: slice) -> FloatArray:
+        rng = boot.sampling.rng(AVERAGED_AUC_STREAM, boot.stream, block.start)
+        return averaged_aucs(boot, rankings, boot.row_weights(block), rng=rng)
+
+    return np.concatenate(gather(draw_block, boot.blocks(), "Averaging AUCs"))
+
+
+class _RocsOfSides(NamedTuple):
+    """Draws of several curves, and of their averaged areas."""
+
+    curves: list[Curves]  #: for each side
+    averages: FloatArray  #: (draw, 2): the macro and the Hand-Till AUC. It is empty for one side
+
+
+def _trace_over_posterior(
+    boot: Bootstrap, *, cases: Cases, sides: list[Side], request: Band, resample: bool
+) -> _RocsOfSides:
+    """Trace each side's curve under each posterior draw.
+
+    With `resample` the rows are resampled too, and a posterior draw may serve several resamples.
+    """
+    sample = boot.sample
+    n_available = cases.scorer.n_parameter_draws
+    size = boot.size if resample else min(boot.size, n_available)
+    # The posterior draw `used_draws[i]` serves the resamples from `starts[i]` to `stops[i]`.
+    used_draws, starts = np.unique(spread_out(size, n_available), return_index=True)
+    stops = np.r_[starts[1:], size]
+    binary_boots = [boot.on(sample.against_rest(side)) for side in sides]
+
+    def trace_draw(log_joint: FloatArray, place: int) -> _RocsOfSides:
+        resamples = slice(starts[place], stops[place])
+        scores_by_side = [log_odds(log_joint, side)[None] for side in sides]
+        curves = []
+        for binary_boot, scores in zip(binary_boots, scores_by_side, strict=True):
+            curve = _EmpiricalRoc(binary_boot, scores, request)
+            curves.append(curve.draw_block(resamples) if resample else curve.estimate())
+        if len(sides) == 1:
+            return _RocsOfSides(curves, np.empty((0, 2)))
+
+        # Several sides are the labels that have rows.
+        rankings = {
+            label: RankedRows.of(scores)
+            for label, scores in zip(sample.members, scores_by_side, strict=True)
+        }
+        if resample:
+            rng = boot.sampling.rng(POSTERIOR_DRAW_STREAM, place)
+            averages = averaged_aucs(boot, rankings, boot.row_weights(resamples), rng=rng)
+        else:
+            averages = averaged_aucs(boot, rankings, sample.mass[None])
+        return _RocsOfSides(curves, averages)
+
+    def trace_block(block: slice) -> list[_RocsOfSides]:
+        log_joint = cases.log_joint(used_draws[block])  # (obs, label, draw)
+        if len(sample) != len(cases):
+            log_joint = log_joint[sample.rows]
+        return [
+            trace_draw(log_joint[..., draw], block.start + draw)
+            for draw in range(log_joint.shape[2])
+        ]
+
+    blocks = slices(len(used_draws), len(cases) * len(sample.labels), 4 * BLOCK_FLOATS)
+    by_block = gather(trace_block, blocks, "Ranking under each draw")
+    by_draw = [traced for block in by_block for traced in block]
+    by_side = zip(*(traced.curves for traced in by_draw), strict=True)
+    return _RocsOfSides(
+        curves=[Curves.join(side_curves) for side_curves in by_side],
+        averages=np.concatenate([traced.averages for traced in by_draw]),
+    )

@@ -1,11 +1,17 @@
-"""How the scored rows stand for the population: by counts, sampling weights and groups."""
+"""How the scored rows stand for the population: by counts, sampling weights and groups.
+
+These come from a score's arguments, or else from the validation that made a prediction. Throughout,
+`predictions` holds the predictions by name, without any plain markers.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from pymc_decide._data.arguments import PrevalenceLike, VectorLike
 from pymc_decide._data.follow_up import FollowUp
 from pymc_decide._data.labels import read_amounts, read_groups
 from pymc_decide._data.repeats import are_whole, intraclass_correlation, totals
@@ -17,138 +23,212 @@ from pymc_decide._types import BoolArray, FloatArray, IntArray
 
 @dataclass(frozen=True)
 class Weighting:
-    """The arguments, as given."""
+    """The arguments that weight, group and divide the rows, as the user gave them."""
 
-    prevalence: Any = None
-    counts: Any = None
-    weights: Any = None
-    groups: Any = None
-    by: Any = None
+    prevalence: PrevalenceLike | None = None
+    counts: VectorLike | None = None
+    weights: VectorLike | None = None
+    groups: VectorLike | None = None
+    by: VectorLike | None = None
 
-    def amounts(self, n_rows: int, index: Any) -> tuple[FloatArray | None, FloatArray | None]:
-        """The counts and the weights."""
-        counts, weights = (
-            None if one is None else read_amounts(one, name, n_rows, index, whole=name == "counts")
-            for name, one in (("counts", self.counts), ("weights", self.weights))
-        )
+    def amounts(
+        self, n_rows: int, index: pd.Index | None
+    ) -> tuple[FloatArray | None, FloatArray | None]:
+        """Read the counts and the weights. Each is None if it was not given."""
+        counts = None
+        if self.counts is not None:
+            counts = read_amounts(self.counts, "counts", n_rows, index, whole=True)
+        weights = None
+        if self.weights is not None:
+            weights = read_amounts(self.weights, "weights", n_rows, index, whole=False)
         return counts, weights
 
 
 def weightless_rows(
-    given: Weighting, every: Mapping[Any, Cases], n_rows: int, index: Any
+    weighting: Weighting, predictions: Mapping[Any, Cases], n_rows: int, index: pd.Index | None
 ) -> BoolArray:
     """Find the rows that count for nothing, by the arguments or else by a validation's weights."""
-    amounts = [amount for amount in given.amounts(n_rows, index) if amount is not None]
+    amounts = [amount for amount in weighting.amounts(n_rows, index) if amount is not None]
     if not amounts:
-        validations = [cases.folds for cases in every.values() if cases.folds is not None]
-        amounts = [used for folds in validations if (used := folds.sample_weight) is not None]
+        sample_weights = [folds.sample_weight for folds in _validations(predictions)]
+        amounts = [amount for amount in sample_weights if amount is not None]
     return np.prod([np.ones(n_rows), *amounts], axis=0) == 0
 
 
 def weighted(
-    sample: ScoredRows, given: Weighting, every: Mapping[Any, Cases], index: Any
+    sample: ScoredRows,
+    weighting: Weighting,
+    predictions: Mapping[Any, Cases],
+    index: pd.Index | None,
 ) -> ScoredRows:
-    """What a validation was told of the rows holds here too, unless it is given again."""
-    n_rows, folds = len(sample), [one.folds for one in every.values() if one.folds is not None]
-    counts, weights = _as_validated(*given.amounts(n_rows, index), every)
-    sample = replace(sample, counts=sample.counts if counts is None else counts, weights=weights)
-    if folds:
-        sample = _in_pieces(sample, folds, counts is not None)
-    stated = None if given.groups is None else read_groups(given.groups, "groups", n_rows, index)[0]
-    sample = replace(sample, groups=_groups(sample, stated, folds))
+    """Give the rows their counts, weights and groups, and drop those that weigh nothing.
+
+    What a validation was told of the rows holds here too, unless it is given again.
+    """
+    n_rows = len(sample)
+    validations = _validations(predictions)
+
+    counts, weights = weighting.amounts(n_rows, index)
+    counts, weights = _as_validated(counts, weights, predictions)
+    sample = replace(sample, weights=weights)
+    if counts is not None:
+        sample = replace(sample, counts=counts)
+    if validations:
+        sample = _expanded_as_in_folds(sample, validations, has_counts=counts is not None)
+
+    stated_groups = None
+    if weighting.groups is not None:
+        stated_groups, _ = read_groups(weighting.groups, "groups", n_rows, index)
+    sample = replace(sample, groups=_choose_groups(sample, stated_groups, validations))
+
     if not sample.mass.all():
         sample = sample.take(np.flatnonzero(sample.mass))
     if len(sample.members) < 2:
         raise ValueError("The rows that have any weight are all of one class. Scoring needs two.")
-    weights, groups = sample.weights, sample.groups
-    if weights is not None:
-        weights = weights / np.average(weights, weights=sample.counts) if np.ptp(weights) else None
-    if groups is not None:
-        groups = np.unique(groups, return_inverse=True)[1]
-        if groups.max() == 0 and stated is not None:
-            raise ValueError("groups has only one group, which gives no measure of uncertainty.")
-        groups = None if groups.max() + 1 in (1, sample.counts.sum()) else groups
-    alike = 1.0 if groups is None else _correlation_of_labels(sample, groups)
-    return replace(sample, weights=weights, groups=groups, alike=alike)
+
+    weights = _normalised_weights(sample)
+    groups = _renumbered_groups(sample, are_stated=stated_groups is not None)
+    correlation = 1.0 if groups is None else _correlation_of_labels(sample, groups)
+    return replace(sample, weights=weights, groups=groups, alike=correlation)
 
 
-def of_known_outcome(sample: ScoredRows, follow_up: FollowUp) -> ScoredRows:
+def without_censored_rows(sample: ScoredRows, follow_up: FollowUp) -> ScoredRows:
+    """Keep the rows of known outcome, reweighted, and raise if those cannot be scored."""
     follow_up.require_reach(sample.mass)
-    if sample.groups is not None:  # a censored row's code says nothing of that
-        seen = np.flatnonzero(~follow_up.unknown)
-        groups = np.unique(sample.groups[seen], return_inverse=True)[1]
-        alike = _correlation_of_labels(sample.take(seen), groups) if groups.any() else 1.0
-        sample = replace(sample, alike=alike)
-    if len((known := sample.of_known_outcome(follow_up)).members) < 2:
+    if sample.groups is not None:
+        # A censored row's code says nothing of how alike the labels in its group are.
+        known = np.flatnonzero(~follow_up.unknown)
+        groups = np.unique(sample.groups[known], return_inverse=True)[1]
+        correlation = _correlation_of_labels(sample.take(known), groups) if groups.any() else 1.0
+        sample = replace(sample, alike=correlation)
+    sample = sample.of_known_outcome(follow_up)
+    if len(sample.members) < 2:
         raise ValueError("The rows whose outcome is known are all of one class. Scoring needs two.")
-    return known
+    return sample
+
+
+def _validations(predictions: Mapping[Any, Cases]) -> list[Folds]:
+    return [cases.folds for cases in predictions.values() if cases.folds is not None]
+
+
+def _normalised_weights(sample: ScoredRows) -> FloatArray | None:
+    """Scale the sampling weights to a mean of 1, or give None if they are all equal."""
+    if sample.weights is None or np.ptp(sample.weights) == 0:
+        return None
+    return sample.weights / np.average(sample.weights, weights=sample.counts)
+
+
+def _renumbered_groups(sample: ScoredRows, are_stated: bool) -> IntArray | None:
+    """Number the groups from 0, or give None if there is only one, or one for each case."""
+    if sample.groups is None:
+        return None
+    groups = np.unique(sample.groups, return_inverse=True)[1]
+    n_groups = groups.max() + 1
+    if n_groups == 1 and are_stated:
+        raise ValueError("groups has only one group, which gives no measure of uncertainty.")
+    if n_groups in (1, sample.counts.sum()):
+        return None
+    return groups
 
 
 def _correlation_of_labels(sample: ScoredRows, groups: IntArray) -> float:
-    """With a prior of one more group whose rows are all alike. A few groups that agree by chance
-    would otherwise give far too narrow an interval."""
-    sizes, n_labels = totals(groups, sample.counts), len(sample.labels)
-    cells, place = np.unique(groups * n_labels + sample.codes, return_inverse=True)
-    explained = (totals(place, sample.counts) ** 2 / sizes[cells // n_labels]).sum()
-    grand = (totals(sample.codes, sample.counts) ** 2).sum() / sizes.sum()
-    found = intraclass_correlation(sizes, sizes.sum(), explained, grand)
-    return (len(sizes) * found + 1) / (len(sizes) + 1)
+    """Estimate the intraclass correlation of the labels.
+
+    It has a prior of one more group whose rows are all alike. A few groups that agree by chance
+    would otherwise give far too narrow an interval.
+    """
+    n_labels = len(sample.labels)
+    sizes = totals(groups, sample.counts)
+    # A cell is the rows of one class in one group.
+    cells, cell_of_row = np.unique(groups * n_labels + sample.codes, return_inverse=True)
+    group_squares = (totals(cell_of_row, sample.counts) ** 2 / sizes[cells // n_labels]).sum()
+    grand_squares = (totals(sample.codes, sample.counts) ** 2).sum() / sizes.sum()
+    correlation = intraclass_correlation(sizes, sizes.sum(), group_squares, grand_squares)
+    return (len(sizes) * correlation + 1) / (len(sizes) + 1)
 
 
 def _as_validated(
-    counts: FloatArray | None, weights: FloatArray | None, every: Mapping[Any, Cases]
+    counts: FloatArray | None, weights: FloatArray | None, predictions: Mapping[Any, Cases]
 ) -> tuple[FloatArray | None, FloatArray | None]:
-    """A whole `sample_weight` is taken as counts, unless it comes again as `weights`."""
-    refitted = [
-        None if one.folds is None else one.folds.sample_weight
-        for one in every.values()
-        if not one.shares_draws
+    """Fill in the counts or the weights from the `sample_weight` of a validation.
+
+    A whole `sample_weight` is taken as counts, unless it comes again as `weights`.
+    """
+    weights_of_refits = [
+        None if cases.folds is None else cases.folds.sample_weight
+        for cases in predictions.values()
+        if not cases.shares_draws
     ]
-    used = next((one for one in refitted if one is not None), None)
-    if counts is None and used is not None:
-        if weights is None and not are_whole(used):
-            weights = used
-        elif are_whole(used) and not _proportional(used, weights):
-            counts = used
-    if counts is not None and not all(
-        (counts == (1 if one is None else one)).all() for one in refitted
-    ):
-        raise ValueError(
-            "These counts= are not what the fits were trained with, so a fold held out a whole "
-            "line of the table where it should hold out a part. Use validate(model, X, y, "
-            "sample_weight=counts), or expand the table first: X.loc[X.index.repeat(counts)]."
-        )
+    sample_weight = next((used for used in weights_of_refits if used is not None), None)
+    if counts is None and sample_weight is not None:
+        if are_whole(sample_weight):
+            if weights is None or not _are_proportional(sample_weight, weights):
+                counts = sample_weight
+        elif weights is None:
+            weights = sample_weight
+
+    if counts is not None:
+        counts_of_refits = [1 if used is None else used for used in weights_of_refits]
+        if not all((counts == used).all() for used in counts_of_refits):
+            raise ValueError(
+                "These counts= are not what the fits were trained with, so a fold held out a whole "
+                "line of the table where it should hold out a part. Use validate(model, X, y, "
+                "sample_weight=counts), or expand the table first: X.loc[X.index.repeat(counts)]."
+            )
     return counts, weights
 
 
-def _proportional(one: FloatArray, other: FloatArray | None) -> bool:
-    return other is not None and np.allclose(one / one.mean(), other / other.mean())
+def _are_proportional(first: FloatArray, second: FloatArray) -> bool:
+    return np.allclose(first / first.mean(), second / second.mean())
 
 
-def _in_pieces(sample: ScoredRows, folds: list[Folds], counted: bool) -> ScoredRows:
-    """A line of a frequency table lies in many folds. Under sampling weights it is one case."""
-    first = folds[0]
-    if not all(np.array_equal(one.row, first.row) for one in folds):  # type: ignore[arg-type]
+def _expanded_as_in_folds(
+    sample: ScoredRows, validations: list[Folds], has_counts: bool
+) -> ScoredRows:
+    """Match the rows to the expanded rows of the folds.
+
+    A line of a frequency table lies in many folds. Under sampling weights it is one case.
+    """
+    folds = validations[0]
+    are_expanded_alike = all(
+        np.array_equal(validation.row, folds.row)  # type: ignore[arg-type]
+        for validation in validations
+    )
+    if not are_expanded_alike:
         raise ValueError(
             "These predictions were validated with other weights, or on columns that show other "
             "rows to be copies. Validate all with the same sample_weight= and groups=."
         )
-    if first.row is None or first.weights is None:
+    if folds.row is None or folds.weights is None:
         return sample
-    if not counted:
-        return replace(sample, pieces=first.first)
-    return replace(sample.take(first.row), counts=first.weights, pieces=np.arange(len(first.row)))
+    if not has_counts:
+        return replace(sample, pieces=folds.first)
+    return replace(sample.take(folds.row), counts=folds.weights, pieces=np.arange(len(folds.row)))
 
 
-def _groups(sample: ScoredRows, stated: IntArray | None, folds: list[Folds]) -> IntArray | None:
-    """A model of fewer columns may see no copies where another does, so those bind no folds."""
-    grouped = sorted((one for one in folds if one.groups is not None), key=lambda one: one.inferred)
-    if stated is None and (not grouped or grouped[0].inferred):
-        return grouped[0].at(sample.places).groups if grouped else None
-    groups = grouped[0].at(sample.places).groups if stated is None else stated[sample.rows]
-    assert groups is not None
-    kept = sample.mass > 0
-    if any(one.at(sample.places[kept]).split(groups[kept]) for one in folds):
+def _choose_groups(
+    sample: ScoredRows, stated_groups: IntArray | None, validations: list[Folds]
+) -> IntArray | None:
+    """Take the stated groups, or else a validation's, and raise if any folds split them.
+
+    Groups that were inferred from copies come last. A model of fewer columns may see no copies
+    where another does, so those bind no folds.
+    """
+    if stated_groups is not None:
+        groups = stated_groups[sample.rows]
+    else:
+        grouped = [folds for folds in validations if folds.groups is not None]
+        if not grouped:
+            return None
+        source = min(grouped, key=lambda folds: folds.inferred)
+        groups_of_folds = source.at(sample.places).groups
+        assert groups_of_folds is not None
+        groups = groups_of_folds
+        if source.inferred:
+            return groups
+
+    has_mass = sample.mass > 0
+    if any(folds.at(sample.places[has_mass]).split(groups[has_mass]) for folds in validations):
         raise ValueError(
             "The folds of a validated prediction split these groups, so each fit saw other rows "
             "of the groups that it scored, which is optimistic. Pass groups= to validate."
