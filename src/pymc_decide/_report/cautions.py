@@ -1,4 +1,7 @@
-"""What the reader of a report must know before trusting its finding."""
+"""What the reader of a report must know before trusting its finding.
+
+Each check gives the text of one caution, or None if it sees no cause for it.
+"""
 
 import math
 
@@ -18,49 +21,109 @@ from pymc_decide._types import FloatArray, Side
 
 _FALSE_CAUTIONS = 0.05  #: the chance of naming any difference between subgroups that are alike
 _LEAST_RATIO = 1.25  #: between two rates of error, for their difference to matter
-_FEW_ROWS = 15
+_FEW_ROWS = 15  #: of one label
 _FEW_GROUPS = 6  #: the fewest for which the intervals' coverage was measured
-_SLOPES, _RATIOS = (0.8, 1.25), (0.85, 1.18)  #: beyond which a fault in calibration matters
-_SEVERAL = 1.3  #: takes a 95% interval to about 99%, as Bonferroni's rule does for five checks
+#: For each score of calibration, whose ideal is 1: the range beyond which a fault matters, and
+#: what the probabilities do if the score is below it and above it.
+_CALIBRATION_FAULTS = {
+    "calibration_slope": ((0.8, 1.25), "are too extreme", "are too timid"),
+    "observed_over_expected": ((0.85, 1.18), "run too high", "run too low"),
+}
+_WIDENING = 1.3  #: takes a 95% interval to about 99%, as Bonferroni's rule does for five checks
 _LEAST_AUC_GAP = 0.005  #: a smaller one does not show in two decimals
-_MOST_SHOWN = 4
+_CHANCE_AUC = 0.5
+_MOST_SHOWN = 4  #: labels, subgroups or kinds of error that one caution names
 
 
-def reasons(results: Results) -> list[str]:
+def about_the_finding(results: Results) -> list[str]:
+    """List the cautions that stand at the top of the page."""
     checks = (
-        _wrong_way,
-        _other_mix,
+        _reversed_probabilities,
+        _another_class_mix,
         _sure_misses,
         _few_rows,
         _few_groups,
-        _calibration,
+        _miscalibration,
         _unequal_errors,
-        _subgroups,
-        _backwards,
-        _sampling,
-        _atypical,
+        _unequal_subgroups,
+        _reversed_rivals,
+        _poor_sampling,
+        _atypical_cases,
         _misfit,
     )
-    return [text for check in checks if (text := check(results))]
+    texts = [check(results) for check in checks]
+    return [text for text in texts if text is not None]
 
 
-def _other_mix(results: Results) -> str | None:
-    """The rule and its baseline decide by the same class shares, which these rows may not have."""
-    sample, scores = results.sample, results.scores
+def about_the_model(results: Results) -> list[str]:
+    """List where the model's own claims and the rows disagree, for the page's diagnostics."""
+    tail = (1 - results.scores.attrs["ci_prob"]) / 2
+    texts = []
+    for label, implied in results.roc_curves.get("implied", {}).items():
+        observed = results.roc_curves["sample"][label]
+        observed_draws = np.sort(observed["auc_draws"].values)
+        ranks = np.searchsorted(observed_draws, implied["auc_draws"].values)
+        prob_implied_is_higher = ranks.mean() / len(observed_draws)
+        is_clear = not tail < prob_implied_is_higher < 1 - tail
+        if is_clear and abs(implied["auc"] - observed["auc"]) > _LEAST_AUC_GAP:
+            texts.append(
+                f"For {named(label)}, the implied AUC of {quantity(implied, 'auc')} conflicts with "
+                f"{quantity(observed, 'auc')} on the rows. Trust the rows: the model does not "
+                "describe them."
+            )
+    check = results.predictive_check
+    if check is not None and not check["fits"]:
+        texts.append(f"{check.attrs['finding']} The implied AUC may mislead.")
+    return texts
+
+
+def _ranks_backwards(curve: xr.Dataset) -> bool:
+    """Say whether the AUC's whole interval lies below that of a coin's toss."""
+    return bool(curve["auc_ci"][1] < _CHANCE_AUC)
+
+
+def _reversed_sides(results: Results) -> list[Side]:
+    """List the labels whose probability is clearly higher for the cases that lack them."""
+    curves = results.roc_curves.get("sample", {}).values()
+    return [
+        side
+        for side, curve in zip(results.curve_sides, curves, strict=False)
+        if _ranks_backwards(curve)
+    ]
+
+
+def _reversed_probabilities(results: Results) -> str | None:
+    names = [label_name(results, side) for side in _reversed_sides(results)]
+    if not names:
+        return None
+    return (
+        f"The probabilities of {listed(names[:_MOST_SHOWN])} point the wrong way: they are higher "
+        "for the other cases. The labels may be swapped, or the wrong one may be named as positive."
+    )
+
+
+def _another_class_mix(results: Results) -> str | None:
+    """Caution where the rule beats its baseline, but not one that knows these rows' class shares.
+
+    The rule and its baseline decide by the same class shares, which these rows may not have.
+    """
+    sample = results.sample
+    scores = results.scores
     costs = results.costs.at(sample.rows)
     actions = prior_only_actions(costs, sample.mix, len(sample))
-    best = sample.mean(costs.incurred(actions, sample.codes))
-    if scores["risk_saved_ci"][0] <= 0 or best >= scores["risk_ci"][1]:
+    informed_baseline = sample.mean(costs.incurred(actions, sample.codes))
+    if scores["risk_saved_ci"][0] <= 0 or informed_baseline >= scores["risk_ci"][1]:
         return None
     return (
         "These rows have another mix of labels than the model was given. For one who knows theirs, "
-        f"ignoring the features would cost {plain_number(best)} for each case. If their mix is the "
-        "real one, pass it to the model as prevalence=."
+        f"ignoring the features would cost {plain_number(informed_baseline)} for each case. If "
+        "their mix is the real one, pass it to the model as prevalence=."
     )
 
 
 def _sure_misses(results: Results) -> str | None:
-    if not (count := float(results.scores["sure_misses"])):
+    count = float(results.scores["sure_misses"])
+    if count == 0:
         return None
     return (
         f"In {counted(math.ceil(count), 'case')} the true label had a probability of exactly 0, as "
@@ -69,190 +132,218 @@ def _sure_misses(results: Results) -> str | None:
     )
 
 
-def _reversed(results: Results) -> list[Side]:
-    """The labels whose probability is clearly higher for the cases that lack them."""
-    curves = zip(results.drawable, results.curves.get("sample", {}).values(), strict=False)
-    return [side for side, curve in curves if curve["auc_ci"][1] < 0.5]
-
-
-def _wrong_way(results: Results) -> str | None:
-    if not (names := [label_name(results, k) for k in _reversed(results)]):
-        return None
-    return (
-        f"The probabilities of {listed(names[:_MOST_SHOWN])} point the wrong way: they are higher "
-        "for the other cases. The labels may be swapped, or the wrong one may be named as positive."
-    )
-
-
 def _few_rows(results: Results) -> str | None:
     sample = results.sample
     counts = np.bincount(sample.codes, sample.counts, len(sample.labels)).astype(int)
-    few = [
-        f"{counts[k]} of {label_name(results, k)}"
-        for k in np.flatnonzero(counts < _FEW_ROWS).tolist()
-    ]
-    if not few:
+    rare_codes = np.flatnonzero(counts < _FEW_ROWS).tolist()
+    if not rare_codes:
         return None
-    shown = listed(few) if len(few) <= _MOST_SHOWN else f"under {_FEW_ROWS} of {len(few):,} labels"
-    return f"There are few cases ({shown}), so little is known about how the rule does on those."
+    if len(rare_codes) <= _MOST_SHOWN:
+        detail = listed([f"{counts[code]} of {label_name(results, code)}" for code in rare_codes])
+    else:
+        detail = f"under {_FEW_ROWS} of {len(rare_codes):,} labels"
+    return f"There are few cases ({detail}), so little is known about how the rule does on those."
 
 
 def _few_groups(results: Results) -> str | None:
-    if not 0 < (n_groups := results.sample.n_groups) < _FEW_GROUPS:
+    n_groups = results.sample.n_groups
+    if not 0 < n_groups < _FEW_GROUPS:
         return None
-    lost = "" if results.has_areas else " They are too few for an AUC across groups."
-    return f"There are only {n_groups} groups, so little is known about other ones.{lost}"
+    text = f"There are only {n_groups} groups, so little is known about other ones."
+    if not results.has_areas:
+        text += " They are too few for an AUC across groups."
+    return text
 
 
-def _calibration(results: Results) -> str | None:
-    scores, labels = results.scores, results.cases.labels
-    faults: dict[str, list[str]] = {}
-    places = [results.place] if results.place is not None else range(len(labels) == 2, len(labels))
-    texts = {
-        "calibration_slope": (_SLOPES, "are too extreme", "are too timid"),
-        "observed_over_expected": (_RATIOS, "run too high", "run too low"),
-    }
-    for k in [k for k in places if k not in _reversed(results)]:
-        one = scores.isel(label=k) if results.place is None else scores
-        for name, ((least, most), below, above) in texts.items():
-            value = float(one[name])
-            low, high = _widened(one, name, len(places))
-            if (value < least and high < 1) or (value > most and low > 1):
-                faults.setdefault(below if value < 1 else above, []).append(label_name(results, k))
-    if not faults:
+def _miscalibration(results: Results) -> str | None:
+    names_by_fault = _calibration_faults(results)
+    if not names_by_fault:
         return None
-    by_labels: dict[str, list[str]] = {}
-    for fault, names in faults.items():
-        by_labels.setdefault(listed(names[:_MOST_SHOWN]), []).append(fault)
-    found = [f"of {whose} {listed(own)}" for whose, own in by_labels.items()]
+    # Faults of the same labels share a clause.
+    faults_by_names: dict[str, list[str]] = {}
+    for fault, names in names_by_fault.items():
+        faults_by_names.setdefault(listed(names[:_MOST_SHOWN]), []).append(fault)
+    clauses = [f"of {whose} {listed(faults)}" for whose, faults in faults_by_names.items()]
     return (
-        f"The probabilities {', and those '.join(found)}, so the rule may not make the "
+        f"The probabilities {', and those '.join(clauses)}, so the rule may not make the "
         "best of these costs. The section on calibration shows by how much."
     )
 
 
-def _unequal_errors(results: Results) -> str | None:
-    """For each kind of error, the two subgroups that differ most, of those that clearly do.
+def _calibration_faults(results: Results) -> dict[str, list[str]]:
+    """Find the faults of calibration that are large and clear, with the labels that have each."""
+    n_labels = len(results.cases.labels)
+    sides: list[Side]
+    if results.positive_side is not None:
+        sides = [results.positive_side]
+    elif n_labels == 2:
+        sides = [1]
+    else:
+        sides = list(range(n_labels))
+    reversed_sides = _reversed_sides(results)  # they have a caution already
 
-    The interval of a difference comes from those of its two rates (Newcombe's method), stretched
-    for the number of comparisons.
+    names_by_fault: dict[str, list[str]] = {}
+    for side in sides:
+        if side in reversed_sides:
+            continue
+        scores = results.scores
+        if results.positive_side is None:
+            scores = scores.isel(label=side)
+        for name, ((least, most), fault_below, fault_above) in _CALIBRATION_FAULTS.items():
+            value = float(scores[name])
+            low, high = _widened(scores, name, n_checks=len(sides))
+            if value < least and high < 1:
+                names_by_fault.setdefault(fault_below, []).append(label_name(results, side))
+            elif value > most and low > 1:
+                names_by_fault.setdefault(fault_above, []).append(label_name(results, side))
+    return names_by_fault
+
+
+def _unequal_errors(results: Results) -> str | None:
+    """Name, for each kind of error, the two subgroups that differ most, of those that clearly do.
+
+    The interval of a difference is stretched for the number of comparisons.
     """
-    each, roles = results.subgroups, results.costs.roles(results.cases.labels)
-    if each is None or roles is None or each.sizes["subgroup"] < 2:
+    subgroups = results.shown_subgroups
+    roles = results.costs.roles(results.cases.labels)
+    if subgroups is None or roles is None or subgroups.sizes["subgroup"] < 2:
         return None
-    own, names = roles[0], [named(name) for name in each["subgroup"].values]
-    errors = [(k, own[j]) for k in range(len(own)) for j in range(len(own)) if j != k]
-    errors = [one for one in errors if results.scores["confusion"].values[one] > 0]
+    right_actions, _ = roles
+    names = [named(name) for name in subgroups["subgroup"].values]
+
+    # An error gives a case the action that is right for another label.
+    confusion = results.scores["confusion"].values
+    errors = [
+        (label, action)
+        for label in range(len(right_actions))
+        for taken_for, action in enumerate(right_actions)
+        if taken_for != label and confusion[label, action] > 0
+    ]
     n_comparisons = max(len(errors), 1) * math.comb(len(names), 2)
-    stretch = ndtri(_FALSE_CAUTIONS / 2 / n_comparisons) / ndtri((1 - each.attrs["ci_prob"]) / 2)
-    found = []
-    for k, action in errors:
-        rate, (low, high) = (
-            each["action_rate"].values[:, k, action],
-            each["action_rate_ci"].values[:, k, action].T,
+    z_adjusted = ndtri(_FALSE_CAUTIONS / 2 / n_comparisons)
+    z_stated = ndtri((1 - subgroups.attrs["ci_prob"]) / 2)
+    stretch = z_adjusted / z_stated
+
+    sentences = []
+    for label, action in errors:
+        rates = subgroups["action_rate"].values[:, label, action]
+        bounds = subgroups["action_rate_ci"].values[:, label, action]
+        pair = _widest_clear_gap(rates, bounds, stretch)
+        if pair is None:
+            continue
+        worse, better = pair
+        called_positive = action in right_actions[results.positive_codes]
+        sentence = (
+            f"Cases of {label_name(results, label)} get {named(results.costs.actions[action])}"
+            f"{_kind_of_error(results, label, called_positive)} in {rates[worse]:.0%} of "
+            f"{names[worse]} and in {rates[better]:.0%} of {names[better]}"
         )
-        with np.errstate(invalid="ignore", divide="ignore"):
-            clarity = (rate[:, None] - rate) / np.hypot((rate - low)[:, None], high - rate)
-        clear = (rate[:, None] > _LEAST_RATIO * rate) & (clarity > stretch)
-        gaps = np.where(clear, rate[:, None] - rate, 0)
-        worse, better = np.unravel_index(gaps.argmax(), gaps.shape)
-        if clear.any():
-            times = f", or {rate[worse] / rate[better]:.1f} times as often" if rate[better] else ""
-            taken = named(results.costs.actions[action])
-            kind = _kind_of_error(results, k, action in own[results.positives])
-            found.append(
-                f"Cases of {label_name(results, k)} get {taken}{kind} "
-                f"in {rate[worse]:.0%} of {names[worse]} and in {rate[better]:.0%} of "
-                f"{names[better]}{times}."
-            )
-    return (
-        f"The errors fall unequally on the subgroups. {' '.join(found[:_MOST_SHOWN])}"
-        if found
-        else None
-    )
+        if rates[better] != 0:
+            sentence += f", or {rates[worse] / rates[better]:.1f} times as often"
+        sentences.append(f"{sentence}.")
+    if not sentences:
+        return None
+    return f"The errors fall unequally on the subgroups. {' '.join(sentences[:_MOST_SHOWN])}"
+
+
+def _widest_clear_gap(
+    rates: FloatArray, bounds: FloatArray, stretch: float
+) -> tuple[int, int] | None:
+    """Find the subgroups of the higher and the lower rate in the widest gap that is clear.
+
+    `rates` is (subgroup,) and `bounds` is (subgroup, 2). The interval of a difference comes from
+    those of its two rates (Newcombe's method), and must exclude 0 when `stretch` times as wide.
+    """
+    low, high = bounds.T
+    gaps = rates[:, None] - rates  # (worse subgroup, better subgroup)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        margins = np.hypot((rates - low)[:, None], high - rates)
+        gaps_in_margins = gaps / margins
+    matters = rates[:, None] > _LEAST_RATIO * rates
+    is_clear = matters & (gaps_in_margins > stretch)
+    if not is_clear.any():
+        return None
+    worse, better = np.unravel_index(np.where(is_clear, gaps, 0).argmax(), gaps.shape)
+    return int(worse), int(better)
 
 
 def _kind_of_error(results: Results, label: int, called_positive: bool) -> str:
-    if label in results.positives:
+    if label in results.positive_codes:
         return "" if called_positive else " (a miss)"
     return " (a false alarm)" if called_positive else ""
 
 
-def _subgroups(results: Results) -> str | None:
-    if (each := results.subgroups) is None:
+def _unequal_subgroups(results: Results) -> str | None:
+    """Name the subgroups where the rule does harm, or scores otherwise than in the first."""
+    subgroups = results.shown_subgroups
+    if subgroups is None:
         return None
-    names, found = [named(name) for name in each["subgroup"].values], []
-    if worse := [names[g] for g in np.flatnonzero(each["risk_saved_ci"].values[:, 1] < 0)]:
-        found.append(f"in {listed(worse[:_MOST_SHOWN])} it does worse than ignoring the features")
-    for name, what in {"auc": "AUC", "observed_over_expected": "calibration"}.items():
-        if name in each and each[name].dims == ("subgroup",):
-            ends = _widened(each, f"{name}_diff", len(names) - 1)
-            if other := [names[g] for g in np.flatnonzero(ends.prod(axis=1) > 0)]:
-                found.append(
-                    f"its {what} in {listed(other[:_MOST_SHOWN])} differs from that in {names[0]}"
-                )
-    return f"The rule does not work alike in all subgroups: {'; '.join(found)}." if found else None
+    names = [named(name) for name in subgroups["subgroup"].values]
+    clauses = []
+
+    is_harmed = subgroups["risk_saved_ci"].values[:, 1] < 0
+    harmed = [names[i] for i in np.flatnonzero(is_harmed)]
+    if harmed:
+        where = listed(harmed[:_MOST_SHOWN])
+        clauses.append(f"in {where} it does worse than ignoring the features")
+
+    for score, title in (("auc", "AUC"), ("observed_over_expected", "calibration")):
+        if score not in subgroups or subgroups[score].dims != ("subgroup",):
+            continue
+        bounds = _widened(subgroups, f"{score}_diff", n_checks=len(names) - 1)
+        excludes_zero = bounds.prod(axis=1) > 0
+        differing = [names[i] for i in np.flatnonzero(excludes_zero)]
+        if differing:
+            where = listed(differing[:_MOST_SHOWN])
+            clauses.append(f"its {title} in {where} differs from that in {names[0]}")
+
+    if not clauses:
+        return None
+    return f"The rule does not work alike in all subgroups: {'; '.join(clauses)}."
 
 
 def _widened(result: xr.Dataset, name: str, n_checks: int) -> FloatArray:
-    """An interval, wider if it is one of several, so that chance alone seldom gives a caution."""
+    """Give an interval, wider if it is one of several, so that chance seldom gives a caution."""
     value = result[name].values[..., None]
-    return value + (_SEVERAL if n_checks > 1 else 1.0) * (result[f"{name}_ci"].values - value)
+    factor = _WIDENING if n_checks > 1 else 1.0
+    return value + factor * (result[f"{name}_ci"].values - value)
 
 
-def _backwards(results: Results) -> str | None:
-    rivals = [name for name, one in results.rival_curves.items() if one["auc_ci"][1] < 0.5]
-    if not rivals:
+def _reversed_rivals(results: Results) -> str | None:
+    names = [named(name) for name, curve in results.rival_curves.items() if _ranks_backwards(curve)]
+    if not names:
         return None
     return (
-        f"The rival {listed([named(name) for name in rivals])} ranks the cases backwards, so that "
+        f"The rival {listed(names)} ranks the cases backwards, so that "
         "comparison is unfair. If low values mean the positive label, negate it."
     )
 
 
-def _sampling(results: Results) -> str | None:
+def _poor_sampling(results: Results) -> str | None:
     for checks in results.description.chains:
         if checks.faults:
-            return (
-                f"{checks.sampler} sampling gave {listed(checks.faults)}: the results may be wrong."
-            )
-    if rough := rough_rows(results.decisions["weight_ess"].values, results.cases.scorer):
-        return f"In {counted(rough, 'case')} few draws carry the weight, so the risks are rough."
+            faults = listed(checks.faults)
+            return f"{checks.sampler} sampling gave {faults}: the results may be wrong."
+    n_rough = rough_rows(results.decisions["weight_ess"].values, results.cases.scorer)
+    if n_rough:
+        return f"In {counted(n_rough, 'case')} few draws carry the weight, so the risks are rough."
     return None
 
 
-def _atypical(results: Results) -> str | None:
-    decisions = results.decisions
-    if "typicality" not in decisions or not (
-        found := too_many_atypical(decisions["typicality"].values)
-    ):
+def _atypical_cases(results: Results) -> str | None:
+    if "typicality" not in results.decisions:
         return None
-    return f"Many cases resemble no class: {found} Check the least typical ones for slips."
+    detail = too_many_atypical(results.decisions["typicality"].values)
+    if not detail:
+        return None
+    return f"Many cases resemble no class: {detail} Check the least typical ones for slips."
 
 
 def _misfit(results: Results) -> str | None:
-    if results.check is None or results.check["fits"]:
+    check = results.predictive_check
+    if check is None or check["fits"]:
         return None
     return (
         "The model does not fit the features well, so its certainty about single cases may be "
         "misplaced. The scores on this page do not rest on that fit."
     )
-
-
-def about_the_model(results: Results) -> list[str]:
-    """For the diagnostics: where the model's own claims and the rows disagree."""
-    found, tail = [], (1 - results.scores.attrs["ci_prob"]) / 2
-    for label, implied in results.curves.get("implied", {}).items():
-        seen = results.curves["sample"][label]
-        draws = np.sort(seen["auc_draws"].values)
-        above = np.searchsorted(draws, implied["auc_draws"].values).mean() / len(draws)
-        if not tail < above < 1 - tail and abs(implied["auc"] - seen["auc"]) > _LEAST_AUC_GAP:
-            found.append(
-                f"For {named(label)}, the implied AUC of {quantity(implied, 'auc')} conflicts with "
-                f"{quantity(seen, 'auc')} on the rows. Trust the rows: the model does not describe "
-                "them."
-            )
-    check = results.check
-    if check is not None and not check["fits"]:
-        found.append(f"{check.attrs['finding']} The implied AUC may mislead.")
-    return found

@@ -12,20 +12,14 @@ from pymc_decide.plots._curves import (
     plot_learning_curve,
     plot_roc,
 )
-from pymc_decide.plots._forest import plot_effects, plot_subgroups
+from pymc_decide.plots._features import plot_evidence, plot_value_of_measuring
+from pymc_decide.plots._forest import plot_effects, plot_prevalence, plot_risks, plot_subgroups
+from pymc_decide.plots._regions import plot_cut_points, plot_decision_regions
 from pymc_decide.plots._scores import (
     plot_calibration,
     plot_comparison,
     plot_confusion,
     plot_referral,
-    plot_risks,
-)
-from pymc_decide.plots._use import (
-    plot_cut_points,
-    plot_decision_regions,
-    plot_evidence,
-    plot_prevalence,
-    plot_value_of_measuring,
 )
 
 __all__ = [

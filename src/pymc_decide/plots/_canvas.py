@@ -1,42 +1,48 @@
-"""Axes on which series differ by more than colour, and users' text stays text."""
+"""Axes on which series differ by more than colour, and users' text stays text.
 
-from collections.abc import Mapping, Sequence
+A `Canvas` is one pair of axes with the entries of its legend. `Panels` gives each of several series
+its canvas.
+"""
+
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from textwrap import fill
-from typing import Any
+from typing import Any, TypeAlias
 
 import matplotlib as mpl
 import numpy as np
-import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
 from matplotlib.font_manager import get_font_names
+from numpy.typing import ArrayLike
 
 from pymc_decide._data.names import plain
-from pymc_decide._results import percent
+from pymc_decide._types import Array, FloatArray
 
-_COLOURS = [
-    "#0072B2",
-    "#D55E00",
-    "#009E73",
-    "#CC79A7",
-    "#E69F00",
-    "#56B4E9",
-    "#000000",
-]  # Okabe-Ito
+#: Okabe-Ito
+_COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
 _DASHES = ["-", "--", "-.", ":", (0, (6, 1, 1, 1, 1, 1))]
 _MARKERS = "os^Dvp"
 _HATCHES = ["///", "\\\\\\", "...", "xxx", "---"]
-_WIDE_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Microsoft YaHei")
+_CJK_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Microsoft YaHei")
 GREY = "#555555"
 MOST_LINES = 3  #: with bands, on one pair of axes
-PANEL_INCHES = 3.1
-#: None, one pair of axes, or a pair for each panel.
-Where = Axes | Sequence[Axes] | np.ndarray | None
+MOST_VECTOR_POINTS = 2000  #: a cloud of more is rasterised
+_PANEL_INCHES = 3.1
+_LEGEND_CHARACTERS = 60  #: in one row of a legend above the axes
+_MOST_LEGEND_COLUMNS = 3
+
+#: One pair of axes, or a pair for each panel.
+AxesLike: TypeAlias = Axes | Sequence[Axes] | np.ndarray
 
 
 @dataclass(frozen=True)
 class Style:
+    """The colour, dashes, marker and hatching of the series with this number."""
+
     number: int
 
     @property
@@ -58,58 +64,81 @@ class Style:
 
 @dataclass
 class Canvas:
+    """One pair of axes, and the legend that `finish` will draw on it."""
+
     ax: Axes
-    entries: list[tuple[Any, str]] = field(default_factory=list)
-    bands: bool = True
+    legend_entries: list[tuple[Any, str]] = field(default_factory=list)  #: (artist, text)
+    bands: bool = True  #: whether a curve is drawn with its band
 
     @classmethod
     def on(cls, ax: Axes | None) -> "Canvas":
-        """What an earlier plot put in the legend stays there."""
+        """Take the user's axes, or make a figure. What an earlier plot put in the legend stays."""
         if ax is None:
             from matplotlib import pyplot
 
-            ax = pyplot.subplots(layout="constrained")[1]
-        if (legend := ax.get_legend()) is None:
+            _, ax = pyplot.subplots(layout="constrained")
+        legend = ax.get_legend()
+        if legend is None:
             return cls(ax)
         texts = [text.get_text() for text in legend.get_texts()]
         return cls(ax, list(zip(legend.legend_handles, texts, strict=True)))
 
     def next_style(self) -> Style:
-        return Style(len(self.entries))
+        """Give the style of the next series that enters the legend."""
+        return Style(len(self.legend_entries))
 
-    def name(self, handle: Any, text: Any) -> None:
-        self.entries.append((handle, str(plain(text))))
+    def add_to_legend(self, artist: Any, text: object) -> None:
+        self.legend_entries.append((artist, str(plain(text))))
 
-    def band(self, x: Any, y: Any, bounds: Any, style: Style, text: Any) -> None:
+    def draw_curve(self, x: Array, y: Array, bounds: Array, *, name: object) -> None:
+        """Draw a line in the next style, with its band, and name it. `bounds` is (point, 2)."""
+        style = self.next_style()
         if self.bands:
-            self.ax.fill_between(x, *bounds.T, color=style.colour, alpha=0.14, linewidth=0)
+            low, high = bounds.T
+            self.ax.fill_between(x, low, high, color=style.colour, alpha=0.14, linewidth=0)
             self.ax.plot(x, bounds, linewidth=0.5, alpha=0.7, **style.line)
-        self.name(self.ax.plot(x, y, linewidth=1.8, **style.line)[0], text)
+        lines = self.ax.plot(x, y, linewidth=1.8, **style.line)
+        self.add_to_legend(lines[0], name)
 
-    def behind(self, x: Any, y: Any) -> None:
-        """Another panel's line, for comparison."""
+    def draw_behind(self, x: ArrayLike, y: ArrayLike) -> None:
+        """Draw another panel's line faintly, for comparison."""
         self.ax.plot(x, y, color=GREY, linewidth=0.6, alpha=0.35, zorder=1)
 
-    def ticks(self, axis: Any, names: Any, **options: Any) -> None:
-        axis.set_ticks(range(len(names)), [str(plain(n)) for n in names], **literal(), **options)
+    def finish(
+        self, *, xlabel: str, ylabel: str, note: str | None = None, legend_at: str = "above"
+    ) -> Axes:
+        """Label the axes, draw the legend, and give the axes.
 
-    def finish(self, x: str, y: str, note: str | None = None, place: str = "best") -> Axes:
-        """`note` heads the legend, and says what the bands or bars cover."""
-        self.ax.set_xlabel(x, **literal())
-        self.ax.set_ylabel(y, **literal())
-        if self.entries:
-            where: dict[str, Any] = {"loc": place}
-            if place == "above":
-                columns = max(min(60 // max(len(text) + 1 for _, text in self.entries), 3), 1)
-                where = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": columns}
-            handles, texts = zip(*self.entries, strict=True)
-            title = note and fill(note, 70 if place == "above" else 44)
-            legend = self.ax.legend(
-                handles, texts, title=title, fontsize="small", title_fontsize="small", **where
-            )
-            for text in (*legend.get_texts(), legend.get_title()):
-                text.set(**literal())
+        `note` heads the legend, and says what the bands or bars cover. `legend_at` is "above" the
+        axes, or one of matplotlib's places inside them.
+        """
+        self.ax.set_xlabel(xlabel, **literal_text())
+        self.ax.set_ylabel(ylabel, **literal_text())
+        if self.legend_entries:
+            self._draw_legend(note, legend_at)
         return self.ax
+
+    def _draw_legend(self, note: str | None, legend_at: str) -> None:
+        artists, texts = zip(*self.legend_entries, strict=True)
+        placement: dict[str, Any]
+        if legend_at == "above":
+            column_width = max(len(text) for text in texts) + 1
+            n_columns = min(_LEGEND_CHARACTERS // column_width, _MOST_LEGEND_COLUMNS)
+            placement = {
+                "loc": "lower center",
+                "bbox_to_anchor": (0.5, 1),
+                "ncols": max(n_columns, 1),
+            }
+            note_width = 70
+        else:
+            placement = {"loc": legend_at}
+            note_width = 44
+        title = None if note is None else fill(note, note_width)
+        legend = self.ax.legend(
+            artists, texts, title=title, fontsize="small", title_fontsize="small", **placement
+        )
+        for text in (*legend.get_texts(), legend.get_title()):
+            text.set(**literal_text())
 
 
 @dataclass(frozen=True)
@@ -120,98 +149,96 @@ class Panels:
 
     @classmethod
     def on(
-        cls, ax: Where, names: list[str], bands: bool = True, most: int = MOST_LINES
+        cls,
+        ax: AxesLike | None,
+        names: list[str],
+        *,
+        bands: bool = True,
+        most_together: int = MOST_LINES,
     ) -> "Panels":
-        if ax is None and len(names) > most:
+        """Place the named series on the user's axes, or on a new figure.
+
+        A new figure gives each series a panel if they are more than `most_together`.
+        """
+        n_series = len(names)
+        if ax is None and n_series > most_together:
             from matplotlib import pyplot
 
-            ax = grid(pyplot.figure(layout="constrained"), len(names))
+            ax = panel_grid(pyplot.figure(layout="constrained"), n_series)
+
         if ax is None or isinstance(ax, Axes):
-            canvases = [Canvas.on(ax)] * len(names)
-        elif len(every := np.ravel(np.array(ax, dtype=object))) < len(names):
-            raise ValueError(f"This plot has {len(names)} panels, and ax has {len(every)} axes.")
+            canvases = [Canvas.on(ax)] * n_series
         else:
-            canvases = [Canvas.on(one) for one in every[: len(names)]]
+            all_axes = np.ravel(np.array(ax, dtype=object))
+            if len(all_axes) < n_series:
+                raise ValueError(
+                    f"This plot has {n_series} panels, and ax has {len(all_axes)} axes."
+                )
+            canvases = [Canvas.on(panel) for panel in all_axes[:n_series]]
             for canvas, name in zip(canvases, names, strict=True):
-                canvas.ax.set_title(fill(name, 30), fontsize="medium", **literal())
+                canvas.ax.set_title(fill(name, 30), fontsize="medium", **literal_text())
         for canvas in canvases:
             canvas.bands = bands
         return cls(canvases)
 
     @property
-    def apart(self) -> bool:
+    def are_separate(self) -> bool:
+        """Whether there are several series, each with a panel to itself."""
         return self.canvases[0] is not self.canvases[-1]
 
     @property
     def distinct(self) -> list[Canvas]:
-        return self.canvases if self.apart else self.canvases[:1]
+        """The canvases, with a shared one listed once."""
+        return self.canvases if self.are_separate else self.canvases[:1]
 
-    def finish(self, x: str, y: str, note: str | None, place: str, inside: str = "best") -> Axes:
-        """Gives the first axes. Small multiples share their note, and have their keys `inside`."""
-        if not self.apart:
-            return self.canvases[0].finish(x, y, note, place)
+    def finish(
+        self,
+        *,
+        xlabel: str,
+        ylabel: str,
+        note: str | None = None,
+        legend_at: str = "above",
+        panel_legends_at: str = "best",
+    ) -> Axes:
+        """Finish each canvas, and give the first axes.
+
+        Small multiples share their note, and have their legends inside, at `panel_legends_at`.
+        """
+        first = self.canvases[0]
+        if not self.are_separate:
+            return first.finish(xlabel=xlabel, ylabel=ylabel, note=note, legend_at=legend_at)
         for canvas in self.canvases:
-            canvas.finish(x, y, None, inside)
-        first = self.canvases[0].ax
+            canvas.finish(xlabel=xlabel, ylabel=ylabel, legend_at=panel_legends_at)
         if note is not None:
-            first.figure.supxlabel(fill(note, 90), fontsize="small", color=GREY, **literal())
-        return first
+            figure = first.ax.figure
+            figure.supxlabel(fill(note, 90), fontsize="small", color=GREY, **literal_text())
+        return first.ax
 
 
-def grid(figure: Any, size: int) -> list[Axes]:
-    """So many axes, three to a row, in a figure that is resized to hold them."""
-    columns = 2 if size == 4 else min(size, 3)
-    rows = -(-size // columns)
-    figure.set_size_inches(PANEL_INCHES * columns + 0.4, PANEL_INCHES * rows + 0.6)
-    return [figure.add_subplot(rows, columns, place + 1) for place in range(size)]
+def panel_grid(figure: Figure, n_panels: int) -> list[Axes]:
+    """Add axes to a figure, three to a row or four in a square, and resize it to hold them."""
+    n_columns = 2 if n_panels == 4 else min(n_panels, 3)
+    n_rows = math.ceil(n_panels / n_columns)
+    figure.set_size_inches(_PANEL_INCHES * n_columns + 0.4, _PANEL_INCHES * n_rows + 0.6)
+    return [figure.add_subplot(n_rows, n_columns, panel + 1) for panel in range(n_panels)]
 
 
-def series(result: Any, variable: str, source: str, *dims: str) -> list[tuple[str, xr.Dataset]]:
-    """A result, or a mapping of results, split along `dims`. Each part has its name."""
-    several = isinstance(result, Mapping) and not isinstance(result, xr.Dataset)
-    given = result.items() if several else [("", result)]
-    found = [
-        ([str(name)] if several else [], require(one, variable, source)) for name, one in given
-    ]
-    for dim in dims:
-        split = []
-        for names, one in found:
-            if dim not in one.dims:
-                split.append((names, one))
-                continue
-            for i, value in enumerate(one[dim].values):
-                split.append(([*names, str(plain(value))], one.isel({dim: i})))
-        found = split
-    return [(", ".join(names), one) for names, one in found]
+def name_ticks(axis: Axis, names: Sequence[object] | Array, **text_options: Any) -> None:
+    """Put a tick with a name at each of 0, 1, 2 and so on."""
+    texts = [str(plain(name)) for name in names]
+    axis.set_ticks(range(len(names)), texts, **literal_text(), **text_options)
 
 
-def sampled(result: xr.Dataset) -> str:
-    """What an interval on a score covers."""
-    return (
-        "approximate confidence, for the model on all rows"
-        if "validation" in result.attrs
-        else "test-sample uncertainty"
-    )
+def midpoints(edges: FloatArray) -> FloatArray:
+    return (edges[1:] + edges[:-1]) / 2
 
 
-def literal() -> dict[str, Any]:
-    """Text options under which $ is no formula, and Chinese has a font if one is installed."""
-    family = [*mpl.rcParams["font.family"], *_installed_wide_fonts()]
+def literal_text() -> dict[str, Any]:
+    """Give text options under which $ is no formula, and Chinese has a font if one is installed."""
+    family = [*mpl.rcParams["font.family"], *_installed_cjk_fonts()]
     return {"parse_math": False, "usetex": False, "fontfamily": family}
 
 
 @cache
-def _installed_wide_fonts() -> list[str]:
-    return [name for name in _WIDE_FONTS if name in get_font_names()]
-
-
-def level(result: xr.Dataset) -> str:
-    return percent(result.attrs["ci_prob"])
-
-
-def require(result: Any, variable: str, source: str) -> xr.Dataset:
-    if not isinstance(result, xr.Dataset) or variable not in result:
-        raise TypeError(
-            f"This plot takes the result of {source}, not this {type(result).__name__}."
-        )
-    return result.compute()
+def _installed_cjk_fonts() -> list[str]:
+    return [name for name in _CJK_FONTS if name in get_font_names()]

@@ -8,192 +8,445 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator, StrMethodFormatter
 
 from pymc_decide._results import quantity
-from pymc_decide.plots._canvas import (
-    GREY,
-    Canvas,
-    Panels,
-    Style,
-    Where,
-    level,
-    require,
-    sampled,
-    series,
+from pymc_decide._types import FloatArray
+from pymc_decide.plots._canvas import GREY, AxesLike, Canvas, Panels, Style
+from pymc_decide.plots._series import (
+    NamedSeries,
+    ResultOrMapping,
+    ci_percent,
+    names_of,
+    require_result,
+    score_uncertainty,
+    split_series,
 )
 
-_COVERS = {
+#: What a ROC curve's band covers, for each kind of uncertainty beyond that of the test sample.
+_ROC_UNCERTAINTY = {
     "parameters": "parameter uncertainty",
     "both": "test sample and parameters",
     "implied": "parameters, if the model holds",
     "optimal": "the ceiling, if the model holds",
 }
-_SOURCE = "roc or implied_roc"
+_ROC_SOURCE = "roc or implied_roc"
+_AUC_BINS = 40
+_LEAST_AUC_RANGE = 1e-9  #: draws that span no more are one value, and get no histogram
+_BASELINE_DASHES = {"act_for_all": (0, (1, 1)), "act_for_none": (0, (8, 3))}
+_UNDEFINED_MARKERS = "x+1"  #: one for each model of a learning curve
 
 
 def plot_roc(
-    result: Any, *, ax: Where = None, points: xr.Dataset | None = None, bands: bool = True
+    result: ResultOrMapping,
+    *,
+    ax: AxesLike | None = None,
+    points: xr.Dataset | None = None,
+    bands: bool = True,
 ) -> Axes:
-    """Curves with their bands, from ``roc`` or ``implied_roc``, or a mapping of those by name.
+    """Plot ROC curves with their bands.
 
-    `points`, from ``operating_points``, are marked with the intervals of their rates.
+    Parameters
+    ----------
+    result : xarray.Dataset or mapping of xarray.Dataset
+        The result of ``roc`` or ``implied_roc``, or several by name. Each subgroup and each label
+        has its curve.
+    ax : matplotlib.axes.Axes or sequence of Axes, optional
+        One pair of axes to draw everything on, or a pair for each panel. By default a new figure is
+        made, in which more than three curves get a panel each.
+    points : xarray.Dataset, optional
+        The result of ``operating_points``. They are marked on the first axes, with the intervals
+        of their rates.
+    bands : bool, default=True
+        Whether to draw the band of uncertainty around each curve.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on, or those of the first panel.
+
+    See Also
+    --------
+    pymc_decide.roc : The curve on test rows.
+    pymc_decide.implied_roc : The curve that the posterior implies.
+    plot_auc : The posterior of the area under it.
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from pymc_decide import plots, roc
+    >>> curve = roc([0.1, 0.3, 0.6, 0.4, 0.7, 0.9], [0, 0, 0, 1, 1, 1], draws=50)
+    >>> ax = plots.plot_roc(curve, ax=Figure().subplots())
+    >>> ax.get_xlabel(), ax.get_ylabel()
+    ('False-positive rate', 'Sensitivity')
     """
-    curves = series(result, "tpr", _SOURCE, "subgroup", "label")
-    panels = Panels.on(ax, [name for name, _ in curves], bands)
-    notes = [f"{level(one)} {one.attrs['band']} band: {_covers(one)}" for _, one in curves]
-    shared = len(set(notes)) == 1 and len(notes) > 1 and not panels.canvases[0].entries
+    curves = split_series(result, "tpr", _ROC_SOURCE, along=("subgroup", "label"))
+    panels = Panels.on(ax, names_of(curves), bands=bands)
+    notes = [
+        f"{ci_percent(curve)} {curve.attrs['band']} band: {_roc_uncertainty(curve)}"
+        for _, curve in curves
+    ]
+    # One note can head the legend, unless that has an earlier plot's entries too.
+    notes_agree = len(notes) > 1 and len(set(notes)) == 1
+    share_a_note = notes_agree and not panels.canvases[0].legend_entries
+
     for canvas in panels.distinct:
         canvas.ax.plot([0, 1], [0, 1], color=GREY, linewidth=0.6)
         canvas.ax.set(xlim=(-0.01, 1), ylim=(0, 1.01), aspect="equal")
-        for _, other in curves if panels.apart else ():
-            canvas.behind(np.r_[0, other["fpr"]], np.r_[0, other["tpr"]])
-    for canvas, (name, one), note in zip(panels.canvases, curves, notes, strict=True):
-        text = f"{_heading('' if panels.apart else name)}AUC {quantity(one, 'auc')}"
-        if bands and not shared:
+        if panels.are_separate:
+            for _, curve in curves:
+                fpr, tpr = _rates_from_origin(curve)
+                canvas.draw_behind(fpr, tpr)
+
+    for canvas, (name, curve), note in zip(panels.canvases, curves, notes, strict=True):
+        text = f"AUC {quantity(curve, 'auc')}"
+        if not panels.are_separate:
+            text = _with_name(name, text)
+        if bands and not share_a_note:
             text += f"\n{note}"
-        x, y = np.r_[0, one["fpr"]], np.r_[0, one["tpr"]]
-        canvas.band(x, y, np.vstack([[0, 0], one["tpr_ci"]]), canvas.next_style(), text)
+        fpr, tpr = _rates_from_origin(curve)
+        bounds = np.vstack([[0, 0], curve["tpr_ci"]])
+        canvas.draw_curve(fpr, tpr, bounds, name=text)
+
     if points is not None:
-        _mark(panels.canvases[0], require(points, "false_positive_rate", "operating_points"))
-    heading = notes[0] if shared and bands else None
+        points = require_result(points, "false_positive_rate", "operating_points")
+        _mark_operating_points(panels.canvases[0], points)
     return panels.finish(
-        "False-positive rate", "Sensitivity", heading, "lower right", "lower right"
+        xlabel="False-positive rate",
+        ylabel="Sensitivity",
+        note=notes[0] if share_a_note and bands else None,
+        legend_at="lower right",
+        panel_legends_at="lower right",
     )
 
 
-def plot_auc(result: Any, *, ax: Where = None) -> Axes:
-    """The posterior of the AUC, from ``roc``, ``implied_roc`` or ``compare``, or a dict of those.
+def _rates_from_origin(curve: xr.Dataset) -> tuple[FloatArray, FloatArray]:
+    """Give the false-positive and true-positive rates, with the point (0, 0) put first."""
+    return np.r_[0, curve["fpr"]], np.r_[0, curve["tpr"]]
 
-    Curves along ``label`` show their macro average.
+
+def _roc_uncertainty(curve: xr.Dataset) -> str:
+    """Say what the band of a ROC curve, or the interval of its area, covers."""
+    kind = curve.attrs.get("uncertainty", "sample")
+    return _ROC_UNCERTAINTY.get(kind, score_uncertainty(curve))
+
+
+def _with_name(name: str, text: str) -> str:
+    return f"{name}: {text}" if name else text
+
+
+def _mark_operating_points(canvas: Canvas, points: xr.Dataset) -> None:
+    """Mark each point, with a cross of the intervals of its two rates."""
+    ax = canvas.ax
+    series = split_series(points, "sensitivity", "operating_points", along=("subgroup", "point"))
+    for number, (name, point) in enumerate(series):
+        fpr = float(point["false_positive_rate"])
+        tpr = float(point["sensitivity"])
+        ax.hlines(tpr, *point["false_positive_rate_ci"].values, color="black", linewidth=0.8)
+        ax.vlines(fpr, *point["sensitivity_ci"].values, color="black", linewidth=0.8)
+        hollow: dict[str, Any] = Style(number).point | {"color": "black", "mfc": "white", "ms": 7}
+        markers = ax.plot(fpr, tpr, linestyle="", **hollow)
+
+        text = f"{name.replace('_', ' ')}; {ci_percent(points)} bars"
+        if point["point"] != "at":  # it was chosen on the rows that score it
+            text += ", optimistic"
+        canvas.add_to_legend(markers[0], text)
+
+
+def plot_auc(result: ResultOrMapping, *, ax: AxesLike | None = None) -> Axes:
+    """Plot the posterior of the AUC, with its estimate and its interval.
+
+    Parameters
+    ----------
+    result : xarray.Dataset or mapping of xarray.Dataset
+        The result of ``roc``, ``implied_roc`` or ``compare``, or several by name. Each subgroup
+        and each model has its histogram. Curves along ``label`` show their macro average.
+    ax : matplotlib.axes.Axes or sequence of Axes, optional
+        One pair of axes to draw everything on, or a pair for each panel. By default a new figure is
+        made, in which more than three histograms get a panel each.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on, or those of the first panel.
+
+    See Also
+    --------
+    pymc_decide.roc : The curve and its area.
+    pymc_decide.compare : The areas of several models on the same rows.
+    plot_roc : The curve itself.
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from pymc_decide import plots, roc
+    >>> curve = roc([0.1, 0.3, 0.6, 0.4, 0.7, 0.9], [0, 0, 0, 1, 1, 1], draws=50)
+    >>> ax = plots.plot_auc(curve, ax=Figure().subplots())
+    >>> ax.get_xlabel(), ax.get_ylabel()
+    ('AUC', 'Posterior density')
     """
-    each = series(result, "auc", _SOURCE, "subgroup", "model")
-    panels, ends = Panels.on(ax, [name for name, _ in each]), []
-    for canvas, (name, one) in zip(panels.canvases, each, strict=True):
-        style, variable = canvas.next_style(), "macro_auc" if "label" in one["auc"].dims else "auc"
-        draws = one[f"{variable}_draws"].values
-        if np.ptp(draws) > 1e-9:
-            density, edges = np.histogram(draws, 40, density=True)
+    areas = split_series(result, "auc", _ROC_SOURCE, along=("subgroup", "model"))
+    panels = Panels.on(ax, names_of(areas))
+    notes = []
+    histogram_ends = []
+    for canvas, (name, area) in zip(panels.canvases, areas, strict=True):
+        style = canvas.next_style()
+        variable = "macro_auc" if "label" in area["auc"].dims else "auc"
+        draws = area[f"{variable}_draws"].values
+        if np.ptp(draws) > _LEAST_AUC_RANGE:
+            density, edges = np.histogram(draws, _AUC_BINS, density=True)
             canvas.ax.stairs(density, edges, linewidth=1.2, **style.line)
-            canvas.ax.axvspan(*one[f"{variable}_ci"].values, color=style.colour, alpha=0.08)
-            ends += [edges[0], edges[-1]]
-        text = quantity(one, variable)
-        if not panels.apart:
-            text = f"{_heading(name)}{text}\n{level(one)} interval: {_covers(one)}"
-        canvas.name(canvas.ax.axvline(float(one[variable]), linewidth=1.8, **style.line), text)
-    for canvas in panels.canvases if panels.apart and ends else ():
-        canvas.ax.set_xlim(min(ends), max(ends))
-    notes = dict.fromkeys(f"{level(one)} interval: {_covers(one)}" for _, one in each)
-    return panels.finish(
-        "AUC", "Posterior density", "; ".join(notes) if panels.apart else None, "above"
-    )
+            canvas.ax.axvspan(*area[f"{variable}_ci"].values, color=style.colour, alpha=0.08)
+            histogram_ends += [edges[0], edges[-1]]
+
+        text = quantity(area, variable)
+        note = f"{ci_percent(area)} interval: {_roc_uncertainty(area)}"
+        if not panels.are_separate:
+            text = _with_name(name, f"{text}\n{note}")
+        elif note not in notes:
+            notes.append(note)
+        estimate = canvas.ax.axvline(float(area[variable]), linewidth=1.8, **style.line)
+        canvas.add_to_legend(estimate, text)
+
+    if panels.are_separate and histogram_ends:
+        for canvas in panels.canvases:
+            canvas.ax.set_xlim(min(histogram_ends), max(histogram_ends))
+    shared_note = "; ".join(notes) if panels.are_separate else None
+    return panels.finish(xlabel="AUC", ylabel="Posterior density", note=shared_note)
 
 
-def _covers(result: xr.Dataset) -> str:
-    return _COVERS.get(result.attrs.get("uncertainty", "sample")) or sampled(result)
+def plot_cost_curve(
+    result: ResultOrMapping, *, ax: AxesLike | None = None, bands: bool = True
+) -> Axes:
+    """Plot the risk against the cost of a miss, beside that of acting for all and for none.
 
+    Parameters
+    ----------
+    result : xarray.Dataset or mapping of xarray.Dataset
+        The result of ``cost_curve``, or several by name.
+    ax : matplotlib.axes.Axes or sequence of Axes, optional
+        One pair of axes to draw everything on, or a pair for each panel. By default a new figure is
+        made, in which several results or subgroups, or else more than three models, get a panel
+        each.
+    bands : bool, default=True
+        Whether to draw the band of uncertainty around each curve.
 
-def _heading(name: str) -> str:
-    return f"{name}: " if name else ""
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on, or those of the first panel.
 
+    See Also
+    --------
+    pymc_decide.cost_curve : The risk at each ratio of the costs.
+    plot_decision_curve : The net benefit at each threshold.
 
-def _mark(canvas: Canvas, points: xr.Dataset) -> None:
-    for i, (name, one) in enumerate(
-        series(points, "sensitivity", "operating_points", "subgroup", "point")
-    ):
-        look = Style(i).point
-        look.update(color="black", mfc="white", ms=7)
-        x, y = float(one["false_positive_rate"]), float(one["sensitivity"])
-        canvas.ax.hlines(y, *one["false_positive_rate_ci"].values, color="black", linewidth=0.8)
-        canvas.ax.vlines(x, *one["sensitivity_ci"].values, color="black", linewidth=0.8)
-        chosen = "" if one["point"] == "at" else ", optimistic"
-        text = f"{name.replace('_', ' ')}; {level(points)} bars{chosen}"
-        canvas.name(canvas.ax.plot(x, y, linestyle="", **look)[0], text)
-
-
-def plot_cost_curve(result: Any, *, ax: Where = None, bands: bool = True) -> Axes:
-    """Risk against the cost of a miss, from ``cost_curve``, or a mapping of those by name."""
-    parts = series(result, "ratio", "cost_curve", "subgroup")
-    panels = _against_baselines(parts, "risk", "ratio", ax, bands)
-    top = max(
-        float(values.fillna(0).max())
-        for _, one in parts
-        for values in (one["risk"], one["act_for_all"].clip(max=one["act_for_none"]))
-    )
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from pymc_decide import Prediction, cost_curve, plots
+    >>> p = [0.1, 0.3, 0.6, 0.4, 0.7, 0.9]
+    >>> y = [0, 0, 0, 1, 1, 1]
+    >>> prediction = Prediction.from_probability(p, labels=[0, 1], positive=1)
+    >>> curve = cost_curve({"model": prediction}, y, positive=1, draws=50)
+    >>> ax = plots.plot_cost_curve(curve, ax=Figure().subplots())
+    >>> [text.get_text() for text in ax.get_legend().get_texts()]
+    ['model', 'act for all', 'act for none']
+    """
+    curves = split_series(result, "ratio", "cost_curve", along=("subgroup",))
+    panels = _draw_with_baselines(curves, variable="risk", dim="ratio", ax=ax, bands=bands)
+    peaks = []
+    for _, curve in curves:
+        better_baseline = curve["act_for_all"].clip(max=curve["act_for_none"])
+        peaks += [_peak(curve["risk"]), _peak(better_baseline)]
+    top = 1.3 * max(peaks)
+    if top == 0:
+        top = 1
     for canvas in panels.distinct:
-        canvas.ax.set(xscale="log", ylim=(0, 1.3 * top or 1))
+        canvas.ax.set(xscale="log", ylim=(0, top))
         canvas.ax.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
-    note = _note(parts[0][1], bands)
-    return panels.finish("Cost of a miss, in false alarms", "Cost for each case", note, "above")
+    return panels.finish(
+        xlabel="Cost of a miss, in false alarms",
+        ylabel="Cost for each case",
+        note=_note_on_bands(curves) if bands else None,
+    )
 
 
-def plot_decision_curve(result: Any, *, ax: Where = None, bands: bool = True) -> Axes:
-    """Net benefit against the threshold, from ``decision_curve``, or a mapping of those by name."""
-    parts = series(result, "net_benefit", "decision_curve", "subgroup")
-    panels = _against_baselines(parts, "net_benefit", "threshold", ax, bands)
-    names = ("net_benefit_ci", "act_for_all_ci")
-    top = max(0.01, *(float(one[name].fillna(0).max()) for _, one in parts for name in names))
+def plot_decision_curve(
+    result: ResultOrMapping, *, ax: AxesLike | None = None, bands: bool = True
+) -> Axes:
+    """Plot the net benefit against the threshold, beside that of acting for all and for none.
+
+    Parameters
+    ----------
+    result : xarray.Dataset or mapping of xarray.Dataset
+        The result of ``decision_curve``, or several by name.
+    ax : matplotlib.axes.Axes or sequence of Axes, optional
+        One pair of axes to draw everything on, or a pair for each panel. By default a new figure is
+        made, in which several results or subgroups, or else more than three models, get a panel
+        each.
+    bands : bool, default=True
+        Whether to draw the band of uncertainty around each curve.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on, or those of the first panel.
+
+    See Also
+    --------
+    pymc_decide.decision_curve : The net benefit at each threshold.
+    plot_cost_curve : The risk at each ratio of the costs.
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from pymc_decide import Prediction, decision_curve, plots
+    >>> p = [0.1, 0.3, 0.6, 0.4, 0.7, 0.9]
+    >>> y = [0, 0, 0, 1, 1, 1]
+    >>> prediction = Prediction.from_probability(p, labels=[0, 1], positive=1)
+    >>> curve = decision_curve({"model": prediction}, y, positive=1, draws=50)
+    >>> ax = plots.plot_decision_curve(curve, ax=Figure().subplots())
+    >>> [text.get_text() for text in ax.get_legend().get_texts()]
+    ['model', 'act for all', 'act for none']
+    """
+    curves = split_series(result, "net_benefit", "decision_curve", along=("subgroup",))
+    panels = _draw_with_baselines(
+        curves, variable="net_benefit", dim="threshold", ax=ax, bands=bands
+    )
+    peaks = []
+    for _, curve in curves:
+        peaks += [_peak(curve["net_benefit_ci"]), _peak(curve["act_for_all_ci"])]
+    top = max(0.01, *peaks)
     for canvas in panels.distinct:
         canvas.ax.set_ylim(-0.2 * top, 1.1 * top)
-    note = _note(parts[0][1], bands)
-    return panels.finish("Threshold probability", "Net benefit", note, "above", "upper right")
+    return panels.finish(
+        xlabel="Threshold probability",
+        ylabel="Net benefit",
+        note=_note_on_bands(curves) if bands else None,
+        panel_legends_at="upper right",
+    )
 
 
-def plot_learning_curve(result: xr.Dataset, *, ax: Axes | None = None, bands: bool = True) -> Axes:
-    """The two plug-ins, Bayes and the baseline over training sizes, from ``learning_curve``."""
-    result = require(result, "undefined", "learning_curve")
-    canvas, sizes = Canvas.on(ax), result["size"].values
-    canvas.bands = bands
-    for name in result["model"].values:
-        one, style = result.sel(model=name), canvas.next_style()
-        canvas.band(sizes, one["risk"].values, one["risk_ci"].values, style, name)
-        canvas.ax.plot(sizes, one["risk"], linestyle="", **style.point)
-    for i, name in enumerate(result["model"].values):
-        if (gaps := sizes[result["undefined"].sel(model=name).values > 0]).size:
-            top, along = np.full(gaps.size, 0.96 - 0.05 * i), canvas.ax.get_xaxis_transform()
-            marks = canvas.ax.plot(gaps, top, "x+1"[i], color="black", transform=along)
-            canvas.name(marks[0], f"{name} undefined")
-    baseline = canvas.ax.plot(sizes, result["baseline_risk"], color=GREY, linewidth=0.8)
-    canvas.name(baseline[0], "ignoring the features")
-    canvas.ax.set(xscale="log", xlim=(sizes[0] / 1.15, sizes[-1] * 1.15))
-    canvas.ax.set_xticks(sizes, [f"{size:,}" for size in sizes])
-    canvas.ax.xaxis.set_minor_locator(NullLocator())
-    note = "Lines: means over splits"
-    if bands:
-        note += f". Bands: {level(result)} of single splits"
-    return canvas.finish("Training rows", "Cost for each case", note, "above")
+def _peak(values: xr.DataArray) -> float:
+    return float(values.fillna(0).max())
 
 
-def _against_baselines(
-    parts: list[tuple[str, xr.Dataset]], name: str, dim: str, ax: Where, bands: bool
+def _note_on_bands(curves: NamedSeries) -> str:
+    _, first = curves[0]
+    return f"{ci_percent(first)} pointwise bands: {score_uncertainty(first)}"
+
+
+def _draw_with_baselines(
+    curves: NamedSeries, *, variable: str, dim: str, ax: AxesLike | None, bands: bool
 ) -> Panels:
-    """Each part has its own baselines, and so its own panel. A single one may have one a model."""
-    if len(parts) == 1:
-        whole = parts[0][1]
-        models = series(whole, name, "a curve", "model")
-        panels = Panels.on(ax, [model for model, _ in models], bands)
-        drawn = [(canvas, *pair) for canvas, pair in zip(panels.canvases, models, strict=True)]
-        parts = parts * len(panels.distinct)
-        for canvas in panels.canvases if panels.apart else ():
-            canvas.behind(whole[dim].values, whole[name].values.T)
+    """Draw each model's `variable` along `dim`, with the baselines of acting for all and for none.
+
+    Each result or subgroup has its own baselines, and so its own panel. A single one may have a
+    panel for each model.
+    """
+
+    def draw_model(canvas: Canvas, model: xr.Dataset, name: str) -> None:
+        bounds = model[f"{variable}_ci"].values
+        canvas.draw_curve(model[dim].values, model[variable].values, bounds, name=name)
+
+    if len(curves) == 1:
+        _, curve = curves[0]
+        models = split_series(curve, variable, "a curve", along=("model",))
+        panels = Panels.on(ax, names_of(models), bands=bands)
+        if panels.are_separate:
+            for canvas in panels.canvases:
+                canvas.draw_behind(curve[dim].values, curve[variable].values.T)
+        for canvas, (name, model) in zip(panels.canvases, models, strict=True):
+            draw_model(canvas, model, name)
+        baselines = [(canvas, curve) for canvas in panels.distinct]
     else:
-        panels = Panels.on(ax, [title for title, _ in parts], bands, most=1)
-        drawn = [
-            (canvas, model if panels.apart else f"{title}, {model}", one)
-            for canvas, (title, whole) in zip(panels.canvases, parts, strict=True)
-            for model, one in series(whole, name, "a curve", "model")
-        ]
-    for canvas, model, one in drawn:
-        x, bounds = one[dim].values, one[f"{name}_ci"].values
-        canvas.band(x, one[name].values, bounds, canvas.next_style(), model)
-    for i, (canvas, (_, whole)) in enumerate(zip(panels.canvases, parts, strict=False)):
-        x = whole[dim].values
-        for baseline, dashes in (("act_for_all", (0, (1, 1))), ("act_for_none", (0, (8, 3)))):
-            if bands:
-                ends = whole[f"{baseline}_ci"].values.T
-                canvas.ax.fill_between(x, *ends, color=GREY, alpha=0.08, linewidth=0)
-            line = canvas.ax.plot(x, whole[baseline], color=GREY, linestyle=dashes, linewidth=1)
-            if i == 0:
-                canvas.name(line[0], baseline.replace("_", " "))
+        panels = Panels.on(ax, names_of(curves), bands=bands, most_together=1)
+        baselines = []
+        for canvas, (title, curve) in zip(panels.canvases, curves, strict=True):
+            for name, model in split_series(curve, variable, "a curve", along=("model",)):
+                draw_model(canvas, model, name if panels.are_separate else f"{title}, {name}")
+            baselines.append((canvas, curve))
+
+    for number, (canvas, curve) in enumerate(baselines):
+        _draw_baselines(canvas, curve, dim, in_legend=number == 0)
     return panels
 
 
-def _note(result: xr.Dataset, bands: bool) -> str | None:
-    return f"{level(result)} pointwise bands: {sampled(result)}" if bands else None
+def _draw_baselines(canvas: Canvas, curve: xr.Dataset, dim: str, *, in_legend: bool) -> None:
+    x = curve[dim].values
+    for baseline, dashes in _BASELINE_DASHES.items():
+        if canvas.bands:
+            low, high = curve[f"{baseline}_ci"].values.T
+            canvas.ax.fill_between(x, low, high, color=GREY, alpha=0.08, linewidth=0)
+        lines = canvas.ax.plot(x, curve[baseline], color=GREY, linestyle=dashes, linewidth=1)
+        if in_legend:
+            canvas.add_to_legend(lines[0], baseline.replace("_", " "))
+
+
+def plot_learning_curve(result: xr.Dataset, *, ax: Axes | None = None, bands: bool = True) -> Axes:
+    """Plot the risk of the two plug-ins, Bayes and the baseline against the training size.
+
+    A mark at the top shows each size at which a model was undefined in some split.
+
+    Parameters
+    ----------
+    result : xarray.Dataset
+        The result of ``learning_curve``.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default a new figure is made.
+    bands : bool, default=True
+        Whether to draw the bands, which show how the risk varies between single splits.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    See Also
+    --------
+    pymc_decide.learning_curve : The risk at each training size.
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from pymc_decide import BayesianDiscriminant, GaussianClasses, learning_curve, plots
+    >>> truth = GaussianClasses(mean={"a": 0, "b": 2}, cov=1, prevalence={"a": 0.5, "b": 0.5})
+    >>> X, y = truth.sample(60, random_state=0)
+    >>> model = BayesianDiscriminant("shared", draws=25, random_state=0)
+    >>> curve = learning_curve(model, X, y, sizes=[10, 30], repeats=2)
+    >>> ax = plots.plot_learning_curve(curve, ax=Figure().subplots())
+    >>> [text.get_text() for text in ax.get_xticklabels()]
+    ['10', '30']
+    """
+    result = require_result(result, "undefined", "learning_curve")
+    canvas = Canvas.on(ax)
+    canvas.bands = bands
+    ax = canvas.ax
+    sizes = result["size"].values
+
+    for name in result["model"].values:
+        model = result.sel(model=name)
+        style = canvas.next_style()
+        canvas.draw_curve(sizes, model["risk"].values, model["risk_ci"].values, name=name)
+        ax.plot(sizes, model["risk"], linestyle="", **style.point)
+
+    for number, name in enumerate(result["model"].values):
+        undefined_sizes = sizes[result["undefined"].sel(model=name).values > 0]
+        if undefined_sizes.size:
+            heights = np.full(undefined_sizes.size, 0.96 - 0.05 * number)  # as a share of the axes
+            marks = ax.plot(
+                undefined_sizes,
+                heights,
+                _UNDEFINED_MARKERS[number],
+                color="black",
+                transform=ax.get_xaxis_transform(),
+            )
+            canvas.add_to_legend(marks[0], f"{name} undefined")
+
+    baseline = ax.plot(sizes, result["baseline_risk"], color=GREY, linewidth=0.8)
+    canvas.add_to_legend(baseline[0], "ignoring the features")
+    ax.set(xscale="log", xlim=(sizes[0] / 1.15, sizes[-1] * 1.15))
+    ax.set_xticks(sizes, [f"{size:,}" for size in sizes])
+    ax.xaxis.set_minor_locator(NullLocator())
+    note = "Lines: means over splits"
+    if bands:
+        note += f". Bands: {ci_percent(result)} of single splits"
+    return canvas.finish(xlabel="Training rows", ylabel="Cost for each case", note=note)

@@ -1,4 +1,4 @@
-"""Decisions case by case, and their scores."""
+"""Plots of scored decisions: models compared, the confusion matrix, calibration and referral."""
 
 from typing import Any
 
@@ -6,185 +6,363 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
+from pymc_decide._types import FloatArray
 from pymc_decide.plots._canvas import (
     GREY,
+    MOST_VECTOR_POINTS,
+    AxesLike,
     Canvas,
     Panels,
     Style,
-    Where,
-    level,
-    require,
-    sampled,
-    series,
+    name_ticks,
+)
+from pymc_decide.plots._series import (
+    ci_percent,
+    names_of,
+    require_result,
+    score_uncertainty,
+    split_series,
 )
 
-_MOST_CASES = 20
-_LOG_ODDS_SHOWN = 12
-_MOST_CELLS = 400
+_MOST_LOG_ODDS = 12
+_MOST_CELLS_WITH_COUNTS = 400  #: a larger confusion matrix is only shaded
+_MOST_CELLS_WITH_SHARES = 49
+_MOST_UPRIGHT_ACTIONS = 4  #: the names of more are slanted
+_DARK_SHARE = 0.55  #: a cell with a larger share gets white text
+_REFERRAL_STEP = 4  #: of the points on a referral curve, one in so many has its share written
 
 
-def plot_risks(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
-    """Each action's risk with its interval, from ``decide``. The chosen one is filled.
+def plot_comparison(result: xr.Dataset, *, ax: AxesLike | None = None) -> Axes:
+    """Plot each case's log odds under the first model against those under each other model.
 
-    Of more than 20 cases the least certain are drawn; ``result.sel(obs=...)`` picks others.
+    The log odds are for the positive label, or else for each case's true one, and are cut off at
+    12. Cases that get another action than under the first model stand out.
+
+    Parameters
+    ----------
+    result : xarray.Dataset
+        The result of ``compare``, with at least two models. Plain markers are left out.
+    ax : matplotlib.axes.Axes or sequence of Axes, optional
+        One pair of axes to draw everything on, or a pair for each panel. By default a new figure is
+        made, in which several models after the first get a panel each.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on, or those of the first panel.
+
+    See Also
+    --------
+    pymc_decide.compare : Several models on the same rows.
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from pymc_decide import Prediction, compare, plots
+    >>> old = Prediction.from_probability([0.2, 0.6, 0.4, 0.7], labels=[0, 1], positive=1)
+    >>> new = Prediction.from_probability([0.1, 0.3, 0.4, 0.9], labels=[0, 1], positive=1)
+    >>> result = compare({"old": old, "new": new}, [0, 0, 1, 1], positive=1, draws=50)
+    >>> ax = plots.plot_comparison(result, ax=Figure().subplots())
+    >>> [text.get_text() for text in ax.get_legend().get_texts()]
+    ['new: same action (3)', 'new: another action (1)']
     """
-    result = require(result, "risk_ci", "decide")
-    result = result if "obs" in result.dims else result.expand_dims("obs")
-    canvas, total, title = Canvas.on(ax), result.sizes["obs"], "Case"
-    if total > _MOST_CASES:
-        chosen = result["decision"].values[:, None] == result["action"].values
-        sure = (result["prob_best"].values * chosen).sum(axis=1)
-        result = result.isel(obs=np.argsort(sure, kind="stable")[:_MOST_CASES])
-        title = f"The {_MOST_CASES} least certain of {total:,} cases"
-    actions, places = result["action"].values, np.arange(result.sizes["obs"])
-    for a, action in enumerate(actions):
-        one, style = result.isel(action=a), Style(a)
-        y = places + 0.7 * ((a + 0.5) / len(actions) - 0.5)
-        chosen = one["decision"].values == action
-        canvas.ax.hlines(y, *one["risk_ci"].values.T, color=style.colour, linewidth=1)
-        canvas.name(canvas.ax.plot(one["risk"], y, ls="", mfc="white", **style.point)[0], action)
-        canvas.ax.plot(one["risk"].values[chosen], y[chosen], ls="", **style.point)
-    for place in places[::2]:
-        canvas.ax.axhspan(place - 0.5, place + 0.5, color=GREY, alpha=0.07, linewidth=0)
-    canvas.ticks(canvas.ax.yaxis, result["obs"].values, fontsize="small")
-    canvas.ax.set_ylim(max(len(places), 1) - 0.5, -0.5)
-    note = f"Filled: chosen. {level(result)} bars: {result.attrs['ci_covers']}"
-    return canvas.finish("Risk", title, note, "above")
-
-
-def plot_comparison(result: xr.Dataset, *, ax: Where = None) -> Axes:
-    """Each case's log odds under the first model against the others', from ``compare``.
-
-    They are for the positive label, or else for each case's true one, and are cut off at 12.
-    """
-    result = require(result, "disagree", "compare")
-    result = result.isel(model=result["probability"].notnull().any(["obs", "label"]).values)
+    result = require_result(result, "disagree", "compare")
+    has_probabilities = result["probability"].notnull().any(["obs", "label"]).values
+    result = result.isel(model=has_probabilities)
     if result.sizes["model"] < 2:
         raise ValueError("This plot needs at least two models. Plain markers have no log odds.")
     names = [str(name) for name in result["model"].values]
-    panels = Panels.on(ax, names[1:], most=1)
-    labels, positive = result["label"].values.astype(str), result.attrs.get("positive")
-    if positive is None:
-        meant = labels == result["truth"].values.astype(str)[:, None]
+    panels = Panels.on(ax, names[1:], most_together=1)
+
+    log_odds = _log_odds(result)
+    diagonal = [log_odds.min(), log_odds.max()]
+    decisions = result["decision"].values  # (model, obs)
+    for model, canvas in enumerate(panels.canvases, start=1):
+        canvas.ax.plot(diagonal, diagonal, color=GREY, linewidth=0.6)
+        prefix = "" if panels.are_separate else f"{names[model]}: "
+        flipped = decisions[model] != decisions[0]
+        x = log_odds[0]
+        y = log_odds[model]
+        marker = Style(model).point
+        faint: dict[str, Any] = marker | {
+            "color": GREY,
+            "ms": 2.5,
+            "alpha": 0.45,
+            "rasterized": len(flipped) > MOST_VECTOR_POINTS,
+        }
+        agreeing = canvas.ax.plot(x[~flipped], y[~flipped], ls="", **faint)
+        canvas.add_to_legend(agreeing[0], f"{prefix}same action ({(~flipped).sum():,})")
+        differing = canvas.ax.plot(x[flipped], y[flipped], ls="", mfc="none", **marker)
+        canvas.add_to_legend(differing[0], f"{prefix}another action ({flipped.sum():,})")
+
+    positive = result.attrs.get("positive")
+    quantity = "Log odds of the true label" if positive is None else f"Log odds of {positive}"
+    if panels.are_separate:
+        ylabel = quantity
+    elif len(names) == 2:
+        ylabel = f"{quantity}: {names[1]}"
     else:
-        meant = np.isin(labels, result.attrs.get("positive_labels", positive))
+        ylabel = f"{quantity}: the others"
+    return panels.finish(
+        xlabel=f"{quantity}: {names[0]}",
+        ylabel=ylabel,
+        legend_at="upper left",
+        panel_legends_at="upper left",
+    )
+
+
+def _log_odds(comparison: xr.Dataset) -> FloatArray:
+    """(model, obs): the clipped log odds of the positive label, or else of the true one."""
+    labels = comparison["label"].values.astype(str)
+    positive = comparison.attrs.get("positive")
+    if positive is None:
+        is_meant = labels == comparison["truth"].values.astype(str)[:, None]
+    else:
+        is_meant = np.isin(labels, comparison.attrs.get("positive_labels", positive))
+    probability = comparison["probability"].values  # (model, obs, label)
     with np.errstate(divide="ignore"):
-        own, rest = (
-            np.log((result["probability"].values * m).sum(axis=2)) for m in (meant, ~meant)
-        )
-    odds = np.clip(own - rest, -_LOG_ODDS_SHOWN, _LOG_ODDS_SHOWN)
-    for m, canvas in enumerate(panels.canvases, 1):
-        canvas.ax.plot(*[[odds.min(), odds.max()]] * 2, color=GREY, linewidth=0.6)
-        whose = "" if panels.apart else f"{names[m]}: "
-        flipped, look = result["decision"].values[m] != result["decision"].values[0], Style(m).point
-        faint: dict[str, Any] = dict(
-            look, color=GREY, ms=2.5, alpha=0.45, rasterized=len(flipped) > 2000
-        )
-        same = canvas.ax.plot(*odds[[0, m]][:, ~flipped], ls="", **faint)
-        canvas.name(same[0], f"{whose}same action ({(~flipped).sum():,})")
-        other = canvas.ax.plot(*odds[[0, m]][:, flipped], ls="", mfc="none", **look)
-        canvas.name(other[0], f"{whose}another action ({flipped.sum():,})")
-    what = f"Log odds of {'the true label' if positive is None else positive}"
-    others = names[1] if len(names) == 2 else "the others"
-    y = what if panels.apart else f"{what}: {others}"
-    return panels.finish(f"{what}: {names[0]}", y, None, "upper left", "upper left")
+        log_meant = np.log((probability * is_meant).sum(axis=2))
+        log_rest = np.log((probability * ~is_meant).sum(axis=2))
+    return np.clip(log_meant - log_rest, -_MOST_LOG_ODDS, _MOST_LOG_ODDS)
 
 
-def plot_confusion(result: xr.Dataset, *, ax: Where = None) -> Axes:
-    """The counts from ``evaluate``, shaded by their share of each true label."""
-    parts = series(result, "confusion", "evaluate", "subgroup")
-    panels = Panels.on(ax, [name for name, _ in parts], most=1)
-    if len(parts) > 1 and not panels.apart:
+def plot_confusion(result: xr.Dataset, *, ax: AxesLike | None = None) -> Axes:
+    """Plot the count of each action for each true label, shaded by its share of that label.
+
+    Parameters
+    ----------
+    result : xarray.Dataset
+        The result of ``evaluate``.
+    ax : matplotlib.axes.Axes or sequence of Axes, optional
+        The axes to draw on. With subgroups, it must have a pair for each. By default a new figure
+        is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on, or those of the first panel.
+
+    See Also
+    --------
+    pymc_decide.evaluate : The confusion matrix and the other scores.
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from pymc_decide import Prediction, evaluate, plots
+    >>> p = [0.1, 0.3, 0.6, 0.4, 0.7, 0.9]
+    >>> y = [0, 0, 0, 1, 1, 1]
+    >>> prediction = Prediction.from_probability(p, labels=[0, 1], positive=1)
+    >>> ax = plots.plot_confusion(evaluate(prediction, y, draws=50), ax=Figure().subplots())
+    >>> [text.get_text().split() for text in ax.texts]
+    [['2', '67%'], ['1', '33%'], ['1', '33%'], ['2', '67%']]
+    """
+    subgroups = split_series(result, "confusion", "evaluate", along=("subgroup",))
+    panels = Panels.on(ax, names_of(subgroups), most_together=1)
+    if len(subgroups) > 1 and not panels.are_separate:
         raise ValueError("Each subgroup needs axes of its own: pass a list of them, or ax=None.")
-    for canvas, (_, one) in zip(panels.canvases, parts, strict=True):
-        _matrix(canvas, one)
-    return panels.finish("Action", "True label", None, "best")
+    for canvas, (_, scores) in zip(panels.canvases, subgroups, strict=True):
+        _draw_matrix(canvas.ax, _with_actions_as_labels(scores))
+    return panels.finish(xlabel="Action", ylabel="True label", legend_at="best")
 
 
-def _matrix(canvas: Canvas, result: xr.Dataset) -> None:
-    """An action that is named as a label stands in that label's place."""
-    place = {label: k for k, label in enumerate(result["label"].values.tolist())}
-    ranks = [place.get(action, len(place)) for action in result["action"].values.tolist()]
-    if set(place.values()) <= set(ranks):
-        result = result.isel(action=np.argsort(ranks, kind="stable"))
-    counts, shares = result["confusion"].fillna(0).values, result["action_rate"].fillna(0).values
-    canvas.ax.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
-    canvas.ax.grid(False)
-    if counts.size > _MOST_CELLS:
+def _with_actions_as_labels(scores: xr.Dataset) -> xr.Dataset:
+    """Order the actions as the labels are, if each label has an action of its name."""
+    rank_of = {label: rank for rank, label in enumerate(scores["label"].values.tolist())}
+    ranks = [rank_of.get(action, len(rank_of)) for action in scores["action"].values.tolist()]
+    if set(rank_of.values()) <= set(ranks):
+        return scores.isel(action=np.argsort(ranks, kind="stable"))
+    return scores
+
+
+def _draw_matrix(ax: Axes, scores: xr.Dataset) -> None:
+    counts = scores["confusion"].fillna(0).values
+    shares = scores["action_rate"].fillna(0).values
+    ax.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+    ax.grid(False)
+    if counts.size > _MOST_CELLS_WITH_COUNTS:
         return
+
     decimals = 0 if (counts % 1 == 0).all() else 1  # a mean over the repeats of a validation
-    for (k, a), count in np.ndenumerate(counts):
-        text = f"{count:,.{decimals}f}" + (f"\n{shares[k, a]:.0%}" if counts.size <= 49 else "")
-        colour = "white" if shares[k, a] > 0.55 else "black"
-        canvas.ax.text(a, k, text, ha="center", va="center", color=colour)
-    turned = {"rotation": 45, "ha": "right"} if counts.shape[1] > 4 else {}
-    canvas.ticks(canvas.ax.xaxis, result["action"].values, **turned)
-    canvas.ticks(canvas.ax.yaxis, result["label"].values)
+    for (label, action), count in np.ndenumerate(counts):
+        share = shares[label, action]
+        text = f"{count:,.{decimals}f}"
+        if counts.size <= _MOST_CELLS_WITH_SHARES:
+            text += f"\n{share:.0%}"
+        colour = "white" if share > _DARK_SHARE else "black"
+        ax.text(action, label, text, ha="center", va="center", color=colour)
+
+    actions = scores["action"].values
+    if len(actions) > _MOST_UPRIGHT_ACTIONS:
+        name_ticks(ax.xaxis, actions, rotation=45, ha="right")
+    else:
+        name_ticks(ax.xaxis, actions)
+    name_ticks(ax.yaxis, scores["label"].values)
 
 
-def plot_calibration(result: xr.Dataset, *, ax: Where = None, bands: bool = True) -> Axes:
-    """How often each label was true against its predicted probability, from ``evaluate``.
+def plot_calibration(result: xr.Dataset, *, ax: AxesLike | None = None, bands: bool = True) -> Axes:
+    """Plot how often each label was true against its predicted probability.
 
     With a positive label only that one is drawn, and of two labels only the second. The bars
     below a single curve show where the rows' probabilities lie.
+
+    Parameters
+    ----------
+    result : xarray.Dataset
+        The result of ``evaluate``.
+    ax : matplotlib.axes.Axes or sequence of Axes, optional
+        One pair of axes to draw everything on, or a pair for each panel. By default a new figure is
+        made, in which more than two curves get a panel each.
+    bands : bool, default=True
+        Whether to draw the band of uncertainty around each curve.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on, or those of the first panel.
+
+    See Also
+    --------
+    pymc_decide.evaluate : The calibration curve, with its slope and intercept.
+    pymc_decide.Recalibrated : A model with its probabilities corrected.
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from pymc_decide import Prediction, evaluate, plots
+    >>> p = [0.1, 0.3, 0.6, 0.4, 0.7, 0.9]
+    >>> y = [0, 0, 0, 1, 1, 1]
+    >>> prediction = Prediction.from_probability(p, labels=[0, 1], positive=1)
+    >>> ax = plots.plot_calibration(evaluate(prediction, y, draws=50), ax=Figure().subplots())
+    >>> ax.get_xlabel(), ax.get_ylabel()
+    ('Predicted probability', 'Observed share')
     """
-    result = require(result, "calibration_observed", "evaluate")
-    labels = [str(label) for label in result["label"].values]
-    if "label" not in result["calibration_observed"].dims:  # several labels are positive
-        result = result.drop_dims("label").expand_dims(label=[result.attrs["positive"]])
-    elif "positive" in result.attrs:
-        result = result.isel(label=[labels.index(result.attrs["positive"])])
-    elif len(labels) == 2:
-        result = result.isel(label=[1])
-    parts = series(result, "calibration_observed", "evaluate", "subgroup", "label")
-    panels = Panels.on(ax, [name for name, _ in parts], bands, most=2)
-    even, (low, high) = result["bin"].dtype.kind == "f", (0.0, 1.0)
-    if not even:  # the probabilities are crowded
-        every = result[["calibration_predicted", "calibration_observed"]].to_dataarray()
-        least, most = float(every.min()), float(every.max())
-        low, high = max(least - (most - least) / 2, 0), min(most + (most - least) / 2, 1)
+    result = require_result(result, "calibration_observed", "evaluate")
+    result = _with_labels_to_calibrate(result)
+    curves = split_series(result, "calibration_observed", "evaluate", along=("subgroup", "label"))
+    panels = Panels.on(ax, names_of(curves), bands=bands, most_together=2)
+
+    has_even_bins = result["bin"].dtype.kind == "f"  # otherwise the probabilities are crowded
+    low, high = (0.0, 1.0) if has_even_bins else _crowded_range(result)
+    margin = 0.02 * (high - low)
+    limits = (low - margin, high + margin)
     for canvas in panels.distinct:
-        limits = low - 0.02 * (high - low), high + 0.02 * (high - low)
         canvas.ax.plot([low, high], [low, high], color=GREY, linewidth=0.6)
         canvas.ax.set(xlim=limits, ylim=limits, aspect="equal")
-    for canvas, (name, one) in zip(panels.canvases, parts, strict=True):
-        x, curve = one["predicted"].values, one["calibration_curve"].values
-        bounds = one["calibration_curve_ci"].values
-        if np.isfinite(curve).sum() < 2:  # the probabilities are all alike, or the labels many
-            one = one.isel(bin=one["calibration_count"].values > 0)
-            x, curve = one["calibration_predicted"].values, one["calibration_observed"].values
-            bounds = one["calibration_observed_ci"].values
-            canvas.ax.plot(x, curve, linestyle="", **canvas.next_style().point)
-        canvas.band(x, curve, bounds, canvas.next_style(), name)
-        if even and (panels.apart or len(parts) == 1):
-            counts = one["calibration_count"].fillna(0).values
-            heights = 0.15 * counts / counts.max(initial=1)
-            canvas.ax.bar(one["bin"].values, heights, 0.095, color=GREY, alpha=0.2, zorder=0)
-        if panels.apart:
-            canvas.entries.clear()
-    note = f"{level(result)} pointwise band: {sampled(result)}" if bands else None
-    return panels.finish("Predicted probability", "Observed share", note, "above")
+
+    with_histogram = has_even_bins and (panels.are_separate or len(curves) == 1)
+    for canvas, (name, scores) in zip(panels.canvases, curves, strict=True):
+        _draw_calibration(canvas, scores, name, with_histogram=with_histogram)
+        if panels.are_separate:  # the panel's title names its curve
+            canvas.legend_entries.clear()
+    return panels.finish(
+        xlabel="Predicted probability",
+        ylabel="Observed share",
+        note=_note_on_band(result) if bands else None,
+    )
 
 
-def plot_referral(result: xr.Dataset, *, ax: Where = None, bands: bool = True) -> Axes:
-    """The risk against the cost of referring a case, from ``evaluate`` with such an action.
+def _with_labels_to_calibrate(scores: xr.Dataset) -> xr.Dataset:
+    """Keep the positive label, or the second of two, or else all."""
+    labels = [str(label) for label in scores["label"].values]
+    if "label" not in scores["calibration_observed"].dims:  # several labels are positive
+        return scores.drop_dims("label").expand_dims(label=[scores.attrs["positive"]])
+    if "positive" in scores.attrs:
+        return scores.isel(label=[labels.index(scores.attrs["positive"])])
+    if len(labels) == 2:
+        return scores.isel(label=[1])
+    return scores
+
+
+def _crowded_range(scores: xr.Dataset) -> tuple[float, float]:
+    """Give the range of the predicted and observed shares, doubled within 0 and 1."""
+    shares = scores[["calibration_predicted", "calibration_observed"]].to_dataarray()
+    least = float(shares.min())
+    most = float(shares.max())
+    margin = (most - least) / 2
+    return max(least - margin, 0), min(most + margin, 1)
+
+
+def _draw_calibration(
+    canvas: Canvas, scores: xr.Dataset, name: str, *, with_histogram: bool
+) -> None:
+    """Draw the smooth curve, or where there is none, the bins that hold rows."""
+    predicted = scores["predicted"].values
+    observed = scores["calibration_curve"].values
+    bounds = scores["calibration_curve_ci"].values
+    if np.isfinite(observed).sum() < 2:  # the probabilities are all alike, or the labels many
+        scores = scores.isel(bin=scores["calibration_count"].values > 0)
+        predicted = scores["calibration_predicted"].values
+        observed = scores["calibration_observed"].values
+        bounds = scores["calibration_observed_ci"].values
+        canvas.ax.plot(predicted, observed, linestyle="", **canvas.next_style().point)
+    canvas.draw_curve(predicted, observed, bounds, name=name)
+    if with_histogram:
+        counts = scores["calibration_count"].fillna(0).values
+        heights = 0.15 * counts / counts.max(initial=1)
+        canvas.ax.bar(scores["bin"].values, heights, width=0.095, color=GREY, alpha=0.2, zorder=0)
+
+
+def plot_referral(result: xr.Dataset, *, ax: AxesLike | None = None, bands: bool = True) -> Axes:
+    """Plot the risk against the cost of referring a case.
 
     The numbers along the line are the shares of cases that would be referred.
+
+    Parameters
+    ----------
+    result : xarray.Dataset
+        The result of ``evaluate``, under a loss with an action that refers or rejects a case.
+    ax : matplotlib.axes.Axes or sequence of Axes, optional
+        One pair of axes to draw everything on, or a pair for each panel. By default a new figure is
+        made, in which more than three subgroups get a panel each.
+    bands : bool, default=True
+        Whether to draw the band of uncertainty around each curve.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on, or those of the first panel.
+
+    See Also
+    --------
+    pymc_decide.evaluate : The risk at each cost of referring.
+    pymc_decide.Loss.with_reject : Add such an action to a loss.
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from pymc_decide import Loss, Prediction, evaluate, plots
+    >>> p = [0.1, 0.3, 0.6, 0.4, 0.7, 0.9]
+    >>> y = [0, 0, 0, 1, 1, 1]
+    >>> prediction = Prediction.from_probability(p, labels=[0, 1], positive=1)
+    >>> scores = evaluate(prediction, y, Loss.zero_one([0, 1]).with_reject(0.2), draws=50)
+    >>> ax = plots.plot_referral(scores, ax=Figure().subplots())
+    >>> ax.get_xlabel()
+    'Cost of referring a case'
     """
-    parts = series(result, "referral_risk", "evaluate with a refer or reject action", "subgroup")
-    panels = Panels.on(ax, [name for name, _ in parts], bands)
-    for canvas, (name, one) in zip(panels.canvases, parts, strict=True):
-        x, risk = one["referral_cost"].values, one["referral_risk"].values
-        canvas.band(x, risk, one["referral_risk_ci"].values, canvas.next_style(), name or "risk")
-        for i in range(0, len(x), 4) if np.isfinite(risk).all() else ():
-            where: dict[str, Any] = {
-                "xytext": (0, 7),
-                "textcoords": "offset points",
-                "ha": "center",
-            }
-            share = f"{float(one['referred'][i]):.0%}"
-            canvas.ax.annotate(share, (x[i], risk[i]), fontsize="small", **where)
+    source = "evaluate with a refer or reject action"
+    subgroups = split_series(result, "referral_risk", source, along=("subgroup",))
+    panels = Panels.on(ax, names_of(subgroups), bands=bands)
+    for canvas, (name, scores) in zip(panels.canvases, subgroups, strict=True):
+        cost = scores["referral_cost"].values
+        risk = scores["referral_risk"].values
+        canvas.draw_curve(cost, risk, scores["referral_risk_ci"].values, name=name or "risk")
+        if not np.isfinite(risk).all():
+            continue
+        for point in range(0, len(cost), _REFERRAL_STEP):
+            canvas.ax.annotate(
+                f"{float(scores['referred'][point]):.0%}",
+                (cost[point], risk[point]),
+                fontsize="small",
+                xytext=(0, 7),
+                textcoords="offset points",
+                ha="center",
+            )
     note = "Numbers: the share referred"
     if bands:
-        note += f". {level(result)} pointwise band: {sampled(result)}"
-    return panels.finish("Cost of referring a case", "Cost for each case", note, "above")
+        note += f". {_note_on_band(result)}"
+    return panels.finish(xlabel="Cost of referring a case", ylabel="Cost for each case", note=note)
+
+
+def _note_on_band(scores: xr.Dataset) -> str:
+    return f"{ci_percent(scores)} pointwise band: {score_uncertainty(scores)}"
