@@ -8,13 +8,16 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-__all__ = ["draws", "gibbs", "normal", "process", "regression", "tables", "transport"]
-#: The prior on the Student-t degrees of freedom is 2 + Gamma(shape 2, scale 10). Above 2 the
-#: covariance exists, and the gamma reaches from heavy tails to nearly normal ones.
-LEAST_DOF, DOF_SHAPE, DOF_SCALE = 2, 2, 10
-
 if TYPE_CHECKING:
     from pymc_decide._kernels import draws, gibbs, normal, process, regression, tables, transport
+
+__all__ = ["draws", "gibbs", "normal", "process", "regression", "tables", "transport"]
+
+# The prior on the Student-t degrees of freedom is 2 + Gamma(shape 2, scale 10). Above 2 the
+# covariance exists, and the gamma reaches from heavy tails to nearly normal ones.
+LEAST_DOF = 2
+DOF_SHAPE = 2
+DOF_SCALE = 10
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -1,31 +1,44 @@
-"""From draws to probabilities, weights, intervals and ROC curves."""
+"""Kernels that turn posterior draws into probabilities, weights, intervals and ROC curves.
+
+Throughout, i counts rows, k labels and s draws.
+"""
 
 import numpy as np
 
 from pymc_decide._kernels.jit import exponentiate, kernel, largest, lowest_bit, reduction, total
 from pymc_decide._types import FloatArray, IntArray
 
-_SLACK = 1e-9
-_SAMPLE = 32
+_LOG_OF_ZERO = -1e308  #: it is finite, so that subtracting it from -inf gives no NaN
+_WEIGHT_SLACK = 1e-9  #: the share by which a sum of weights may fall short, through rounding
+_RATE_SLACK = 1e-13  #: the share by which a ROC curve's corner may overshoot, through rounding
+_SAMPLE_SIZE = 32  #: evenly spaced draws, from which a bound on a quantile is guessed
+_MASK_BITS = 64
+_END_OF_FIT = 2  #: in the `closes` of `concordance`
 
 
 @kernel
-def _softmax(log_joint: FloatArray, top: FloatArray, norm: FloatArray) -> None:
-    """Normalise (label, draw) over labels in place; the normaliser is norm * exp(top)."""
+def _softmax(log_joint: FloatArray, peak: FloatArray, norm: FloatArray) -> None:
+    """Normalise (label, draw) over labels, in place.
+
+    It fills `peak` and `norm`, both (draw,), so that the normaliser is norm * exp(peak).
+    """
     n_labels, n_draws = log_joint.shape
     for s in range(n_draws):
-        top[s], norm[s] = -1e308, 0.0
+        peak[s] = _LOG_OF_ZERO
+        norm[s] = 0.0
     for k in range(n_labels):
         line = log_joint[k]
         for s in range(n_draws):
-            top[s] = line[s] if line[s] > top[s] else top[s]
+            peak[s] = line[s] if line[s] > peak[s] else peak[s]
+
     for k in range(n_labels):
         line = log_joint[k]
         for s in range(n_draws):
-            line[s] -= top[s]
+            line[s] -= peak[s]
         exponentiate(line)
         for s in range(n_draws):
             norm[s] += line[s]
+
     for k in range(n_labels):
         line = log_joint[k]
         for s in range(n_draws):
@@ -35,33 +48,40 @@ def _softmax(log_joint: FloatArray, top: FloatArray, norm: FloatArray) -> None:
 @kernel
 def normalise(log_joint: FloatArray) -> None:
     """Turn (obs, label, draw) into each draw's class probabilities, in place."""
-    top, norm = np.empty(log_joint.shape[2]), np.empty(log_joint.shape[2])
-    for i in range(log_joint.shape[0]):
-        _softmax(log_joint[i], top, norm)
+    n_rows, _, n_draws = log_joint.shape
+    peak = np.empty(n_draws)
+    norm = np.empty(n_draws)
+    for i in range(n_rows):
+        _softmax(log_joint[i], peak, norm)
 
 
 @kernel
 def normalise_and_weigh(log_joint: FloatArray, common: FloatArray) -> FloatArray:
-    """As `normalise`, and return (obs, draw) weights that follow p(x | draw) and sum to 1.
+    """Turn (obs, label, draw) into class probabilities in place, and give the draws' weights.
 
-    `common` (obs, draw) is the part of the log density that all labels share.
+    The weights are (obs, draw), follow p(x | draw) and sum to 1. `common` (obs, draw) is the part
+    of the log density that all labels share.
     """
-    n, _, n_draws = log_joint.shape
-    weights, norm = np.empty((n, n_draws)), np.empty(n_draws)
-    for i in range(n):
+    n_rows, _, n_draws = log_joint.shape
+    weights = np.empty((n_rows, n_draws))
+    norm = np.empty(n_draws)
+    for i in range(n_rows):
         weight = weights[i]
         _softmax(log_joint[i], weight, norm)
+
+        # `weight` holds the softmax's peak, so p(x | draw) is norm * exp(weight + common).
         for s in range(n_draws):
             weight[s] += common[i, s]
-        top = largest(weight)
+        peak = largest(weight)
         for s in range(n_draws):
-            weight[s] -= top
+            weight[s] -= peak
         exponentiate(weight)
         for s in range(n_draws):
             weight[s] *= norm[s]
-        share = 1 / total(weight)
+
+        inverse_total = 1 / total(weight)
         for s in range(n_draws):
-            weight[s] *= share
+            weight[s] *= inverse_total
     return weights
 
 
@@ -69,88 +89,112 @@ def normalise_and_weigh(log_joint: FloatArray, common: FloatArray) -> FloatArray
 def integrate(
     log_density: FloatArray, common: FloatArray, log_prior: FloatArray
 ) -> tuple[FloatArray, FloatArray]:
-    """log Σ_draws exp(log_density + common) (obs, label), and the weights' effective number (obs).
+    """Sum each row's densities over the draws, and give the effective number of those draws.
+
+    `log_density` is (obs, label, draw), and `common` (obs, draw) is a further term that all labels
+    share. The results are log Σ_draws exp(log_density + common), as (obs, label) and up to a
+    constant for each row, and the effective sample size of the draws' weights, as (obs,).
 
     Densities are summed before normalising, because x is itself evidence about the draw.
-    `log_prior` (label) only mixes the labels into each draw's weight.
+    `log_prior` (label,) only mixes the labels into each draw's weight.
     """
-    n, n_labels, n_draws = log_density.shape
-    result, ess, top = np.empty((n, n_labels)), np.empty(n), np.empty(n_labels)
-    terms, weight = np.empty((n_labels, n_draws)), np.empty(n_draws)
-    for i in range(n):
-        shift, best = largest(common[i]), -np.inf
+    n_rows, n_labels, n_draws = log_density.shape
+    log_sums = np.empty((n_rows, n_labels))
+    ess = np.empty(n_rows)
+    peak = np.empty(n_labels)
+    densities = np.empty((n_labels, n_draws))  # of one row, over each label's exp(peak)
+    weight = np.empty(n_draws)
+    for i in range(n_rows):
+        common_peak = largest(common[i])
+        joint_peak = -np.inf
         for k in range(n_labels):
-            line = terms[k]
+            line = densities[k]
             for s in range(n_draws):
-                line[s] = log_density[i, k, s] + (common[i, s] - shift)
-            top[k] = max(largest(line), -1e308)
+                line[s] = log_density[i, k, s] + (common[i, s] - common_peak)
+            peak[k] = max(largest(line), _LOG_OF_ZERO)
             for s in range(n_draws):
-                line[s] -= top[k]
+                line[s] -= peak[k]
             exponentiate(line)
-            result[i, k] = top[k] + np.log(total(line))
-            best = max(best, top[k] + log_prior[k])
+            log_sums[i, k] = peak[k] + np.log(total(line))
+            joint_peak = max(joint_peak, peak[k] + log_prior[k])
+
         for s in range(n_draws):
             weight[s] = 0.0
         for k in range(n_labels):
-            factor = np.exp(top[k] + log_prior[k] - best)
+            label_factor = np.exp(peak[k] + log_prior[k] - joint_peak)
             for s in range(n_draws):
-                weight[s] += factor * terms[k, s]
+                weight[s] += label_factor * densities[k, s]
+
+        # The effective sample size is (Σ w)² / Σ w².
         ess[i] = total(weight) ** 2
         for s in range(n_draws):
             weight[s] *= weight[s]
         ess[i] /= total(weight)
-    return result, ess
+    return log_sums, ess
 
 
 @reduction
 def contest(
     regret: FloatArray, weights: FloatArray, chosen: IntArray, tolerance: float
 ) -> tuple[FloatArray, FloatArray]:
-    """How often each action wins (obs, action), and the chosen one's mean shortfall (obs).
+    """Give the probability that each action is best, and the expected value of perfect information.
 
-    `regret` (obs, action, draw) is not negative; `weights` is (obs or 1, draw). Actions within
-    the relative `tolerance` of the least share that draw.
+    The first is (obs, action). The second is (obs,), the mean shortfall of the `chosen` action
+    from each draw's best. `regret` (obs, action, draw) is not negative, and `weights` is
+    (obs or 1, draw). Actions within the relative `tolerance` of the least regret share that draw.
     """
-    n, n_actions, n_draws = regret.shape
-    wins, shortfall = np.empty((n, n_actions)), np.empty(n)
-    bar, share = np.empty(n_draws), np.empty(n_draws)
-    for i in range(n):
-        weight, mine = weights[i % weights.shape[0]], regret[i, chosen[i]]
+    n_rows, n_actions, n_draws = regret.shape
+    prob_best = np.empty((n_rows, n_actions))
+    evpi = np.empty(n_rows)
+    least_regret = np.empty(n_draws)
+    share = np.empty(n_draws)
+    for i in range(n_rows):
+        weight = weights[i % weights.shape[0]]
+        chosen_regret = regret[i, chosen[i]]
         for s in range(n_draws):
-            bar[s], share[s] = mine[s], 0.0
-        for a in range(n_actions):
-            line = regret[i, a]
+            least_regret[s] = chosen_regret[s]
+            share[s] = 0.0
+        for action in range(n_actions):
+            line = regret[i, action]
             for s in range(n_draws):
-                bar[s] = line[s] if line[s] < bar[s] else bar[s]
-        lost = 0.0
+                least_regret[s] = line[s] if line[s] < least_regret[s] else least_regret[s]
+
+        shortfall = 0.0
         for s in range(n_draws):
-            lost += weight[s] * (mine[s] - bar[s])
-            bar[s] *= 1 + tolerance
-        shortfall[i] = max(lost, 0.0)
-        for a in range(n_actions):
-            line = regret[i, a]
+            shortfall += weight[s] * (chosen_regret[s] - least_regret[s])
+            least_regret[s] *= 1 + tolerance
+        evpi[i] = max(shortfall, 0.0)
+
+        # Count the actions that tie in each draw, and divide its weight among them.
+        for action in range(n_actions):
+            line = regret[i, action]
             for s in range(n_draws):
-                share[s] += 1.0 if line[s] <= bar[s] else 0.0
+                share[s] += 1.0 if line[s] <= least_regret[s] else 0.0
         for s in range(n_draws):
             share[s] = weight[s] / share[s]
-        for a in range(n_actions):
-            line, won = regret[i, a], 0.0
+
+        for action in range(n_actions):
+            line = regret[i, action]
+            weight_won = 0.0
             for s in range(n_draws):
-                won += share[s] * (1.0 if line[s] <= bar[s] else 0.0)
-            wins[i, a] = min(won, 1.0)
-    return wins, shortfall
+                weight_won += share[s] * (1.0 if line[s] <= least_regret[s] else 0.0)
+            prob_best[i, action] = min(weight_won, 1.0)
+    return prob_best, evpi
 
 
 @reduction
-def _weigh(
+def _weigh_around(
     values: FloatArray, weight: FloatArray, count: int, sign: float, pivot: float
 ) -> tuple[float, float]:
-    below, up_to = 0.0, 0.0
+    """Give the weight with sign * value < pivot, and that with <=, of the first `count` draws."""
+    weight_below = 0.0
+    weight_up_to = 0.0
     for s in range(count):
-        value, share = sign * values[s], weight[s]
-        below += share if value < pivot else 0.0
-        up_to += share if value <= pivot else 0.0
-    return below, up_to
+        value = sign * values[s]
+        share = weight[s]
+        weight_below += share if value < pivot else 0.0
+        weight_up_to += share if value <= pivot else 0.0
+    return weight_below, weight_up_to
 
 
 @kernel
@@ -158,50 +202,61 @@ def _take_least(sample: FloatArray, times: int) -> float:
     """Strike out the least value so many times, and give the last: infinity once none is left."""
     least = np.inf
     for _ in range(times):
-        at = 0
-        for j in range(_SAMPLE):
-            at = j if sample[j] < sample[at] else at
-        least, sample[at] = sample[at], np.inf
+        place = 0
+        for j in range(_SAMPLE_SIZE):
+            place = j if sample[j] < sample[place] else place
+        least = sample[place]
+        sample[place] = np.inf
     return least
 
 
 @kernel
 def _keep_below(
-    values: FloatArray, weight: FloatArray, sign: float, bar: float, kept: FloatArray
+    values: FloatArray, weight: FloatArray, sign: float, bound: float, kept: FloatArray
 ) -> int:
-    """Write each sign * value below the bar, and its weight, to the two rows of `kept`.
+    """Write each sign * value below the bound, and its weight, to the two rows of `kept`.
 
-    Few pass, so 64 are compared at once, and only those whose bit is set are visited.
+    It gives their number. Few pass, so 64 are compared at once, and only those whose bit is set
+    are visited.
     """
     count = 0
-    for start in range(0, values.size, 64):
-        mask, first = np.uint64(0), np.uint64(start)
-        for j in range(np.uint64(min(64, values.size - start))):
-            mask |= np.uint64(sign * values[first + j] < bar) << j
+    for start in range(0, values.size, _MASK_BITS):
+        mask = np.uint64(0)
+        first = np.uint64(start)
+        n_compared = np.uint64(min(_MASK_BITS, values.size - start))
+        for j in range(n_compared):
+            is_below = sign * values[first + j] < bound
+            mask |= np.uint64(is_below) << j
         while mask:
             s = first + lowest_bit(mask)
-            kept[0, count], kept[1, count] = sign * values[s], weight[s]
-            mask &= mask - np.uint64(1)
+            value = sign * values[s]
+            share = weight[s]
+            kept[0, count] = value
+            kept[1, count] = share
+            mask &= mask - np.uint64(1)  # clears the lowest bit
             count += 1
     return count
 
 
 @kernel
-def _search(
-    values: FloatArray, weight: FloatArray, count: int, needed: float, high: float
+def _search_quantile(
+    values: FloatArray, weight: FloatArray, count: int, needed_weight: float, high: float
 ) -> float:
     """Close in on the quantile, which is at most `high`, by trying each value that may still be it.
 
-    The strides halve, so that sorted draws take no more tries than shuffled ones.
+    Only the first `count` draws are read. The strides halve, so that sorted draws take no more
+    tries than shuffled ones.
     """
-    low, stride = -np.inf, 1
+    low = -np.inf
+    stride = 1
     while 2 * stride <= count:
         stride *= 2
     while stride:
         for s in range(stride - 1, count, 2 * stride):
             value = values[s]
             if (low <= value) & (value < high):
-                if _weigh(values, weight, count, 1.0, value)[1] >= needed:
+                _, weight_up_to = _weigh_around(values, weight, count, 1.0, value)
+                if weight_up_to >= needed_weight:
                     high = value
                 else:
                     low = np.nextafter(value, np.inf)
@@ -213,110 +268,156 @@ def _search(
 def _quantile(
     values: FloatArray, weight: FloatArray, sign: float, tail: float, scratch: FloatArray
 ) -> float:
-    """The least sign * value with `tail` of the weight at or below it.
+    """Give the least sign * value with `tail` of the weight at or below it.
 
-    A sample gives a bar a little beyond it, so that one pass discards most draws.
+    A sample gives a bound a little beyond it, so that one pass discards most draws. `scratch` has
+    two rows, each with room for the draws or the sample.
     """
-    sample, needed = scratch[0], tail * (1 - _SLACK)
-    for j in range(_SAMPLE):
-        sample[j] = sign * values[j * values.size // _SAMPLE]
-    bar = _take_least(sample, int(tail * _SAMPLE) + 2)
-    below, up_to = _weigh(values, weight, values.size, sign, bar)
-    while up_to < needed and bar < np.inf:
-        bar = _take_least(sample, 2)
-        below, up_to = _weigh(values, weight, values.size, sign, bar)
-    if below < needed:
-        return bar
-    count = _keep_below(values, weight, sign, bar, scratch)
-    return _search(scratch[0], scratch[1], count, needed, bar)
+    needed_weight = tail * (1 - _WEIGHT_SLACK)
+    sample = scratch[0]
+    for j in range(_SAMPLE_SIZE):
+        sample[j] = sign * values[j * values.size // _SAMPLE_SIZE]
+
+    bound = _take_least(sample, int(tail * _SAMPLE_SIZE) + 2)
+    weight_below, weight_up_to = _weigh_around(values, weight, values.size, sign, bound)
+    while weight_up_to < needed_weight and bound < np.inf:
+        bound = _take_least(sample, 2)
+        weight_below, weight_up_to = _weigh_around(values, weight, values.size, sign, bound)
+    if weight_below < needed_weight:
+        return bound
+
+    n_kept = _keep_below(values, weight, sign, bound, scratch)
+    return _search_quantile(scratch[0], scratch[1], n_kept, needed_weight, bound)
 
 
 @kernel
 def equal_tailed(values: FloatArray, weights: FloatArray, prob: float) -> FloatArray:
-    """(obs, m, draw), (obs or 1, draw) -> (obs, m, 2): the weighted quantile from each end."""
-    n, m, n_draws = values.shape
-    result, scratch = np.empty((n, m, 2)), np.empty((2, n_draws + _SAMPLE))
+    """Give equal-tailed intervals (obs, quantity, 2), as the weighted quantile from each end.
+
+    `values` is (obs, quantity, draw), and `weights` is (obs or 1, draw).
+    """
+    n_rows, n_quantities, n_draws = values.shape
+    intervals = np.empty((n_rows, n_quantities, 2))
+    scratch = np.empty((2, n_draws + _SAMPLE_SIZE))
     tail = (1 - prob) / 2
-    for i in range(n):
+    for i in range(n_rows):
         weight = weights[i % weights.shape[0]]
-        for j in range(m):
-            result[i, j, 0] = _quantile(values[i, j], weight, 1.0, tail, scratch)
-            result[i, j, 1] = -_quantile(values[i, j], weight, -1.0, tail, scratch)
-    return result
+        for j in range(n_quantities):
+            intervals[i, j, 0] = _quantile(values[i, j], weight, 1.0, tail, scratch)
+            intervals[i, j, 1] = -_quantile(values[i, j], weight, -1.0, tail, scratch)
+    return intervals
 
 
 @kernel
 def shortest(ordered: FloatArray, weights: FloatArray, prob: float) -> FloatArray:
-    """(m, draw) ascending, and their weights -> (m, 2): the shortest span that holds `prob`."""
-    m, n_draws = ordered.shape
-    result = np.empty((m, 2))
-    for j in range(m):
-        values, weight = ordered[j], weights[j]
-        low, high = values[0], values[n_draws - 1]
-        start, held = 0, 0.0
+    """Give the shortest intervals (quantity, 2) that hold `prob` of the weight.
+
+    `ordered` is (quantity, draw) and ascends along the draws. `weights` is in the same order.
+    """
+    n_quantities, n_draws = ordered.shape
+    intervals = np.empty((n_quantities, 2))
+    for j in range(n_quantities):
+        values = ordered[j]
+        weight = weights[j]
+        low = values[0]
+        high = values[n_draws - 1]
+
+        # Slide a window along the draws, and shrink it for as long as it holds enough.
+        start = 0
+        window_weight = 0.0
         for end in range(n_draws):
-            held += weight[end]
-            while start <= end and held >= prob * (1 - _SLACK):
+            window_weight += weight[end]
+            while start <= end and window_weight >= prob * (1 - _WEIGHT_SLACK):
                 if values[end] - values[start] < high - low:
-                    low, high = values[start], values[end]
-                held -= weight[start]
+                    low = values[start]
+                    high = values[end]
+                window_weight -= weight[start]
                 start += 1
-        result[j, 0], result[j, 1] = low, high
-    return result
+        intervals[j, 0] = low
+        intervals[j, 1] = high
+    return intervals
 
 
 @kernel
 def trace(
     positive: FloatArray, negative: FloatArray, grid: FloatArray
 ) -> tuple[FloatArray, FloatArray]:
-    """The true-positive rate at each false-positive rate of `grid`, and the area up to there.
+    """Give the true-positive rate at each false-positive rate of `grid`, and the area up to there.
 
     The weights are (draw, cell), best score first; both results are (draw, rate). A cell with both
     classes is a straight line, and where the curve is vertical its top counts. `grid` ascends.
     """
     n_draws, n_cells = positive.shape
-    height, area = np.empty((n_draws, grid.size)), np.empty((n_draws, grid.size))
+    sensitivity = np.empty((n_draws, grid.size))
+    partial_auc = np.empty((n_draws, grid.size))
     for s in range(n_draws):
-        up, right = positive[s], negative[s]
-        tall, wide = total(up), total(right)
-        x, y, under, cell = 0.0, 0.0, 0.0, 0
+        step_up = positive[s]
+        step_right = negative[s]
+        height = total(step_up)
+        width = total(step_right)
+
+        # (x, y) is the last corner passed, in weights of false and of true positives.
+        x = 0.0
+        y = 0.0
+        area_to_corner = 0.0
+        cell = 0
         for g in range(grid.size):
-            stop = grid[g] * wide
-            while cell < n_cells and x + right[cell] <= stop * (1 + 1e-13):
-                under += right[cell] * (y + 0.5 * up[cell])
-                x, y, cell = x + right[cell], y + up[cell], cell + 1
+            stop = grid[g] * width
+            while cell < n_cells and x + step_right[cell] <= stop * (1 + _RATE_SLACK):
+                area_to_corner += step_right[cell] * (y + 0.5 * step_up[cell])
+                x += step_right[cell]
+                y += step_up[cell]
+                cell += 1
+
+            # Go on from that corner, part of the way through the next cell.
             run = max(stop - x, 0.0)
-            rise = up[cell] * run / right[cell] if cell < n_cells else 0.0
-            height[s, g] = 1.0 if grid[g] == 1 else min((y + rise) / tall, 1.0)
-            area[s, g] = min((under + run * (y + 0.5 * rise)) / (tall * wide), grid[g])
-    return height, area
+            rise = 0.0
+            if cell < n_cells:
+                rise = step_up[cell] * run / step_right[cell]
+            if grid[g] == 1:
+                sensitivity[s, g] = 1.0
+            else:
+                sensitivity[s, g] = min((y + rise) / height, 1.0)
+            area = area_to_corner + run * (y + 0.5 * rise)
+            partial_auc[s, g] = min(area / (height * width), grid[g])
+    return sensitivity, partial_auc
 
 
 @kernel
 def concordance(
     weights: FloatArray, order: IntArray, closes: IntArray, codes: IntArray, label: int, size: int
 ) -> FloatArray:
-    """(draw, obs) -> (2, draw, size): the weight of the pairs in which `label` outranks each class,
-    and of all such pairs. Ties count half.
+    """Weigh the pairs of rows in which `label` outranks each of the `size` classes.
+
+    `weights` is (draw, obs). The result is (2, draw, size): the weight of the pairs that `label`
+    wins, where ties count half, and that of all its pairs with the class.
 
     `order` lists the rows of one fit after another, each from the best score down. `closes` is 1
     at the last row of a tie, and 2 at the last of a fit, beyond which no pair reaches.
     """
-    result, seen = np.zeros((2, weights.shape[0], size)), np.zeros(size)
-    for s in range(weights.shape[0]):
-        above, tied, start = 0.0, 0.0, 0
+    n_draws = weights.shape[0]
+    pair_weights = np.zeros((2, n_draws, size))
+    class_weights = np.zeros(size)  # within the present fit
+    for s in range(n_draws):
+        # These two weigh the rows of `label`: above the present tie, and in it.
+        weight_above = 0.0
+        weight_tied = 0.0
+        start = 0
         for end in range(order.size):
             if codes[order[end]] == label:
-                tied += weights[s, order[end]]
+                weight_tied += weights[s, order[end]]
             if closes[end]:
+                outranking = weight_above + 0.5 * weight_tied
                 for place in range(start, end + 1):
                     row = order[place]
-                    result[0, s, codes[row]] += weights[s, row] * (above + 0.5 * tied)
-                    seen[codes[row]] += weights[s, row]
-                above, tied, start = above + tied, 0.0, end + 1
-            if closes[end] == 2:
+                    pair_weights[0, s, codes[row]] += weights[s, row] * outranking
+                    class_weights[codes[row]] += weights[s, row]
+                weight_above += weight_tied
+                weight_tied = 0.0
+                start = end + 1
+            if closes[end] == _END_OF_FIT:
                 for k in range(size):
-                    result[1, s, k] += above * seen[k]
-                    seen[k] = 0.0
-                above = 0.0
-    return result
+                    pair_weights[1, s, k] += weight_above * class_weights[k]
+                    class_weights[k] = 0.0
+                weight_above = 0.0
+    return pair_weights

@@ -7,57 +7,85 @@ import numpy as np
 from pymc_decide._kernels.jit import exponentiate, kernel
 from pymc_decide._types import FloatArray
 
-_COSINE = tuple((-1) ** k / factorial(2 * k) for k in range(10, -1, -1))
-_SINE = tuple((-1) ** k / factorial(2 * k + 1) for k in range(10, -1, -1))
+# Taylor's coefficients of cos(a) and of sin(a) / a, in a², from the highest power down.
+_COSINE_SERIES = tuple((-1) ** k / factorial(2 * k) for k in range(10, -1, -1))
+_SINE_SERIES = tuple((-1) ** k / factorial(2 * k + 1) for k in range(10, -1, -1))
 
 
 @kernel
 def waves(angles: FloatArray) -> FloatArray:
-    """(obs, m) -> (obs, 2 m): the cosines and then the sines, from the series at half the angle."""
-    n_rows, width = angles.shape
-    out = np.empty((n_rows, 2 * width))
+    """Give the cosines and then the sines of `angles` (obs, m), as (obs, 2 m).
+
+    Whole turns are taken off, the series are summed at half the angle, and that is then doubled.
+    """
+    n_rows, n_angles = angles.shape
+    basis = np.empty((n_rows, 2 * n_angles))
     for i in range(n_rows):
-        own, cosines, sines = angles[i], out[i, :width], out[i, width:]
-        for j in range(width):
-            turns = own[j] * (0.5 / np.pi)
-            half = np.pi * (turns - np.rint(turns))
-            square, cosine, sine = half * half, 0.0, 0.0
-            for coefficient in _COSINE:
-                cosine = cosine * square + coefficient
-            for coefficient in _SINE:
-                sine = sine * square + coefficient
-            sine *= half
-            cosines[j], sines[j] = 1 - 2 * sine * sine, 2 * sine * cosine
-    return out
+        row_angles = angles[i]
+        cosines = basis[i, :n_angles]
+        sines = basis[i, n_angles:]
+        for j in range(n_angles):
+            turns = row_angles[j] * (0.5 / np.pi)
+            half_angle = np.pi * (turns - np.rint(turns))
+            square = half_angle * half_angle
+
+            cos_half = 0.0
+            for coefficient in _COSINE_SERIES:
+                cos_half = cos_half * square + coefficient
+            sin_half = 0.0
+            for coefficient in _SINE_SERIES:
+                sin_half = sin_half * square + coefficient
+            sin_half *= half_angle
+
+            cosines[j] = 1 - 2 * sin_half * sin_half
+            sines[j] = 2 * sin_half * cos_half
+    return basis
 
 
 @kernel
 def matern(products: FloatArray, variance: float) -> tuple[FloatArray, FloatArray]:
-    """From the points' inner products (n, n): the Matérn 3/2 kernel, variance (1 + r) exp(-r) at
-    r = sqrt(3) distance; and -2 times its derivative by the squared distance."""
-    size = len(products)
-    values, slopes, squares = np.empty((size, size)), np.empty((size, size)), np.diag(products)
-    for i in range(size):
-        own, value, slope = products[i], values[i], slopes[i]
-        for k in range(size):
-            square = squares[i] + squares[k] - 2 * own[k]
-            value[k] = np.sqrt(3 * square if square > 0 else 0.0)
-            slope[k] = -value[k]
+    """Give the Matérn 3/2 covariance of n points, from their inner products (n, n).
+
+    It is variance (1 + r) exp(-r), at r = sqrt(3) distance. The second result is -2 times its
+    derivative by the squared distance, which is 3 variance exp(-r).
+    """
+    n_points = len(products)
+    covariances = np.empty((n_points, n_points))
+    slopes = np.empty((n_points, n_points))
+    squared_norms = np.diag(products)
+    for i in range(n_points):
+        product = products[i]
+        covariance = covariances[i]
+        slope = slopes[i]
+
+        # The two lines of the results first hold r and exp(-r).
+        for j in range(n_points):
+            squared_distance = squared_norms[i] + squared_norms[j] - 2 * product[j]
+            covariance[j] = np.sqrt(3 * squared_distance if squared_distance > 0 else 0.0)
+            slope[j] = -covariance[j]
         exponentiate(slope)
-        for k in range(size):
-            value[k] = variance * (1 + value[k]) * slope[k]
-            slope[k] *= 3 * variance
-    return values, slopes
+
+        for j in range(n_points):
+            covariance[j] = variance * (1 + covariance[j]) * slope[j]
+            slope[j] *= 3 * variance
+    return covariances, slopes
 
 
 @kernel
 def multiples(cosines: FloatArray, count: int) -> FloatArray:
-    """cos a (obs, d) -> cos a up to cos(count a), as (obs, d count), by Chebyshev's recurrence."""
-    out = np.empty((len(cosines), cosines.shape[1] * count))
-    for i in range(len(cosines)):
-        for j, first in enumerate(cosines[i]):
-            before, value = 1.0, first
+    """Turn cos a (obs, d) into cos a up to cos(count a), as (obs, d count).
+
+    It uses Chebyshev's recurrence, cos((k + 1) a) = 2 cos(a) cos(k a) - cos((k - 1) a).
+    """
+    n_rows, n_angles = cosines.shape
+    basis = np.empty((n_rows, n_angles * count))
+    for i in range(n_rows):
+        for j, cosine in enumerate(cosines[i]):
+            previous = 1.0
+            current = cosine
             for k in range(count):
-                out[i, j * count + k] = value
-                before, value = value, 2 * first * value - before
-    return out
+                basis[i, j * count + k] = current
+                following = 2 * cosine * current - previous
+                previous = current
+                current = following
+    return basis
