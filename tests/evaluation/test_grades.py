@@ -167,3 +167,14 @@ def test_the_brier_score_and_log_loss_of_several_labels_are_those_of_the_two_sid
         assert result[f"{name}_ci"][0] < expected < result[f"{name}_ci"][1]
     compared = compare({"one": prediction, "other": prediction}, truth, **options)
     assert compared["log_loss"][0] == pytest.approx(result["log_loss"].item())
+
+
+def test_a_stated_prevalence_serves_where_a_class_has_no_row_or_no_share():
+    truth = np.arange(60) % 3
+    prediction = Prediction.from_probability(0.1 + 0.7 * np.eye(3)[truth], labels=[0, 1, 2])
+    by = np.where(truth == 2, 0, np.arange(60) % 2)
+    with pytest.warns(pdc.DataWarning, match="lacks a class"):
+        result = evaluate(prediction, truth, prevalence={0: 0.5, 1: 0.3, 2: 0.2}, by=by, draws=20)
+    assert_allclose(result["accuracy"], 1)
+    result = evaluate(prediction, truth, prevalence={0: 1, 1: 0, 2: 0}, positive=[1, 2], draws=20)
+    assert result["specificity"] == 1

@@ -269,13 +269,12 @@ def label_rates(boot: Bootstrap, label: Side, called: FloatArray) -> tuple[Rates
 def _rate_under_each_mix(boot: Bootstrap, among: BoolArray, called: FloatArray) -> FloatArray:
     """Give the rate (draw, m) `among` some labels, under each draw of an uncertain prevalence."""
     sample = boot.sample
-    class_rates = [
-        np.average(called[members], axis=0, weights=sample.mass[members])
-        for members in sample.members.values()
-    ]
+    class_rates = np.zeros((len(sample.labels), called.shape[1]))
+    for label, members in sample.members.items():
+        class_rates[label] = np.average(called[members], axis=0, weights=sample.mass[members])
     no_weights = np.empty(0)  # a stated prevalence is drawn without them
     mixes = boot.mix(no_weights)[:, among, 0] + TINY
-    return mixes @ np.array(class_rates)[among] / mixes.sum(axis=1, keepdims=True)
+    return mixes @ class_rates[among] / mixes.sum(axis=1, keepdims=True)
 
 
 def proportions(boot: Bootstrap, hits: FloatArray, among: FloatArray) -> EstimateAndDraws:

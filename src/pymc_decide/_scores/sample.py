@@ -283,6 +283,8 @@ class ScoredRows:
             factors[is_positive] = 1.0
         elif largest_positive > 0:
             factors[is_positive] /= largest_positive
+        else:  # the prevalence gives that side no mix, so it keeps that of its rows
+            factors[is_positive] = 1.0
         return factors
 
     def require_rows(self, needed: IntArray | BoolArray, consequence: str) -> None:
