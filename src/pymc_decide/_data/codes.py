@@ -1,10 +1,12 @@
-"""Numbers that are no measurements: codes for a missing value, such as -999, and wild cells.
+"""Recognise codes for a missing value, such as -999, and refuse them in rows that are new to a fit.
 
-Real measurements have heavy tails, so each rule asks for far more than a tail would give.
+A fit keeps a plausible range for each column. A new value is refused if it lies beyond that range
+and is written as such codes are. Real measurements have heavy tails, so the range is far wider than
+a tail would need. Training rows have no range yet, and are searched in `_checks.outliers`.
 """
 
 import re
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -14,8 +16,8 @@ from pymc_decide._data.tables import row_name
 from pymc_decide._types import Array, FloatArray
 
 _CODE = re.compile(r"-[19]|-?(99+(\.9+)?|99+[78]|777+|888+)")
-CODE_GAP = 2  #: times the range of the other values
-FEWEST_ROWS_BESIDE_A_CODE = 8  #: beside a code
+CODE_GAP = 2  #: a code stands apart by so many times the range of the other values
+FEWEST_ROWS_BESIDE_A_CODE = 8  #: fewer do not show what an ordinary value is
 NORMAL_REACH = 3  #: standard deviations. A column whose other values go further has a heavy tail
 _BOUND = 15  #: standard deviations, beyond which a code in a new row is taken for one
 _LEAST_PLAUSIBLE = -2  #: in a column that had no negative value: it admits -1, but not -9
@@ -23,46 +25,59 @@ ROWS_FOR_A_SPREAD = 2000  #: enough for a column's quartiles and spread
 
 
 def plausible_range(values: FloatArray, least: FloatArray, most: FloatArray) -> FloatArray:
-    """(2, feature): bounds that hold the training rows, and are none of their values.
+    """Give bounds (2, feature) that hold the training rows, and are none of their values.
 
     They are NaN where the rows are too few. A column with no negative value admits none below -2.
     """
-    some = values[:: len(values) // ROWS_FOR_A_SPREAD + 1]
-    count = np.maximum((~np.isnan(some)).sum(axis=0), 1)
+    sample = values[:: len(values) // ROWS_FOR_A_SPREAD + 1]
+    n_observed = np.maximum((~np.isnan(sample)).sum(axis=0), 1)
     with np.errstate(all="ignore"):
-        mean = np.nansum(some, axis=0) / count
-        spread = np.sqrt(np.nansum((some - mean) ** 2, axis=0) / count)
+        mean = np.nansum(sample, axis=0) / n_observed
+        spread = np.sqrt(np.nansum((sample - mean) ** 2, axis=0) / n_observed)
         reach = np.fmax(mean - least, most - mean) / spread / NORMAL_REACH
         # A heavy tail widens the bounds by the square of its reach, in steps that hide its value.
-        spread *= _BOUND * 4 ** np.floor(np.log2(np.fmax(reach, 1)))
-    spread = np.where((spread > 0) & (len(values) > FEWEST_ROWS_BESIDE_A_CODE), spread, np.nan)
-    low = np.where(least >= 0, np.maximum(mean - spread, _LEAST_PLAUSIBLE), mean - spread)
-    return np.array([low, mean + spread])
+        n_doublings = np.floor(np.log2(np.fmax(reach, 1)))
+        half_width = spread * (_BOUND * 4**n_doublings)
+    is_known = (half_width > 0) & (len(values) > FEWEST_ROWS_BESIDE_A_CODE)
+    half_width = np.where(is_known, half_width, np.nan)
+    low = mean - half_width
+    low = np.where(least >= 0, np.maximum(low, _LEAST_PLAUSIBLE), low)
+    return np.array([low, mean + half_width])
 
 
 def require_no_codes(
     values: FloatArray, ends: FloatArray, bounds: FloatArray, names: Array, index: Any
 ) -> None:
-    """For new rows: a code beyond the `bounds` (2, feature) of training, which their own `ends`
-    pass. One with as many ordinary values near it is part of a tail that training missed."""
-    for j in np.flatnonzero((ends[0] < bounds[0]) | (ends[1] > bounds[1])):
+    """Raise if new rows have a code beyond the `bounds` (2, feature) of training.
+
+    `ends` (2, feature) are the extremes of the new rows. A code with as many ordinary values near
+    it is part of a tail that training missed, and passes.
+    """
+    passes_a_bound = (ends[0] < bounds[0]) | (ends[1] > bounds[1])
+    for j in np.flatnonzero(passes_a_bound):
         column = values[:, j]
-        outside = (column < bounds[0, j]) | (column > bounds[1, j])
-        beyond, counts = np.unique(column[outside], return_counts=True)
-        if len(beyond) > ROWS_FOR_A_SPREAD:
+        is_outside = (column < bounds[0, j]) | (column > bounds[1, j])
+        outside, counts = np.unique(column[is_outside], return_counts=True)
+        if len(outside) > ROWS_FOR_A_SPREAD:
             continue
-        coded = np.array([looks_like_a_code(value) for value in beyond], dtype=bool)
-        for code, count in zip(beyond[coded].tolist(), counts[coded], strict=True):
-            if count > counts[~coded & (beyond / code > 1 / (1 + CODE_GAP))].sum():
-                refuse_code(column, code, plain(names[j]), index)
+        is_code = np.array([looks_like_a_code(value) for value in outside], dtype=bool)
+        for code, count in zip(outside[is_code].tolist(), counts[is_code], strict=True):
+            is_near = outside / code > 1 / (1 + CODE_GAP)
+            if count > counts[~is_code & is_near].sum():
+                refuse_code(column, code, name=plain(names[j]), index=index)
 
 
 def looks_like_a_code(value: float) -> bool:
-    text = f"{value:.0f}" if float(value).is_integer() and abs(value) < 1e15 else f"{value:.7g}"
+    """Say whether a number is written as codes are, such as -1, -9, 99.9, 998 or 8888."""
+    if float(value).is_integer() and abs(value) < 1e15:
+        text = f"{value:.0f}"
+    else:
+        text = f"{value:.7g}"
     return _CODE.fullmatch(text) is not None
 
 
-def refuse_code(column: FloatArray, code: float, name: Any, index: Any) -> None:
+def refuse_code(column: FloatArray, code: float, name: Any, index: Any) -> NoReturn:
+    """Raise the error that names a code, its column and its first row."""
     rows = np.flatnonzero(column == code)
     shown = int(code) if code.is_integer() else float(f"{code:.7g}")
     raise ColumnFault(

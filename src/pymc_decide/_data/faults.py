@@ -35,11 +35,14 @@ def with_all_faults(read: Callable[[Any], Result], X: Any) -> Result:
 
 
 def _find_more_faults(read: Callable[[Any], Any], X: Any, first: ColumnFault) -> list[ColumnFault]:
-    table, faults = read_table(X, one_feature=True), [first]
+    """Blank each column that is at fault and read again, until no other is."""
+    faults = [first]
+    table = read_table(X, one_feature=True)
     if is_lazy(table.cells):
         return faults
     frame = pd.DataFrame(table.cells).copy()
-    frame.columns = frame.columns if table.names is None else table.names
+    if table.names is not None:
+        frame.columns = table.names
     while len(faults) < _MOST_LISTED and faults[-1].column in frame.columns:
         frame[faults[-1].column] = np.nan
         try:

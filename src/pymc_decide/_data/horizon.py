@@ -1,43 +1,60 @@
-"""An outcome by a fixed time, where follow-up may end before it."""
+"""`Horizon`: an outcome by a fixed time, where follow-up may end before it."""
 
 from copy import copy
 from typing import Any, NoReturn, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from pymc_decide._data.follow_up import Followed, FollowUp
-from pymc_decide._data.labels import read_column, read_vector, require_same_order
+from pymc_decide._data.labels import (
+    read_column,
+    read_vector,
+    require_none_wrong,
+    require_same_order,
+)
 from pymc_decide._data.names import counted, positive_number, quote
-from pymc_decide._data.tables import row_name
 from pymc_decide._types import BoolArray, FloatArray
 from pymc_decide._warnings import DataWarning, warn
 
 #: With fewer rows at the horizon, or where each stands for more, a handful decide every score.
-_FEW_AT_RISK, _HEAVY_WEIGHT = 10, 10
+_FEW_AT_RISK = 10
+_HEAVY_WEIGHT = 10
 
 
 class Horizon(Followed):
-    """Whether an event happened by a fixed time, where follow-up may end earlier. Pass it as `y`.
+    """Whether an event happened by a fixed time, where follow-up may end earlier.
 
-    The label is 1 if `cause` happened by `at`, and 0 otherwise. A row that was censored before
-    `at` has no label. Those that were followed for longer stand for it, each weighted by one over
-    its Kaplan-Meier probability of not having been censored. That takes censoring to be
-    independent of both the outcome and the features.
+    Pass it as `y`. The label is 1 if `cause` happened by `at`, and 0 otherwise. A row that was
+    censored before `at` has no label. Those that were followed for longer stand for it, each
+    weighted by one over its Kaplan-Meier probability of not having been censored. That takes
+    censoring to be independent of both the outcome and the features.
 
     It has a length, and is indexed by position, slice or mask.
 
     Parameters
     ----------
-    time
-        Of each row's first event, or of the end of its follow-up.
-    event
-        0 or False where follow-up ended with no event. Any value but that and `cause` is a
-        competing event, after which `cause` cannot happen, so its label is 0.
-    at
-        The horizon, in the unit of `time`.
-    cause
+    time : array-like of shape (n_rows,)
+        The time of each row's first event, or of the end of its follow-up. It must be a number
+        from 0 up.
+    event : array-like of shape (n_rows,)
+        How each row's follow-up ended: 0 or False where it ended with no event. Any value but that
+        and `cause` is a competing event, after which `cause` cannot happen, so its label is 0.
+    at : float
+        The horizon, in the unit of `time`. It must be above 0, and not past the longest follow-up.
+    cause : int, float, str or bool, default=1
         The value of `event` that is to be predicted.
+
+    Warns
+    -----
+    DataWarning
+        If rows were censored, and fewer than 10 are still at risk at the horizon or one stands for
+        more than 10.
+
+    See Also
+    --------
+    validate : Score a model on rows that were held out from its fit.
 
     References
     ----------
@@ -47,22 +64,34 @@ class Horizon(Followed):
     Examples
     --------
     >>> from pymc_decide import Horizon
-    >>> Horizon([1, 2, 3, 4] * 20, [1, 0, 1, 0] * 20, at=3.5)
+    >>> y = Horizon([1, 2, 3, 4] * 20, [1, 0, 1, 0] * 20, at=3.5)
+    >>> y
     <Horizon at 3.5: 80 rows; 40 events, 0 competing, 20 censored, 20 at risk>
+    >>> y[:8]
+    <Horizon at 3.5: 8 rows; 4 events, 0 competing, 2 censored, 2 at risk>
     """
 
-    def __init__(self, time: Any, event: Any, *, at: float, cause: Any = 1) -> None:
-        (values, index), events_index = read_vector(time, "time"), read_vector(event, "event")[1]
-        require_same_order(index, events_index, "event")
-        self._index = index = events_index if index is None else index
-        times, at = _read_times(values, index), positive_number(at, "at")
-        ended, caused = _read_events(read_column(event, "event", len(times), index), cause)
-        if at > times.max(initial=0):
+    def __init__(
+        self, time: ArrayLike, event: ArrayLike, *, at: float, cause: str | float | bool = 1
+    ) -> None:
+        time_values, time_index = read_vector(time, "time")
+        _, event_index = read_vector(event, "event")
+        require_same_order(time_index, event_index, "event")
+        self._index = event_index if time_index is None else time_index
+
+        times = _read_times(time_values, self._index)
+        horizon = positive_number(at, "at")
+        events = read_column(event, "event", n_rows=len(times), index=self._index)
+        ended, has_cause = _read_events(events, cause)
+        last_time = times.max(initial=0)
+        if horizon > last_time:
             raise ValueError(
-                f"The horizon at={at:g} is past all follow-up, which ends at "
-                f"{times.max(initial=0):g}. Choose an earlier one, in the unit of time."
+                f"The horizon at={horizon:g} is past all follow-up, which ends at "
+                f"{last_time:g}. Choose an earlier one, in the unit of time."
             )
-        self._follow_up = FollowUp(times, ended, caused & (times <= at), float(at))
+        self._follow_up = FollowUp(
+            time=times, ended=ended, happened=has_cause & (times <= horizon), at=horizon
+        )
         _warn_of_few_at_risk(self._follow_up)
 
     def __len__(self) -> int:
@@ -70,10 +99,10 @@ class Horizon(Followed):
 
     @property
     def shape(self) -> tuple[int]:
-        """With it, scikit-learn's splitters take it as an array."""
+        """The tuple ``(n_rows,)``, with which scikit-learn's splitters take it as an array."""
         return (len(self),)
 
-    def __getitem__(self, rows: Any) -> Self:
+    def __getitem__(self, rows: int | slice | ArrayLike) -> Self:
         if isinstance(rows, pd.Series):
             require_same_order(self._index, rows.index, "the mask")
         if isinstance(rows, pd.Index) and not self._is_numbered_in_order():
@@ -81,10 +110,12 @@ class Horizon(Followed):
                 "A Horizon is indexed by position, and its index is not the positions. Use a mask, "
                 "such as X.index.isin(train.index), on both X and y."
             )
-        positions, part = np.atleast_1d(np.arange(len(self))[rows]), copy(self)
-        part._follow_up = self._follow_up.take(positions)
-        part._index = None if self._index is None else self._index[positions]
-        return part
+        all_positions: Any = np.arange(len(self))
+        positions = np.atleast_1d(all_positions[rows])
+        subset = copy(self)
+        subset._follow_up = self._follow_up.take(positions)
+        subset._index = None if self._index is None else self._index[positions]
+        return subset
 
     def _is_numbered_in_order(self) -> bool:
         return self._index is None or self._index.equals(pd.RangeIndex(len(self)))
@@ -97,58 +128,62 @@ class Horizon(Followed):
         )
 
     def __repr__(self) -> str:
-        own = self._follow_up
-        events, censored, at_risk = own.happened.sum(), own.unknown.sum(), own.at_risk.sum()
+        follow_up = self._follow_up
+        n_events = follow_up.happened.sum()
+        n_censored = follow_up.unknown.sum()
+        n_at_risk = follow_up.at_risk.sum()
+        n_competing = len(self) - n_events - n_censored - n_at_risk
         return (
-            f"<Horizon at {own.at:g}: {counted(len(self), 'row')}; {counted(events, 'event')}, "
-            f"{len(self) - events - censored - at_risk:,} competing, {censored:,} censored, "
-            f"{at_risk:,} at risk>"
+            f"<Horizon at {follow_up.at:g}: {counted(len(self), 'row')}; "
+            f"{counted(n_events, 'event')}, {n_competing:,} competing, {n_censored:,} censored, "
+            f"{n_at_risk:,} at risk>"
         )
 
 
-def _read_times(values: Any, index: Any) -> FloatArray:
-    column = read_column(values, "time", len(values), index)
+def _read_times(values: Any, index: pd.Index | None) -> FloatArray:
+    column = read_column(values, "time", n_rows=len(values), index=index)
     if len(column) and column.dtype.kind not in "iuf":
         raise TypeError(
             f"time must be numbers in the unit of at=, not {column.dtype} such as "
             f"{column.iloc[0]!r}. For dates, use (end - start).dt.days."
         )
     times = column.to_numpy(dtype=float, copy=True)
-    for fault, wrong in {"negative": times < 0, "infinite": np.isinf(times)}.items():
-        if wrong.any():
-            first = int(np.argmax(wrong))
-            raise ValueError(
-                f"time has {times[first]:g} in row {row_name(index, first)}, which is {fault}."
-            )
+    faults = {"negative": times < 0, "infinite": np.isinf(times)}
+    require_none_wrong(times, faults, name="time", index=index)
     return times
 
 
 def _read_events(column: pd.Series, cause: Any) -> tuple[BoolArray, BoolArray]:
-    """Which rows had any event, and which had `cause`."""
-    values, seen = column.astype(object), quote(column.unique())
+    """Say which rows had any event, and which had `cause`."""
+    events = column.astype(object)
+    distinct = column.unique()
     if cause == 0:
         raise ValueError("cause cannot be 0 or False, which stand for censoring.")
-    ended, caused = (values != 0).to_numpy(), (values == cause).to_numpy()
-    if ended.all() and any(isinstance(one, str) for one in column.unique()):
+    ended = (events != 0).to_numpy()
+    has_cause = (events == cause).to_numpy()
+    if ended.all() and any(isinstance(event, str) for event in distinct):
         raise ValueError(
-            f"event has the text {seen}, of which none says that a row was censored. Make that "
-            "value 0, as with event.replace({'alive': 0}), and name the event in cause=."
+            f"event has the text {quote(distinct)}, of which none says that a row was censored. "
+            "Make that value 0, as with event.replace({'alive': 0}), and name the event in cause=."
         )
-    if ended.all() and set(column.unique()) == {1, 2}:
+    if ended.all() and set(distinct) == {1, 2}:
         raise ValueError(
             "event has only 1 and 2, as R writes censoring and an event. Here 0 is censoring, so "
             "pass event == 2. If both are events and no row was censored, pass plain labels."
         )
-    if not caused.any():
-        raise ValueError(f"No row has the event cause={cause!r}. The values of event are {seen}.")
-    return ended, caused
+    if not has_cause.any():
+        raise ValueError(
+            f"No row has the event cause={cause!r}. The values of event are {quote(distinct)}."
+        )
+    return ended, has_cause
 
 
 def _warn_of_few_at_risk(follow_up: FollowUp) -> None:
-    at_risk, heaviest = follow_up.at_risk.sum(), follow_up.weights(0 * follow_up.time + 1).max()
-    if follow_up.unknown.any() and (at_risk < _FEW_AT_RISK or heaviest > _HEAVY_WEIGHT):
+    n_at_risk = follow_up.at_risk.sum()
+    heaviest = follow_up.weights(np.ones(len(follow_up.time))).max()
+    if follow_up.unknown.any() and (n_at_risk < _FEW_AT_RISK or heaviest > _HEAVY_WEIGHT):
         warn(
-            f"Few rows are still at risk at the horizon {follow_up.at:g}: {at_risk:,}, and one "
+            f"Few rows are still at risk at the horizon {follow_up.at:g}: {n_at_risk:,}, and one "
             f"known row stands for up to {heaviest:.0f}. So the results are rough. An earlier "
             "horizon would give surer ones.",
             DataWarning,

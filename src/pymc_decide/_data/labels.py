@@ -1,4 +1,4 @@
-"""What has one value for each row: the labels, and counts, weights, groups and markers."""
+"""Read what has one value for each row: the labels, and counts, weights, groups and markers."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,7 +9,7 @@ import xarray as xr
 from sklearn import exceptions
 
 from pymc_decide._data.codes import looks_like_a_code
-from pymc_decide._data.columns import has_categorical_type, marks_of_missing, reads_as_number
+from pymc_decide._data.columns import has_categorical_type, marks_of_missing
 from pymc_decide._data.follow_up import Followed, FollowUp
 from pymc_decide._data.names import (
     counted,
@@ -27,19 +27,24 @@ from pymc_decide._data.names import (
     unified,
 )
 from pymc_decide._data.tables import as_coordinate, row_index, row_name
+from pymc_decide._data.text import reads_as_number
 from pymc_decide._types import Array, BoolArray, FloatArray, IntArray, Side
 from pymc_decide._warnings import DataWarning, warn
 
+#: The code of a row with no label. As an index it takes the last entry, so a table that maps old
+#: codes to new ones ends in one more MISSING.
 MISSING = -1
 _CODE_GAP = 3  #: a label such as 99 is a code if it is so many times as large as any other
 
 
 class DataConversionWarning(DataWarning, exceptions.DataConversionWarning):
-    """Ours, with the base and the name that scikit-learn's contract asks for."""
+    """Our own warning, with the base and the name that scikit-learn's contract asks for."""
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """The labels of some rows as codes, with all else that y said of them."""
+
     classes: Array
     codes: IntArray  #: a place in `classes` for each row, or MISSING
     index: Any  #: names the rows in errors
@@ -55,17 +60,22 @@ class Outcome:
     @property
     def ranks(self) -> IntArray | None:
         """Each class's place, where y is an ordered categorical."""
-        return None if (order := self.order_of(self.classes)) is None else np.argsort(order)
+        order = self.order_of(self.classes)
+        return None if order is None else np.argsort(order)
 
     @property
     def stands_for_nothing(self) -> BoolArray:
         """The rows whose code is no label: censored ones, and some that have no weight."""
-        return self.unknown if self.unlabelled is None else self.unknown | self.unlabelled
+        if self.unlabelled is None:
+            return self.unknown
+        return self.unknown | self.unlabelled
 
     @property
     def unknown(self) -> BoolArray:
         """The censored rows. They go to folds like any other, and no fit sees them."""
-        return np.zeros(len(self.codes), bool) if self.follow_up is None else self.follow_up.unknown
+        if self.follow_up is None:
+            return np.zeros(len(self.codes), bool)
+        return self.follow_up.unknown
 
     def excusing(self, weightless: BoolArray, known: Array | None = None) -> "Outcome":
         """Drop each label that only `weightless` rows have, unless it is among the `known` ones.
@@ -76,8 +86,8 @@ class Outcome:
         if known is not None:
             place = places_of(known)
             is_kept |= [find(label, place) is not None for label in self.classes.tolist()]
-        new_code = np.r_[np.where(is_kept, np.cumsum(is_kept) - 1, MISSING), MISSING]
-        codes = new_code[self.codes]
+        new_code = np.where(is_kept, np.cumsum(is_kept) - 1, MISSING)
+        codes = np.r_[new_code, MISSING][self.codes]
         unlabelled = weightless & (codes == MISSING)
         return replace(
             self,
@@ -92,20 +102,21 @@ class Outcome:
         if not rows.size:
             return
         kinds = f"NaN, blank or {quote(self.marks)}" if self.marks else "NaN or blank"
-        found = f"y has {counted(rows.size, 'missing label')} ({kinds})"
+        finding = f"y has {counted(rows.size, 'missing label')} ({kinds})"
         if not len(self.classes):
             raise ValueError(
-                f"{found}, and no other. A trailing separator in a file makes an empty last "
+                f"{finding}, and no other. A trailing separator in a file makes an empty last "
                 "column: was that taken for y?"
             )
         rename = f" If {quote(self.marks)} is a class, give it another name." if self.marks else ""
         raise ValueError(
-            f"{found}; the first is in row {row_name(self.index, rows[0])}. Label those rows. If "
+            f"{finding}; the first is in row {row_name(self.index, rows[0])}. Label those rows. If "
             "their follow-up ended early, pass Horizon(time, event, at=) as y: leaving them out "
             f"would bias the results.{rename}"
         )
 
     def require_no_censoring(self, what: str) -> None:
+        """Raise if any row was censored, which the method named by `what` cannot allow for."""
         if self.follow_up is not None:
             raise ValueError(
                 f"{what} needs the label of every row, and this Horizon has "
@@ -113,7 +124,10 @@ class Outcome:
             )
 
     def known_weights(self, weights: Any) -> Any:
-        """For a plain mean over the rows, which may have `weights` already."""
+        """Give weights for a plain mean, in which the known rows stand for any censored ones.
+
+        The rows may have `weights` already.
+        """
         if self.follow_up is None:
             return weights
         mass = np.ones(len(self.codes)) if weights is None else np.asarray(weights, float)
@@ -127,41 +141,53 @@ class Outcome:
             require_no_unlabelled(self.classes)
 
     def order_of(self, labels: Array) -> IntArray | None:
-        """Their places from first to last. Any that the ordered categorical lacks come last."""
+        """Give the places of the `labels` from first to last, if y is an ordered categorical.
+
+        Any that it lacks come last.
+        """
         if not self.ordered:
             return None
         return in_declared_order(labels, self.ordered)
 
     def codes_among(self, labels: Array) -> IntArray:
-        """Each row's place among a model's labels."""
+        """Give each row's place among a model's labels."""
         if self.two_labels and len(labels) > 2:
             raise ValueError(
                 f"A Horizon has the labels 0 and 1, and this model has {quote(labels)}. Fit it to "
                 "the Horizon, or pass the probability of the event to Prediction.from_probability."
             )
         place = places_of(labels)
-        found = {label: find(label, place) for label in self.classes.tolist()}
-        for label in [label for label, at in found.items() if at is None]:
-            if len(fits := retyped(label, place)) == 1:
-                found[label] = place[fits[0]]
-        if unknown := [label for label, at in found.items() if at is None]:
+        new_code = {label: _find_label(label, place) for label in self.classes.tolist()}
+        unknown = [label for label, code in new_code.items() if code is None]
+        if unknown:
             raise ValueError(
                 f"y has the label {quote(unknown)}, which the model never saw. "
                 f"Its labels are {quote(labels)}."
             )
-        return np.array([*found.values(), MISSING])[self.codes]
+        return np.array([*new_code.values(), MISSING])[self.codes]
+
+
+def _find_label(label: Any, place: dict[Any, int]) -> int | None:
+    """Look up a label, or else the only one that has its value in another type."""
+    code = find(label, place)
+    if code is not None:
+        return code
+    similar = retyped(label, place)
+    return place[similar[0]] if len(similar) == 1 else None
 
 
 def require_no_unlabelled(classes: Array) -> None:
     """Raise if one label looks like the code for a row that has none, such as -1 beside 0 and 1."""
     labels = classes.tolist()
     numbers = {label: float(label) for label in labels if _is_a_number(label)}
-    for label, code in numbers.items() if len(labels) > 2 else ():
-        others = [number for other, number in numbers.items() if other != label]
+    if len(labels) <= 2:
+        return
+    for label, code in numbers.items():
+        remaining = [number for name, number in numbers.items() if name != label]
         if code < 0:
-            stands_apart = min(others, default=0) >= 0
+            stands_apart = min(remaining, default=0) >= 0
         else:
-            stands_apart = max(others, default=0) < code / _CODE_GAP
+            stands_apart = max(remaining, default=0) < code / _CODE_GAP
         if looks_like_a_code(code) and stands_apart:
             raise ValueError(
                 f"y has the label {label!r} among {quote(labels)}, which looks like the code for a "
@@ -176,57 +202,78 @@ def _is_a_number(label: Any) -> bool:
 
 def read_labels(y: Any, n_rows: int, index: Any, owner: str = "X") -> Outcome:
     """Read y, which must line up with the `n_rows` rows of `owner`."""
-    values, own_index, follow_up = read_outcome(y)
+    values, index_of_y, follow_up = read_outcome(y)
     require_same_length(n_rows, len(values), owner)
-    require_same_order(index, own_index, "y")
-    codes, seen = _factorize(values)
-    marks = marks_of_missing(seen)
-    blank = np.array(
-        [isinstance(one, str) and (not tidy(one) or one in marks) for one in seen], bool
+    require_same_order(index, index_of_y, "y")
+
+    value_of_row, distinct = _factorize(values)
+    marks = marks_of_missing(distinct)
+    is_label = np.array([not _means_no_label(value, marks) for value in distinct], bool)
+    classes, order = sort_labels(distinct[is_label], "y")
+    code_of_value = np.full(len(distinct) + 1, MISSING)
+    code_of_value[np.flatnonzero(is_label)[order]] = np.arange(len(classes))
+
+    is_ordered = getattr(values, "ordered", False)
+    return Outcome(
+        classes=classes,
+        codes=code_of_value[value_of_row],
+        index=index_of_y if index is None else index,
+        typed=has_categorical_type(values),
+        marks=marks,
+        follow_up=follow_up,
+        two_labels=isinstance(y, Followed),
+        ordered=tuple(values.categories) if is_ordered else (),
     )
-    classes, order = sort_labels(seen[~blank], "y")
-    rank = np.full(len(seen) + 1, MISSING)
-    rank[np.flatnonzero(~blank)[order]] = np.arange(len(classes))
-    index = own_index if index is None else index
-    ordered = tuple(values.categories) if getattr(values, "ordered", False) else ()
-    kind = has_categorical_type(values), marks, follow_up, isinstance(y, Followed), ordered
-    return Outcome(classes, rank[codes], index, *kind)
+
+
+def _means_no_label(value: Any, marks: tuple[str, ...]) -> bool:
+    return isinstance(value, str) and (not tidy(value) or value in marks)
 
 
 def read_outcome(y: Any) -> tuple[Any, pd.Index | None, FollowUp | None]:
-    """The labels, their index, and the follow-up if any row was censored."""
+    """Give the labels, their index, and the follow-up if any row was censored."""
     if not isinstance(y, Followed):
-        return *read_vector(y, "y"), None
-    own = y._follow_up
-    return own.happened.astype(int), y._index, own if own.unknown.any() else None
+        labels, index = read_vector(y, "y")
+        return labels, index, None
+    follow_up = y._follow_up
+    labels = follow_up.happened.astype(int)
+    if not follow_up.unknown.any():
+        return labels, y._index, None
+    return labels, y._index, follow_up
 
 
 def _factorize(values: Any) -> tuple[IntArray, Any]:
-    """As pandas does it, but with one spelling for each value."""
-    codes, seen = pd.factorize(values)
-    if (spelled := merged(seen)) == list(seen):
-        return codes, seen
-    recoded, seen = pd.factorize(np.array(spelled, dtype=object))
-    return np.append(recoded, MISSING)[codes], seen
+    """Give codes and distinct values as pandas does, but with one spelling for each value."""
+    codes, distinct = pd.factorize(values)
+    respelled = merged(distinct)
+    if respelled == list(distinct):
+        return codes, distinct
+    new_code, distinct = pd.factorize(np.array(respelled, dtype=object))
+    return np.append(new_code, MISSING)[codes], distinct
 
 
 def read_vector(vector: Any, name: str) -> tuple[Any, pd.Index | None]:
-    """One value for each row, as a NumPy or pandas array, and the index that came with them."""
+    """Give one value for each row, as a NumPy or pandas array, and the index that came with it."""
     if vector is None:
         raise ValueError(f"This requires {name} to be passed, but the target {name} is None.")
     if isinstance(vector, str | bytes | dict | set):
         raise TypeError(f"{name} must hold one value for each row, not be {vector!r:.60}.")
-    labelled = isinstance(vector, pd.Series | pd.DataFrame | xr.DataArray)
-    if not labelled and hasattr(vector, "to_pandas"):
-        return read_vector(vector.to_pandas(), name)[0], None
+    has_index = isinstance(vector, pd.Series | pd.DataFrame | xr.DataArray)
+    if not has_index and hasattr(vector, "to_pandas"):
+        values, _ = read_vector(vector.to_pandas(), name)
+        return values, None
     if isinstance(vector, pd.Series):
-        plain_array = isinstance(vector.array, pd.arrays.NumpyExtensionArray)
-        return vector.to_numpy() if plain_array else vector.array, row_index(vector)
+        wraps_numpy = isinstance(vector.array, pd.arrays.NumpyExtensionArray)
+        values = vector.to_numpy() if wraps_numpy else vector.array
+        return values, row_index(vector)
     if isinstance(vector, pd.api.extensions.ExtensionArray | pd.Index):
-        return read_vector(pd.Series(vector), name)[0], None
+        values, _ = read_vector(pd.Series(vector), name)
+        return values, None
+
     if np.ma.isMaskedArray(vector):
         vector = vector.tolist()
-    values = np.asarray(vector, dtype=object if isinstance(vector, list | tuple) else None)
+    dtype = object if isinstance(vector, list | tuple) else None
+    values = np.asarray(vector, dtype=dtype)
     if values.ndim == 2 and values.shape[1] == 1:
         warn(
             f"A column-vector {name} was passed when a 1d array was expected. It is read as one.",
@@ -235,11 +282,12 @@ def read_vector(vector: Any, name: str) -> tuple[Any, pd.Index | None]:
         values = values[:, 0]
     if values.ndim != 1:
         raise ValueError(f"{name} must hold one value for each row; its shape is {values.shape}.")
-    return values, row_index(vector) if labelled else None
+    index = row_index(vector) if has_index else None
+    return values, index
 
 
 def sort_labels(labels: Any, owner: str) -> tuple[Array, IntArray]:
-    """Distinct labels in scikit-learn's order, and where each stood."""
+    """Put distinct labels in scikit-learn's order, and say where each stood."""
     items = [plain(label) for label in np.asarray(labels, dtype=object)]
     for item in items:
         if isinstance(item, float) and not item.is_integer():
@@ -270,52 +318,59 @@ def require_same_length(n_rows: int, n_labels: int, owner: str) -> None:
 
 
 def require_same_order(index: pd.Index | None, other: pd.Index | None, name: str) -> None:
-    """Rows are matched by position, so the same index in another order is a mistake."""
+    """Raise if `other` is the rows' index in another order, since rows are matched by position."""
     if index is None or other is None or index.equals(other):
         return
-    index, other = (as_coordinate(one, len(one)) for one in (index, other))  # one may be a result's
-    if not index.equals(other) and index.isin(other).all() and other.isin(index).all():
+    # Either may come from a result, so both are compared in the form that they would have there.
+    expected = as_coordinate(index, len(index))
+    actual = as_coordinate(other, len(other))
+    if not expected.equals(actual) and expected.isin(actual).all() and actual.isin(expected).all():
         raise ValueError(
             f"The index of {name} holds the rows' index in another order, and rows are matched by "
             f"position. Reorder it, as in {name}.loc[X.index], or pass its values alone."
         )
 
 
-def merge_labels(one: Array, other: Array) -> Array:
-    """All the labels of either, sorted."""
-    if not set(other.tolist()) - set(one.tolist()):
-        return one
-    union = list(dict.fromkeys(merged([*one.tolist(), *other.tolist()])))
-    alike = one.dtype == other.dtype and one.dtype.kind in "biuf"
-    return sort_labels(np.array(union, dtype=one.dtype if alike else object), "y")[0]
+def merge_labels(earlier: Array, later: Array) -> Array:
+    """Give all the labels of either, sorted."""
+    if set(later.tolist()) <= set(earlier.tolist()):
+        return earlier
+    union = list(dict.fromkeys(merged([*earlier.tolist(), *later.tolist()])))
+    share_a_numeric_type = earlier.dtype == later.dtype and earlier.dtype.kind in "biuf"
+    dtype = earlier.dtype if share_a_numeric_type else object
+    labels, _ = sort_labels(np.array(union, dtype=dtype), "y")
+    return labels
 
 
 def find_side(positive: Any, labels: Array, *, required: bool = False) -> Side | None:
-    """As `find_positive`, but a list of labels gives their places."""
+    """Give the place of the positive label, or the places of several that count as one."""
     if not pd.api.types.is_list_like(positive):
         return find_positive(positive, labels, required=required)
-    places = sorted({require_positive(plain(one), labels) for one in positive})
+    places = sorted({require_positive(plain(label), labels) for label in positive})
     if not 0 < len(places) < len(labels):
         raise ValueError(f"positive= must name some of the labels {quote(labels)}, but not all.")
     return places[0] if len(places) == 1 else tuple(places)
 
 
 def side_name(labels: Array, side: Side) -> str:
+    """Name the labels on one side, as in "mild or severe"."""
     return " or ".join(map(str, labels[np.atleast_1d(side)]))
 
 
 def find_positive(positive: Any, labels: Array, *, required: bool = False) -> int | None:
-    """The place of the positive label. Only {0, 1} and {False, True} imply one."""
+    """Give the place of the positive label. Only {0, 1} and {False, True} imply one."""
     items = labels.tolist()
     if pd.api.types.is_list_like(positive):
-        if len(several := list(positive)) != 1:
+        named = list(positive)
+        if len(named) != 1:
             raise ValueError(
-                f"Here positive= takes one label, not [{quote(several)}]. To set several against "
+                f"Here positive= takes one label, not [{quote(named)}]. To set several against "
                 "the rest, fit to y.isin(those)."
             )
-        positive = several[0]
+        positive = named[0]
     if positive is not None:
-        if (place := find(positive, places_of(items))) is None:
+        place = find(positive, places_of(items))
+        if place is None:
             raise ValueError(f"positive={positive!r} is not among the labels {quote(items)}.")
         return place
     if items == [0, 1]:
@@ -326,31 +381,37 @@ def find_positive(positive: Any, labels: Array, *, required: bool = False) -> in
 
 
 def require_positive(positive: Any, labels: Array) -> int:
-    return int(find_positive(positive, labels, required=True) or 0)
+    """Give the place of the positive label, and raise if none is named or implied."""
+    place = find_positive(positive, labels, required=True)
+    assert place is not None
+    return place
 
 
 def read_column(vector: Any, name: str, n_rows: int, index: Any) -> pd.Series:
-    """Matched by position, with no missing values."""
-    values, own = read_vector(vector, name)
+    """Read one value for each of `n_rows` rows, matched by position. None may be missing."""
+    values, index_of_vector = read_vector(vector, name)
     if len(values) != n_rows:
         raise ValueError(
             f"{name} has {counted(len(values), 'value')} for {counted(n_rows, 'row')}."
         )
-    require_same_order(index, own, name)
+    require_same_order(index, index_of_vector, name)
     column = pd.Series(values).infer_objects()
-    missing = column.isna()
+    is_missing = column.isna()
     if column.dtype.kind not in "biuf":
-        missing |= column.astype(str).str.strip() == ""
-    if (gaps := np.flatnonzero(missing)).size:
+        is_missing |= column.astype(str).str.strip() == ""
+    gaps = np.flatnonzero(is_missing)
+    if gaps.size:
+        row_names = index if index_of_vector is None else index_of_vector
         raise ValueError(
             f"{name} has {counted(gaps.size, 'missing value')} (NaN or blank); the first is in row "
-            f"{row_name(index if own is None else own, gaps[0])}. No row is dropped for you: fill "
-            "them in, or remove those rows everywhere."
+            f"{row_name(row_names, gaps[0])}. No row is dropped for you: fill them in, or remove "
+            "those rows everywhere."
         )
     return column
 
 
 def read_amounts(vector: Any, name: str, n_rows: int, index: Any, *, whole: bool) -> FloatArray:
+    """Read weights, or `whole` counts. They are finite, not negative, and not all 0."""
     column = read_column(vector, name, n_rows, index)
     if n_rows and column.dtype.kind not in "biuf":
         raise TypeError(f"{name} must be numbers, not {column.dtype} such as {column.iloc[0]!r}.")
@@ -358,40 +419,50 @@ def read_amounts(vector: Any, name: str, n_rows: int, index: Any, *, whole: bool
     faults = {"negative": values < 0, "infinite": np.isinf(values)}
     if whole:
         faults["no whole number (for shares, use weights=)"] = values != values.round()
-    for fault, wrong in faults.items():
-        if wrong.any():
-            first = int(np.argmax(wrong))
-            raise ValueError(
-                f"{name} has {values[first]:g} in row {row_name(index, first)}, which is {fault}."
-            )
+    require_none_wrong(values, faults, name=name, index=index)
     if n_rows and not values.any():
         raise ValueError(f"{name} is zero in every row.")
     return values
 
 
+def require_none_wrong(
+    values: FloatArray, faults: dict[str, BoolArray], name: str, index: Any
+) -> None:
+    """Raise if a value has one of the `faults`, which map a description to the rows that fit it."""
+    for fault, is_wrong in faults.items():
+        if is_wrong.any():
+            first = int(np.argmax(is_wrong))
+            raise ValueError(
+                f"{name} has {values[first]:g} in row {row_name(index, first)}, which is {fault}."
+            )
+
+
 def read_groups(vector: Any, name: str, n_rows: int, index: Any) -> tuple[IntArray, Array]:
-    """Each row's code, and the sorted names. A categorical type keeps its own order."""
+    """Give each row's group code, and the sorted names. A categorical type keeps its own order."""
     column = read_column(vector, name, n_rows, index)
-    codes, seen = pd.factorize(column, sort=True)
-    spelled = unified(one if np.isscalar(one) else str(one) for one in seen)
-    names = list(dict.fromkeys(spelled))
+    value_of_row, distinct = pd.factorize(column, sort=True)
+    respelled = unified(value if np.isscalar(value) else str(value) for value in distinct)
+    names = list(dict.fromkeys(respelled))
     if not has_categorical_type(column):
         require_one_spelling(names, name)
-        if all(isinstance(one, str) for one in seen):
+        if all(isinstance(value, str) for value in distinct):
             names.sort(key=identity)
     place = places_of(names)
-    return np.array([place[one] for one in spelled], dtype=int)[codes], name_array(names)
+    code_of_value = np.array([place[group] for group in respelled], dtype=int)
+    return code_of_value[value_of_row], name_array(names)
 
 
 def read_marker(vector: Any, name: str) -> tuple[FloatArray, pd.Index | None]:
-    """Plain scores. An ordered categorical is ranked by its order."""
+    """Read plain scores, and their index. An ordered categorical is ranked by its order."""
     values, index = read_vector(vector, name)
     column = read_column(values, name, len(values), index)
     if isinstance(column.dtype, pd.CategoricalDtype):
-        numbers = column.cat.categories.dtype.kind in "biuf"
-        if column.cat.ordered and not (numbers and column.cat.categories.is_monotonic_increasing):
+        categories = column.cat.categories
+        are_numbers = categories.dtype.kind in "biuf"
+        are_rising_numbers = are_numbers and categories.is_monotonic_increasing
+        if column.cat.ordered and not are_rising_numbers:
             column = column.cat.codes
-        elif numbers:
+        elif are_numbers:
             column = column.astype(float)
     if len(column) and column.dtype.kind not in "biuf":
         raise TypeError(

@@ -1,4 +1,8 @@
-"""Names and plain arguments: held with their types, checked, matched, and quoted in messages."""
+"""Names of labels, levels and columns: held with their types, matched, and quoted in messages.
+
+Two names can agree in three degrees: as they are typed, by their `identity`, or `loose`ly. The
+checks of plain arguments, such as `flag` and `whole_number`, are at the end.
+"""
 
 import re
 import unicodedata
@@ -20,86 +24,109 @@ _TRIMMINGS = re.compile(r"\x1b\[[\d;]*m|</?[a-z]+>|^\*\*(?=\w)|(?<=\w)\*\*$|[\s\
 
 
 def plain(value: Any) -> Any:
-    """A NumPy scalar as the Python value that it stands for."""
+    """Turn a NumPy scalar into the Python value that it stands for."""
     return value.item() if isinstance(value, np.generic) else value
 
 
 def name_array(names: Iterable[Any]) -> Array:
-    """Names in an array that keeps each one's type, where NumPy would turn all into text."""
+    """Put names in an array that keeps each one's type, where NumPy would turn all into text."""
     items = [plain(name) for name in names]
-    kinds = {type(item) for item in items}
-    text = kinds == {str} and not any(item.endswith("\0") for item in items)  # NumPy drops those
-    if text or kinds in ({bool}, {float}) or (kinds == {int} and max(map(abs, items)) < 2**63):
+    types = {type(item) for item in items}
+    if types == {str}:
+        fits_a_dtype = not any(item.endswith("\0") for item in items)  # NumPy drops those
+    elif types == {int}:
+        fits_a_dtype = max(map(abs, items)) < 2**63
+    else:
+        fits_a_dtype = types in ({bool}, {float})
+    if fits_a_dtype:
         return np.array(items)
     return np.fromiter(items, dtype=object, count=len(items))
 
 
 def quote(names: Iterable[Any], most: int = 12) -> str:
-    """The names as they would be typed, cut short when there are many."""
+    """Write the names as they would be typed, cut short when there are many."""
     items = [repr(plain(name)) for name in names]
-    more = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(items[:most]) + more
+    text = ", ".join(items[:most])
+    if len(items) > most:
+        text += f" and {len(items) - most:,} more"
+    return text
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    """Write a count with its noun, as in "1 row" or "2,000 rows"."""
+    ending = "" if count == 1 else "s"
+    return f"{count:,} {noun}{ending}"
 
 
 def listed(items: list[str], last: str = "and") -> str:
-    return f" {last} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+    """Join items as a sentence does: "a, b and c"."""
+    all_but_last = ", ".join(items[:-1])
+    phrases = [phrase for phrase in (all_but_last, *items[-1:]) if phrase]
+    return f" {last} ".join(phrases)
 
 
 def tidy(name: Any) -> Any:
-    """Text without outer spaces and in composed Unicode; a float without its rounding error."""
+    """Strip text and compose its Unicode, or rid a float of its rounding error."""
     if isinstance(name, str):
         return unicodedata.normalize("NFC", name.replace(BYTE_ORDER_MARK, "").strip())
-    return float(f"{name:.14g}") if isinstance(name, float) and not name.is_integer() else name
+    if isinstance(name, float) and not name.is_integer():
+        return float(f"{name:.14g}")
+    return name
 
 
 def identity(name: Any) -> Any:
-    """Equal for two names that are one value, however each was typed."""
+    """Give a key that is equal for two names that are one value, however each was typed."""
     name = tidy(plain(name))
     return unicodedata.normalize("NFKC", name) if isinstance(name, str) else name
 
 
 def unified(names: Iterable[Any]) -> list[Any]:
-    """Each name in one tidy spelling, which is the same for all names of one identity."""
+    """Give each name in a tidy spelling, which is the same for all names of one identity."""
     tidied = [tidy(plain(name)) for name in names]
+    by_preference = sorted(set(tidied), key=lambda name: (name != identity(name), str(name)))
     spelling: dict[Any, Any] = {}
-    for name in sorted(set(tidied), key=lambda name: (name != identity(name), str(name))):
+    for name in by_preference:
         spelling.setdefault(identity(name), name)
     return [spelling[identity(name)] for name in tidied]
 
 
 def merged(names: Iterable[Any]) -> list[Any]:
-    """As `unified`, but a name that has only one spelling keeps it, so that it still equals the
-    user's own, as scikit-learn's metrics need of a label."""
-    given = [plain(name) for name in names]
-    spellings = Counter(identity(name) for name in set(given))
-    pairs = zip(given, unified(given), strict=True)
-    return [own if spellings[identity(own)] == 1 else common for own, common in pairs]
+    """Unify only those names that come in several spellings.
+
+    Any other name stays as it is, so that it still equals the user's, as scikit-learn's metrics
+    need of a label.
+    """
+    originals = [plain(name) for name in names]
+    n_spellings = Counter(identity(name) for name in set(originals))
+    return [
+        original if n_spellings[identity(original)] == 1 else common
+        for original, common in zip(originals, unified(originals), strict=True)
+    ]
 
 
 def loose(name: Any) -> str:
-    """What is left of a name when its type, letter case and trimmings are ignored too."""
+    """Give what is left of a name when its type, letter case and trimmings are ignored too."""
     text = str(identity(name)).casefold()
-    return _TRIMMINGS.sub("", text) or text
+    trimmed = _TRIMMINGS.sub("", text)
+    return trimmed if trimmed else text
 
 
 def require_one_spelling(names: Iterable[Any], owner: str) -> None:
+    """Raise if some of the names differ only in their spelling."""
     if fault := misspelling(names, owner):
         raise ValueError(fault)
 
 
 def misspelling(names: Iterable[Any], owner: str) -> str | None:
-    """Name any values that differ only in their spelling.
+    """Give a message that names any values that differ only in their spelling.
 
     Letter case may be a slip, or may be meant, as in the genotypes "Aa" and "aa".
     """
     groups = defaultdict(list)
     for name in dict.fromkeys(unified(names)):
         groups[loose(name)].append(name)
-    if not (alike := [name for group in groups.values() if len(group) > 1 for name in group]):
+    alike = [name for group in groups.values() if len(group) > 1 for name in group]
+    if not alike:
         return None
     return (
         f"{owner} has the values {quote(alike)}, which differ only in letter case, type or "
@@ -109,72 +136,97 @@ def misspelling(names: Iterable[Any], owner: str) -> str | None:
 
 
 def find(name: Any, place: Mapping[Any, int]) -> int | None:
-    """Where a name stands: as it is typed, or else by its identity."""
-    if (name := plain(name)) in place:
+    """Look up the place of a name: as it is typed, or else by its identity."""
+    name = plain(name)
+    if name in place:
         return place[name]
     wanted = identity(name)
-    return next((i for other, i in place.items() if identity(other) == wanted), None)
+    for candidate, position in place.items():
+        if identity(candidate) == wanted:
+            return position
+    return None
 
 
 def retyped(name: Any, known: Iterable[Any]) -> list[Any]:
-    """The known names that a file's reader, or a change of precision, may have turned into this
-    one: "1" into 1, "True" into True, or either way back."""
-    if (value := _value_of(name)) is None:
+    """List the `known` names that a file's reader, or a change of precision, may have made `name`.
+
+    A reader turns "1" into 1 and "True" into True, or either way back.
+    """
+    value = _numeric_value(name)
+    if value is None:
         return []
-    others = (one for one in known if not (isinstance(one, str) and isinstance(name, str)))
-    return [one for one in others if _value_of(one) == value]
+    if isinstance(name, str):  # two texts that differ are two names, as "1" and "01" are
+        known = [candidate for candidate in known if not isinstance(candidate, str)]
+    return [candidate for candidate in known if _numeric_value(candidate) == value]
 
 
-def _value_of(name: Any) -> Decimal | float | None:
-    """Exactly if it is whole, and otherwise in single precision."""
+def _numeric_value(name: Any) -> Decimal | float | None:
+    """Read a name as a number: exactly if it is whole, and otherwise in single precision."""
     text = str(tidy(plain(name))).casefold()
     try:
         value = Decimal({"true": "1", "false": "0"}.get(text, text))
-        return value if value == value.to_integral_value() else float(np.float32(value))
+        if value == value.to_integral_value():
+            return value
+        return float(np.float32(value))
     except ArithmeticError:
         return None
 
 
 def places_of(names: Iterable[Any]) -> dict[Any, int]:
+    """Map each name to its position."""
     return {plain(name): i for i, name in enumerate(names)}
 
 
 def in_declared_order(names: Array, declared: Iterable[Any]) -> IntArray:
     """Give the places of the `names` from first to last. Any that are not `declared` come last."""
-    ranks: dict[Any, int] = {}
+    rank_of: dict[Any, int] = {}
     for name in declared:
-        ranks.setdefault(identity(name), len(ranks))
-    rank_of_each = [ranks.get(identity(name), len(ranks)) for name in names.tolist()]
-    return np.argsort(rank_of_each, kind="stable")
+        rank_of.setdefault(identity(name), len(rank_of))
+    ranks = [rank_of.get(identity(name), len(rank_of)) for name in names.tolist()]
+    return np.argsort(ranks, kind="stable")
 
 
 def require_distinct(names: Iterable[Any], owner: str, noun: str) -> None:
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+    repeated = [name for name, count in Counter(names).items() if count > 1]
+    if repeated:
         raise ValueError(f"{owner} names the {noun} {quote(repeated)} more than once.")
 
 
 def locate(
     wanted: Iterable[Any], given: Iterable[Any], owner: str, noun: str, *, extra: bool = False
 ) -> IntArray:
-    """Where each wanted name stands among the given ones. `extra` allows others beside them."""
-    wanted, given = [plain(name) for name in wanted], [plain(name) for name in given]
-    if wanted == given:
+    """Find where each wanted name stands among the given ones, and raise if any is lacking.
+
+    `extra` allows others beside them. An error calls the given names `owner`, and each a `noun`.
+    """
+    wanted = [plain(name) for name in wanted]
+    available = [plain(name) for name in given]
+    if wanted == available:
         return np.arange(len(wanted))
-    known, spelling = set(wanted), {identity(name): name for name in wanted}
-    if not known <= set(given):
-        given = [name if name in known else spelling.get(identity(name), name) for name in given]
-    require_distinct((name for name in given if name in known), owner, noun)
-    place = {name: i for i, name in enumerate(given)}
+
+    known = set(wanted)
+    spelling = {identity(name): name for name in wanted}
+    if not known <= set(available):
+        available = [
+            name if name in known else spelling.get(identity(name), name) for name in available
+        ]
+    require_distinct((name for name in available if name in known), owner, noun)
+
+    place = {name: i for i, name in enumerate(available)}
     missing = [name for name in wanted if name not in place]
-    unknown = [name for name in given if name not in known]
-    faults = [f"lacks the {noun} {quote(missing)}"] if missing else []
+    unknown = [name for name in available if name not in known]
+    faults = []
+    if missing:
+        faults.append(f"lacks the {noun} {quote(missing)}")
     if unknown and not extra:
         faults.append(f"names the unknown {noun} {quote(unknown)}")
     if not faults:
         return np.array([place[name] for name in wanted], dtype=int)
-    alike = [name for name in unknown if loose(name) in {loose(lost) for lost in missing}]
+
+    loosely_missing = {loose(name) for name in missing}
+    alike = [name for name in unknown if loose(name) in loosely_missing]
     hint = f" Check the case, spaces and type of {quote(alike)}." if alike else ""
-    listing = f"It has {quote(given)}" if extra else f"It needs {quote(wanted)}"
+    listing = f"It has {quote(available)}" if extra else f"It needs {quote(wanted)}"
     raise ValueError(f"{owner} {' and '.join(faults)}. {listing}.{hint}")
 
 
@@ -186,25 +238,37 @@ def locate_columns(
     A column may be spelled in another letter case or type, if only one fits it and it is not among
     the `known` columns of the training table.
     """
-    wanted, given = [plain(name) for name in wanted], [plain(name) for name in given]
-    if not set(wanted) <= set(given):
-        present = {identity(name) for name in given}
-        taken = {identity(name) for name in (*wanted, *known)}
-        lacking, spare = defaultdict(list), defaultdict(list)
-        for name in wanted:
-            if identity(name) not in present:
-                lacking[loose(name)].append(name)
-        for place, name in enumerate(given):
-            if identity(name) not in taken:
-                spare[loose(name)].append(place)
-        for spelling, names in lacking.items():
-            if len(names) == len(spare[spelling]) == 1:
-                given[spare[spelling][0]] = names[0]
-    return locate(wanted, given, owner, "column", extra=True)
+    wanted = [plain(name) for name in wanted]
+    available = [plain(name) for name in given]
+    if not set(wanted) <= set(available):
+        available = _respelled(available, wanted, known)
+    return locate(wanted, available, owner, "column", extra=True)
+
+
+def _respelled(available: list[Any], wanted: list[Any], known: Iterable[Any]) -> list[Any]:
+    """Give a spare column the name of a lacking one, where each is the other's only loose match."""
+    present = {identity(name) for name in available}
+    lacking = defaultdict(list)
+    for name in wanted:
+        if identity(name) not in present:
+            lacking[loose(name)].append(name)
+
+    taken = {identity(name) for name in (*wanted, *known)}
+    spare = defaultdict(list)
+    for place, name in enumerate(available):
+        if identity(name) not in taken:
+            spare[loose(name)].append(place)
+
+    respelled = list(available)
+    for spelling, names in lacking.items():
+        places = spare[spelling]
+        if len(names) == len(places) == 1:
+            respelled[places[0]] = names[0]
+    return respelled
 
 
 def as_mapping(value: Any) -> Mapping[Any, Any] | None:
-    """A mapping, Series or one-dimensional labelled DataArray as a mapping; otherwise None."""
+    """Give a mapping, Series or one-dimensional labelled DataArray as a mapping, or else None."""
     if isinstance(value, xr.DataArray) and value.ndim == 1 and value.indexes:
         value = value.to_series()
     if isinstance(value, pd.Series):
@@ -214,24 +278,27 @@ def as_mapping(value: Any) -> Mapping[Any, Any] | None:
 
 
 def by_label(mapping: Mapping[Any, Any], labels: Array, owner: str) -> list[Any]:
-    """The mapping's values in the order of the labels, which it must name exactly."""
+    """Give the mapping's values in the order of the labels, which it must name exactly."""
     values = list(mapping.values())
     return [values[i] for i in locate(labels, mapping, owner, "label")]
 
 
 def one_of(value: Any, options: Iterable[str], name: str) -> str:
+    """Check that the argument `name` is among the `options`, and return it."""
     if not isinstance(value, str) or value not in options:
         raise ValueError(f"{name} must be one of {quote(options)}, not {value!r}.")
     return value
 
 
 def flag(value: Any, name: str) -> bool:
+    """Check that the argument `name` is True or False, and return it."""
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} must be True or False, not {value!r}.")
     return bool(value)
 
 
 def whole_number(value: Any, name: str, least: int = 1) -> int:
+    """Check that the argument `name` is an integer from `least` up, and return it."""
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{name} must be a whole number, not {value!r}.")
     if int(value) < least:
@@ -240,29 +307,35 @@ def whole_number(value: Any, name: str, least: int = 1) -> int:
 
 
 def number(value: Any, name: str) -> float:
+    """Check that the argument `name` is a finite number, and return it as a float."""
     if getattr(value, "shape", None) == ():
         value = np.asarray(value).item()
     if not isinstance(value, Real):
         raise TypeError(f"{name} must be a number, not {value!r}.")
     if not np.isfinite(float(value)):
-        raise ValueError(f"{name} must be finite, not {'NaN' if value != value else value}.")
+        shown = "NaN" if np.isnan(float(value)) else value
+        raise ValueError(f"{name} must be finite, not {shown}.")
     return float(value)
 
 
 def positive_number(value: Any, name: str) -> float:
-    if (result := number(value, name)) <= 0:
+    """Check that the argument `name` is a finite number above 0, and return it as a float."""
+    result = number(value, name)
+    if result <= 0:
         raise ValueError(f"{name} must be above 0, not {value}.")
     return result
 
 
 def fraction(value: Any, name: str) -> float:
-    if not 0 <= (result := number(value, name)) <= 1:
+    """Check that the argument `name` is a number from 0 to 1, and return it as a float."""
+    result = number(value, name)
+    if not 0 <= result <= 1:
         raise ValueError(f"{name} must lie between 0 and 1, not {value}.")
     return result
 
 
 def finite_array(value: Any, name: str) -> FloatArray:
-    """A new array of finite floats."""
+    """Check that the argument `name` holds finite numbers, and return a new array of floats."""
     array = np.asarray(value)
     if array.dtype.kind == "O":
         return np.reshape([number(item, name) for item in array.flat], array.shape)
@@ -274,11 +347,12 @@ def finite_array(value: Any, name: str) -> FloatArray:
 
 
 def fix_seed(random_state: Seed) -> int:
-    """One integer that stands for `random_state` from now on."""
+    """Give one integer that stands for `random_state` in all later steps."""
     if random_state is None or isinstance(random_state, np.random.Generator):
         return int(np.random.default_rng(random_state).integers(2**31))
     if isinstance(random_state, np.random.RandomState):
         return int(random_state.randint(2**31 - 1))
     seed = whole_number(random_state, "random_state", least=0)
-    # scikit-learn takes 32 bits, and nutpie 64.
-    return seed if seed < 2**32 else int(np.random.default_rng(seed).integers(2**31))
+    if seed < 2**32:  # scikit-learn takes 32 bits, and nutpie 64
+        return seed
+    return int(np.random.default_rng(seed).integers(2**31))

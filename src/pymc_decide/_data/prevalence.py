@@ -1,4 +1,4 @@
-"""Class probabilities: known, Dirichlet, or given as draws."""
+"""Read a prevalence, and draw from it. It is known, Dirichlet, or given as draws."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,15 +11,25 @@ from scipy.special import log_softmax
 from pymc_decide._data.names import as_mapping, by_label, number, plain, positive_number
 from pymc_decide._types import Array, FloatArray
 
+_SUM_TOLERANCE = 1e-6  #: by which stated probabilities may miss a sum of 1
+
 
 @dataclass(frozen=True)
 class Dirichlet:
     """A prevalence that is itself uncertain.
 
+    Pass it as ``prevalence=``, in place of known class probabilities. Their means are the counts'
+    shares of the total, and the larger that total is, the less they vary.
+
     Parameters
     ----------
-    counts
-        A positive count for each label, such as the cases seen in a survey.
+    counts : mapping or pandas.Series
+        A positive count for each label, such as the cases seen in a survey. These are the
+        parameters of the Dirichlet distribution, and need not be whole numbers.
+
+    See Also
+    --------
+    pymc_decide.estimate_prevalence : Estimate the mix of classes behind unlabelled rows.
 
     Examples
     --------
@@ -31,7 +41,8 @@ class Dirichlet:
     counts: Mapping[Any, float]
 
     def __post_init__(self) -> None:
-        if (counts := as_mapping(self.counts)) is None:
+        counts = as_mapping(self.counts)
+        if counts is None:
             raise TypeError(f"Dirichlet takes a mapping from label to count, not {self.counts!r}.")
         for label, count in counts.items():
             positive_number(count, f"The Dirichlet count of {label!r}")
@@ -55,9 +66,10 @@ class Prevalence:
         return cls(samples.mean(axis=0), samples=samples)
 
     def log_draws(self, size: int, rng: np.random.Generator) -> FloatArray:
-        """(size, label). Samples are repeated in their order."""
+        """Draw log probabilities (size, label). Samples are repeated in their order."""
         if self.counts is not None:
-            return log_softmax(log_gamma(self.counts, (size, len(self.counts)), rng), axis=1)
+            log_variates = log_gamma(self.counts, (size, len(self.counts)), rng)
+            return log_softmax(log_variates, axis=1)
         values = self.mean if self.samples is None else self.samples
         return log(np.resize(values, (size, len(self.mean))))
 
@@ -65,47 +77,66 @@ class Prevalence:
         return np.exp(self.log_draws(size, rng))
 
     def same_as(self, other: "Prevalence") -> bool:
-        mine, theirs = (p.mean if p.counts is None else p.counts for p in (self, other))
+        """Say whether both have the same Dirichlet counts or, without those, the same mean."""
+        mine = self.mean if self.counts is None else self.counts
+        theirs = other.mean if other.counts is None else other.counts
         return bool(np.allclose(mine, theirs, rtol=1e-9, atol=0))
 
     def describe(self, labels: Array) -> str:
+        """Write each label's share and, if they are uncertain, the number of cases behind them."""
         shares = zip(labels.tolist(), self.mean, strict=True)
         text = ", ".join(f"{label}: {share:.3g}" for label, share in shares)
-        return text if self.counts is None else f"{text} (uncertain, {self.counts.sum():g} cases)"
+        if self.counts is None:
+            return text
+        return f"{text} (uncertain, {self.counts.sum():g} cases)"
 
 
 def log(probability: FloatArray) -> FloatArray:
-    """The logarithm, where 0 is an ordinary value."""
+    """Take the logarithm, with no warning for a probability of 0."""
     with np.errstate(divide="ignore"):
         return np.log(probability)
 
 
 def log_gamma(a: Any, shape: tuple[int, ...], rng: np.random.Generator) -> FloatArray:
-    """Logs of gamma variates. Gamma(a) = Gamma(a + 1) U^(1/a), which in logs cannot underflow."""
-    return np.log(rng.standard_gamma(a + 1, shape)) - rng.standard_exponential(shape) / a
+    """Draw the logs of Gamma(a) variates.
+
+    With U uniform, Gamma(a) = Gamma(a + 1) U^(1/a), which in logs cannot underflow.
+    """
+    log_variates = np.log(rng.standard_gamma(a + 1, shape))
+    minus_log_uniform = rng.standard_exponential(shape)
+    return log_variates - minus_log_uniform / a
 
 
 def read_prevalence(value: Any, labels: Array, name: str = "prevalence") -> Prevalence:
+    """Read the argument `name`: shares by label, a `Dirichlet`, or an estimated prevalence."""
     if isinstance(value, xr.Dataset) and "dirichlet_counts" in value:  # from estimate_prevalence
         value = Dirichlet(value["dirichlet_counts"].to_series())
     if isinstance(value, Dirichlet):
-        return Prevalence.from_counts(np.array(by_label(value.counts, labels, name), dtype=float))
-    if (mapping := as_mapping(value)) is None:
+        counts = np.array(by_label(value.counts, labels, name), dtype=float)
+        return Prevalence.from_counts(counts)
+    mapping = as_mapping(value)
+    if mapping is None:
         raise TypeError(
             f"{name} must be a mapping from label to probability, a priors.Dirichlet, or the "
             f"result of estimate_prevalence, not {value!r}."
         )
-    known, shares = set(labels.tolist()), np.empty(len(labels))
+
     # value_counts gives a 0 for each unused level of a categorical.
-    mapping = {k: share for k, share in mapping.items() if plain(k) in known or share != 0}
+    known = set(labels.tolist())
+    mapping = {
+        label: share for label, share in mapping.items() if plain(label) in known or share != 0
+    }
+    shares = np.empty(len(labels))
     for k, share in enumerate(by_label(mapping, labels, name)):
-        shares[k] = number(share, what := f"The {name} of {plain(labels[k])!r}")
+        subject = f"The {name} of {plain(labels[k])!r}"
+        shares[k] = number(share, subject)
         if shares[k] < 0:
-            raise ValueError(f"{what} is negative: {share}.")
-    if abs(shares.sum() - 1) > 1e-6:
+            raise ValueError(f"{subject} is negative: {share}.")
+    if abs(shares.sum() - 1) > _SUM_TOLERANCE:
         raise ValueError(f"{name} must sum to 1, but it sums to {shares.sum():.8g}.")
     return Prevalence(shares / shares.sum())
 
 
 def stated_prevalence(value: Any, labels: Array) -> Prevalence | None:
+    """Read a prevalence that may have been left as None."""
     return None if value is None else read_prevalence(value, labels)

@@ -65,7 +65,7 @@ def read_training(
     else:
         weightless = np.zeros(n_rows, bool) if weights is None else weights == 0
         censored = np.zeros(n_rows, bool) if follow_up is None else follow_up.unknown
-        rows = _read_features(read_rows, X, index, weightless, censored)
+        rows = _read_features(read_rows, X, index, weightless=weightless, censored=censored)
     training = replace(Training.of(rows, y, weights), groups=group_codes)
     if follow_up is not None:
         follow_up.require_reach(training.counts)
@@ -128,7 +128,8 @@ def _read_features(
     values[fitted] = fitted_rows.values
 
     lenient = replace(schema, new_levels=("nothing",) * len(schema.names))
-    if (only_censored := np.flatnonzero(censored & ~weightless)).size:
+    only_censored = np.flatnonzero(censored & ~weightless)
+    if only_censored.size:
         values[only_censored] = read_rows_for(take_rows(X, only_censored), lenient).values
     if weightless.any():
         values[weightless] = _read_if_possible(X, np.flatnonzero(weightless), lenient)

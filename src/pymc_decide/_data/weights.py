@@ -47,6 +47,7 @@ def require_frequency_table(weights: FloatArray, features: Array | None, outcome
 
 
 def _can_be_counts(weights: FloatArray, features: Array, outcomes: Array) -> bool:
+    """Say whether the rows cross columns of few values, or recur with another label."""
     cells = same_rows(features)
     n_listings = np.bincount(same_rows(np.column_stack([cells, outcomes])))
     lists_cells_unevenly = np.ptp(n_listings) > 0
