@@ -95,15 +95,15 @@ def find_lone_rows(rows: WeightedRows, earlier: Moments, is_measured: bool) -> L
     A missing value stands at its column's median. That can blur a relation between two columns, so
     the complete rows are searched once more on their own.
     """
-    found = _search(rows, earlier, is_measured)
+    lone = _search(rows, earlier, is_measured)
     complete = np.isnan(rows.values).sum(axis=1) == 0
     if complete.all() or not _is_tall(complete.sum() + earlier.count.sum(), rows.values.shape[1]):
-        return found
-    remainder = WeightedRows(rows.values - found.surplus, rows.codes, rows.weights)
+        return lone
+    remainder = WeightedRows(rows.values - lone.surplus, rows.codes, rows.weights)
     again = _search(remainder.take(complete), earlier, is_measured)
-    surplus = found.surplus.copy()
+    surplus = lone.surplus.copy()
     surplus[complete] += again.surplus
-    return LoneRows(surplus, found.can_be_hidden and again.can_be_hidden, found.is_wide)
+    return LoneRows(surplus, lone.can_be_hidden and again.can_be_hidden, lone.is_wide)
 
 
 def _is_tall(n_rows: float, n_columns: int) -> bool:
@@ -112,6 +112,7 @@ def _is_tall(n_rows: float, n_columns: int) -> bool:
 
 
 def _search(rows: WeightedRows, earlier: Moments, is_measured: bool) -> LoneRows:
+    """Search once, with copies merged into one row and missing values filled in."""
     _, first, copy_of = np.unique(
         row_hashes(rows.values) + rows.codes.astype(np.uint64),
         return_index=True,
@@ -152,7 +153,7 @@ def _filled_by_medians(values: FloatArray) -> FloatArray:
 
 
 def _judged_columns(rows: WeightedRows, earlier: Moments, is_wide: bool) -> BoolArray:
-    """Choose the columns from which a reader of the file could find a telling combination.
+    """Choose the columns from which a reader of the file could find a revealing combination.
 
     With about as many columns as rows, every row has a leverage of 1, and yet nothing shows which
     combination belongs to it. Only a column of few values does, or one that a single row dominates.
@@ -223,7 +224,7 @@ class _Sums:
 def _surplus(
     lone: WeightedRows, missing: BoolArray, others: _Sums, spread: FloatArray
 ) -> FloatArray:
-    """(lone row, feature): how far the telling cells lie from what the other rows predict."""
+    """(lone row, feature): how far the revealing cells lie from what the other rows predict."""
     whitening = others.whitening(spread)
     precision = whitening @ whitening.T
     offsets = (lone.values - others.means[lone.codes]) / spread
@@ -232,27 +233,28 @@ def _surplus(
         if not others.counts[lone.codes[row]]:  # its whole class is lone, so nothing predicts it
             surplus[row] = lone.values[row]
             continue
-        unknown = _telling_cells(offset * np.sqrt(weight), precision, missing[row]) | missing[row]
+        revealing = _revealing_cells(offset * np.sqrt(weight), precision, missing[row])
+        unknown = revealing | missing[row]
         residual = np.linalg.solve(precision[np.ix_(unknown, unknown)], precision[unknown] @ offset)
         surplus[row, unknown] = residual * np.nan_to_num(spread[unknown], posinf=0)
     return np.where(missing, 0.0, surplus)
 
 
-def _telling_cells(offset: FloatArray, precision: FloatArray, missing: BoolArray) -> BoolArray:
+def _revealing_cells(offset: FloatArray, precision: FloatArray, missing: BoolArray) -> BoolArray:
     """Choose cells of one row, the most surprising first, until the rest of it is ordinary."""
     ordinary_distance = _ORDINARY_LEVERAGE / (1 - _ORDINARY_LEVERAGE)
     for cell in np.flatnonzero(missing).tolist():
         precision = _without(precision, cell)
-    telling = np.zeros(len(offset), bool)
-    while (remaining := np.flatnonzero(~(telling | missing))).size:
+    revealing = np.zeros(len(offset), bool)
+    while (remaining := np.flatnonzero(~(revealing | missing))).size:
         pull = precision[np.ix_(remaining, remaining)] @ offset[remaining]
         if offset[remaining] @ pull <= ordinary_distance:
             break
         gains = pull**2 / np.diag(precision)[remaining]
         cell = remaining[np.argmax(gains >= _TIE * gains.max())]
-        telling[cell] = True
+        revealing[cell] = True
         precision = _without(precision, cell)
-    return telling
+    return revealing
 
 
 def _without(precision: FloatArray, cell: int) -> FloatArray:

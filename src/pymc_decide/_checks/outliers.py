@@ -18,17 +18,18 @@ from pymc_decide._data.codes import (
 from pymc_decide._data.faults import ColumnFault
 from pymc_decide._data.names import plain
 from pymc_decide._data.tables import row_name
-from pymc_decide._types import Array, FloatArray
+from pymc_decide._types import Array, FloatArray, IntArray
 from pymc_decide._warnings import DataWarning, warn
 
-_FEWEST_VALUES = 10  #: distinct ones beside a wild cell, for their spread to mean anything
-_MOST_WILD_VALUES = 3  #: more distinct ones are a tail
-_ROWS_A_WILD_CELL = 4  #: ordinary rows for each, at the least. With fewer they are a second mode
+_FEWEST_VALUES = 10  #: distinct ones beside an outlier, for their spread to mean anything
+_MOST_OUTLYING_VALUES = 3  #: more distinct ones are a tail
+_ROWS_PER_OUTLIER = 4  #: ordinary rows for each, at the least. With fewer they are a second mode
 _LEAST_TOP = 10  #: -1 is a code only in a column that goes beyond this, since it ends short scales
 _LONE_CODE = -100  #: a code below this counts even in one row, if no other value is negative
-#: A cell is wild beyond this many standard deviations of the others, or beyond the second number
+#: A cell is refused beyond this many standard deviations of the rest, and beyond the second number
 #: over the rows, since a small sample may miss a tail. Real tables reach about 20 and 4,500.
-_WILD, _WILD_ROWS = 30, 6000
+_EXTREME = 30
+_EXTREME_TIMES_ROWS = 6000
 _DOUBTFUL = 15  #: nearer than that a cell may well be real, and from here on it gets a warning
 _LOGNORMAL_REACH = 5  #: standard deviations of the logarithm, within which a far cell may be real
 
@@ -36,84 +37,118 @@ _LOGNORMAL_REACH = 5  #: standard deviations of the logarithm, within which a fa
 def require_measurements(
     values: FloatArray, ends: FloatArray, names: Array, index: Any, *, robust: bool
 ) -> None:
-    """For training rows (obs, feature), with their extremes (2, feature). A `robust` model takes
-    wild cells, but no codes."""
+    """Raise if training rows have a code or an extreme outlier, and warn of a doubtful one.
+
+    `values` is (obs, feature), and `ends` (2, feature) has their extremes. A `robust` model takes
+    outliers, but no codes.
+    """
     if len(values) <= FEWEST_ROWS_BESIDE_A_CODE:
         return
-    for j in _suspects(values, *ends):
-        column, name = values[:, j], plain(names[j])
+    least, most = ends
+    for j in _suspect_columns(values, least, most):
+        column = values[:, j]
+        name = plain(names[j])
         distinct, counts = np.unique(column[~np.isnan(column)], return_counts=True)
-        if (code := _code(distinct, counts)) is not None:
-            refuse_code(column, code, name, index)
-        if robust or (found := _wild(distinct, counts)) is None:
+        code = _find_code(distinct, counts)
+        if code is not None:
+            refuse_code(column, code, name=name, index=index)
+        if robust:
             continue
-        wild, beyond_doubt = found
-        row = row_name(index, int(np.argmax(column == wild)))
+        outlier = _find_outlier(distinct, counts)
+        if outlier is None:
+            continue
+        value, is_extreme = outlier
+        row = row_name(index, int(np.argmax(column == value)))
         message = (
-            f"Column {name!r} has {wild:g} in row {row}, where its median is "
+            f"Column {name!r} has {value:g} in row {row}, where its median is "
             f"{np.nanmedian(column):g}. That lies so far out that it decides this column's part in "
             "the fit. Correct it, or make it NaN. If it is real, use gaussianize=True or Stack()."
         )
-        if beyond_doubt:
+        if is_extreme:
             raise ColumnFault(message, name)
         warn(message, DataWarning)
 
 
-def _suspects(values: FloatArray, least: FloatArray, most: FloatArray) -> list[int]:
-    """The columns that end in a code, or far from the middle half of a sample of their values."""
-    some = np.sort(values[:: len(values) // ROWS_FOR_A_SPREAD + 1], axis=0)
-    count = (~np.isnan(some)).sum(axis=0)
-    low, high = np.take_along_axis(some, np.outer([1, 3], count) // 4, axis=0)
+def _suspect_columns(values: FloatArray, least: FloatArray, most: FloatArray) -> list[int]:
+    """List the columns that end in a code, or far from the middle half of a sample of them."""
+    sample = np.sort(values[:: len(values) // ROWS_FOR_A_SPREAD + 1], axis=0)
+    n_observed = (~np.isnan(sample)).sum(axis=0)
+    quartile_ranks = np.outer([1, 3], n_observed) // 4
+    lower, upper = np.take_along_axis(sample, quartile_ranks, axis=0)
     with np.errstate(over="ignore", invalid="ignore"):
-        far = ~(np.maximum(most - high, low - least) < _DOUBTFUL / 3 * (high - low))
-    ends = zip(far, least.tolist(), most.tolist(), strict=True)
-    return [j for j, (odd, *two) in enumerate(ends) if odd or any(map(looks_like_a_code, two))]
+        reach = np.maximum(most - upper, lower - least)
+        is_compact = reach < _DOUBTFUL / 3 * (upper - lower)
+    return [
+        j
+        for j, (low, high) in enumerate(zip(least.tolist(), most.tolist(), strict=True))
+        if not is_compact[j] or looks_like_a_code(low) or looks_like_a_code(high)
+    ]
 
 
-def _code(distinct: FloatArray, counts: Array) -> float | None:
-    """One that stands far from all ordinary values, or is the only kind of negative one."""
-    low, high = 0, len(distinct)
-    while low < high and distinct[low] < 0 and looks_like_a_code(distinct[low]):
-        low += 1
-    while low < high and distinct[high - 1] > 0 and looks_like_a_code(distinct[high - 1]):
-        high -= 1
-    if high - low < 2 or counts[low:high].sum() < FEWEST_ROWS_BESIDE_A_CODE:
+def _find_code(distinct: FloatArray, counts: IntArray) -> float | None:
+    """Find a code that stands far from all ordinary values, or is the only kind of negative one.
+
+    `distinct` has a column's values, sorted, and `counts` says how often each occurs.
+    """
+    # The ordinary values, distinct[start:stop], are left when possible codes are cut off both ends.
+    start = 0
+    stop = len(distinct)
+    while start < stop and distinct[start] < 0 and looks_like_a_code(distinct[start]):
+        start += 1
+    while start < stop and distinct[stop - 1] > 0 and looks_like_a_code(distinct[stop - 1]):
+        stop -= 1
+    if stop - start < 2 or counts[start:stop].sum() < FEWEST_ROWS_BESIDE_A_CODE:
         return None
-    least, most = distinct[low], distinct[high - 1]
-    if high < len(distinct) and distinct[-1] - most > CODE_GAP * (most - least):
+    least = distinct[start]
+    most = distinct[stop - 1]
+    if stop < len(distinct) and distinct[-1] - most > CODE_GAP * (most - least):
         return float(distinct[-1])
-    code, repeated = float(distinct[0]), counts[0] > 1
+    if start == 0:
+        return None
+
+    code = float(distinct[0])
+    is_repeated = counts[0] > 1
     if code == -1:  # which also ends many scales
-        out_of_place = repeated and least >= 1 and most > _LEAST_TOP
+        is_out_of_place = is_repeated and least >= 1 and most > _LEAST_TOP
     else:
-        out_of_place = least >= 0 and (repeated or code < _LONE_CODE)
-    far = least - code > CODE_GAP * (most - least)
-    return code if low and (far or out_of_place) else None
+        is_out_of_place = least >= 0 and (is_repeated or code < _LONE_CODE)
+    is_far = least - code > CODE_GAP * (most - least)
+    return code if is_far or is_out_of_place else None
 
 
-def _wild(distinct: FloatArray, counts: Array) -> tuple[float, bool] | None:
-    """The furthest value, if it and up to two others stand far apart from the rest; and whether
-    that is further than any real tail would reach."""
+def _find_outlier(distinct: FloatArray, counts: IntArray) -> tuple[float, bool] | None:
+    """Find the furthest value, if it and up to two others stand far apart from the rest.
+
+    Also say whether that is further than any real tail would reach.
+    """
     if len(distinct) <= _FEWEST_VALUES:
         return None
     median = distinct[np.searchsorted(np.cumsum(counts), counts.sum() / 2)]
+    most_outlying = min(_MOST_OUTLYING_VALUES, len(distinct) - _FEWEST_VALUES)
     with np.errstate(all="ignore"):
-        order = np.argsort(-abs(distinct - median))
-        distinct, counts = distinct[order], counts[order]
-        for k in range(1, min(_MOST_WILD_VALUES, len(distinct) - _FEWEST_VALUES) + 1):
-            rest, rows = distinct[k:], counts[k:].sum()
+        furthest_first = np.argsort(-abs(distinct - median))
+        distinct = distinct[furthest_first]
+        counts = counts[furthest_first]
+        for k in range(1, most_outlying + 1):  # the first k values are set against the rest
+            rest = distinct[k:]
             mean = np.average(rest, weights=counts[k:])
-            z = abs(distinct - mean) / np.sqrt(np.average((rest - mean) ** 2, weights=counts[k:]))
-            distance = z[k - 1] / max(z[k] / NORMAL_REACH, 1) ** 2
-            decisive = counts[:k] @ z[:k] ** 2 > rows > _ROWS_A_WILD_CELL * counts[:k].sum()
-            if distance > _DOUBTFUL and decisive:
-                far = distance > max(_WILD, _WILD_ROWS / rows)
-                return float(distinct[0]), bool(far and not _in_a_skewed_tail(distinct, counts, k))
+            spread = np.sqrt(np.average((rest - mean) ** 2, weights=counts[k:]))
+            z_scores = abs(distinct - mean) / spread
+            tail_allowance = max(z_scores[k] / NORMAL_REACH, 1) ** 2
+            distance = z_scores[k - 1] / tail_allowance
+
+            n_ordinary = counts[k:].sum()  # which is also the sum of their squared z-scores
+            outweigh_the_rest = counts[:k] @ z_scores[:k] ** 2 > n_ordinary
+            are_few = n_ordinary > _ROWS_PER_OUTLIER * counts[:k].sum()
+            if distance > _DOUBTFUL and outweigh_the_rest and are_few:
+                is_far = distance > max(_EXTREME, _EXTREME_TIMES_ROWS / n_ordinary)
+                is_extreme = is_far and not _in_a_skewed_tail(distinct, counts, k)
+                return float(distinct[0]), bool(is_extreme)
     return None
 
 
-def _in_a_skewed_tail(distinct: FloatArray, counts: Array, k: int) -> bool:
-    """Whether the first `k` values are ordinary beside the others on a logarithmic scale."""
+def _in_a_skewed_tail(distinct: FloatArray, counts: IntArray, k: int) -> bool:
+    """Say whether the first `k` values are ordinary beside the others on a logarithmic scale."""
     if distinct.min() <= 0:
         return False
     logs = np.log(distinct)

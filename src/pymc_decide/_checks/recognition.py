@@ -20,19 +20,21 @@ from pymc_decide._data.training import Training, row_hashes
 from pymc_decide._results import spread_out
 from pymc_decide._types import Array, FloatArray, IntArray
 
-_MOST_HASHES = 20_000
-_FORMAT_2_HASHES = 128
+_MOST_HASHES = 20_000  #: that a model keeps in memory
+_FORMAT_2_HASHES = 128  #: the rows behind the digest in a file of format 2
 _CHANCE = 1e-6  #: of taking new rows for training rows
+_CONFIDENCE = 0.99  #: of the upper bound on the share of rows that have a twin by chance
 _DISTINCT = 0.95  #: the share of distinct rows above which a table has no repeats to speak of
 _FEWEST_MATCHES = 3
 _SAME_LABEL = 0.97  #: of the rows with a training row's features, if they are those rows
 #: A column with so many levels, and so few rows for each, is likely to name patients.
-_MANY_LEVELS, _ROWS_A_PERSON = 20, 5
+_MANY_LEVELS = 20
+_ROWS_A_PERSON = 5
 
 
 @dataclass(frozen=True)
 class Fingerprints:
-    """Of the training rows with their labels."""
+    """Digests and hashes of the training rows with their labels."""
 
     digest: str  #: of the rows, each as often as its weight says
     listed: str | None = None  #: of each row once, where they had weights
@@ -42,43 +44,48 @@ class Fingerprints:
 
     @classmethod
     def of(cls, training: Training, schema: Schema) -> "Fingerprints":
-        rows, weights = training.rows.used_by(schema), training.weights
-        hashes = every = _hashes(rows.values, training.codes)
-        if weights is not None and are_whole(weights):  # new rows may equal a cell of a table
-            natural = find_copies(rows.values[:, schema.numeric], weights) < 0
-            every = np.repeat(hashes, 1 + (natural & (weights > 1)))
-        some = every[spread_out(min(_MOST_HASHES, len(every)), len(every))]
+        """Take the fingerprints of the columns that `schema` uses."""
+        rows = training.rows.used_by(schema)
+        weights = training.weights
+        hashes = _hashes(rows.values, training.codes)
+        with_twins = hashes
+        if weights is not None and are_whole(weights):
+            # New rows may equal a cell of a frequency table, so it is listed as its own twin.
+            is_no_copy = find_copies(rows.values[:, schema.numeric], weights) < 0
+            with_twins = np.repeat(hashes, np.where(is_no_copy & (weights > 1), 2, 1))
         return cls(
-            _in_any_order(hashes, weights), None if weights is None else _in_any_order(hashes), some
+            digest=_digest_in_any_order(hashes, weights),
+            listed=None if weights is None else _digest_in_any_order(hashes),
+            hashes=_evenly_spaced(with_twins, _MOST_HASHES),
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle is a file too."""
+        """Leave out the hashes, since a pickle is a file too."""
         return Fingerprints, (self.digest, self.listed, None, self.is_partial)
 
     def __deepcopy__(self, memo: Any) -> "Fingerprints":
+        """Keep the hashes, which a copy made through `__reduce__` would lose."""
         return self
 
     def same_table(self, hashes: Array, counts: FloatArray | None) -> bool:
-        """In any order. The cells of a frequency table with other counts are new rows.
+        """Say whether these are the hashes of the training table, in any order.
 
-        A file of format 2 knew only some evenly spaced rows, in their order.
+        The cells of a frequency table with other counts are new rows. A file of format 2 knew only
+        some evenly spaced rows, in their order.
         """
-        spaced = hashes[spread_out(min(_FORMAT_2_HASHES, len(hashes)), len(hashes))]
-        listed = {_in_any_order(hashes), digest_of(spaced)}
+        format_2_digest = digest_of(_evenly_spaced(hashes, _FORMAT_2_HASHES))
+        unweighted_digests = {_digest_in_any_order(hashes), format_2_digest}
         if counts is None:
-            return self.digest in listed or self.listed in listed
-        listed.add(_in_any_order(hashes[counts > 0]))
-        if self.digest == _in_any_order(hashes, counts):
+            return self.digest in unweighted_digests or self.listed in unweighted_digests
+        unweighted_digests.add(_digest_in_any_order(hashes[counts > 0]))
+        if self.digest == _digest_in_any_order(hashes, counts):
             return True
-        return (
-            self.digest in listed
-            if self.listed is None
-            else self.listed in listed and counts.max() == 1
-        )
+        if self.listed is None:
+            return self.digest in unweighted_digests
+        return self.listed in unweighted_digests and counts.max() == 1
 
     def overlap(self, hashes: Array, codes: IntArray, n_labels: int) -> bool:
-        """Whether more of these rows equal a training row than chance explains.
+        """Say whether more of these rows equal a training row than chance explains.
 
         Where the columns have few values, new rows often equal old ones. The share of training
         rows that have a twin among the others estimates how often. Where a design is run again,
@@ -86,48 +93,60 @@ class Fingerprints:
         """
         if self.hashes is None:
             return False
-        own, distinct = pd.Series(self.hashes), pd.Series(hashes).drop_duplicates()
-        matches, twins = distinct.isin(own).sum(), own.duplicated(keep=False).sum()
-        if matches < _FEWEST_MATCHES or twins == len(own):
+        trained = pd.Series(self.hashes)
+        distinct = pd.Series(hashes).drop_duplicates()
+        n_matches = distinct.isin(trained).sum()
+        n_twins = trained.duplicated(keep=False).sum()
+        if n_matches < _FEWEST_MATCHES or n_twins == len(trained):
             return False
-        features = hashes - codes.astype(np.uint64)
-        known = [pd.Series(features + np.uint64(k)).isin(own) for k in range(n_labels)]
-        if pd.Series(hashes[np.any(known, axis=0)]).nunique() * _SAME_LABEL > matches:
+
+        feature_hashes = hashes - codes.astype(np.uint64)
+        matches_by_label = [
+            pd.Series(feature_hashes + np.uint64(k)).isin(trained) for k in range(n_labels)
+        ]
+        has_known_features = np.any(matches_by_label, axis=0)
+        if pd.Series(hashes[has_known_features]).nunique() * _SAME_LABEL > n_matches:
             return False
-        no_repeats = min(1 - twins / len(own), len(distinct) / len(hashes)) >= _DISTINCT
-        if no_repeats and matches >= min(len(own), len(distinct)) / 2:
+
+        distinct_share = min(1 - n_twins / len(trained), len(distinct) / len(hashes))
+        if distinct_share >= _DISTINCT and n_matches >= min(len(trained), len(distinct)) / 2:
             return True
+
         # Twins come in pairs, so each pair is one event for the upper bound on their share.
-        rate = scipy.special.betaincinv(twins / 2 + 1, (len(own) - twins) / 2, 0.99)
-        return bool(scipy.special.bdtrc(matches - 1, len(distinct), rate) < _CHANCE)
+        n_singles = len(trained) - n_twins
+        twin_rate = scipy.special.betaincinv(n_twins / 2 + 1, n_singles / 2, _CONFIDENCE)
+        p_value = scipy.special.bdtrc(n_matches - 1, len(distinct), twin_rate)
+        return bool(p_value < _CHANCE)
 
 
 @dataclass(frozen=True)
 class Recogniser:
-    """By fingerprints; or, after batches or Dask arrays, by a discriminant's counts and moments."""
+    """Tell whether rows were among those that a model was fitted to.
+
+    It uses fingerprints or, after batches or Dask arrays, a discriminant's counts and moments.
+    """
 
     fingerprints: Fingerprints | None
     fit: Any
 
     def __call__(self, rows: Rows, codes: IntArray, counts: FloatArray | None) -> bool:
-        """Whether these are, or include, training rows."""
+        """Say whether these are, or include, training rows."""
         if self.same_table(rows, codes, counts) or self.fit.was_built_on(rows, codes, counts):
             return True
-        if self.fingerprints is None:
+        fingerprints = self.fingerprints
+        if fingerprints is None:
             return False
-        if self.fingerprints.is_partial and self.fingerprints.same_table(
-            _hashes(rows.values, codes), counts
-        ):
+        if fingerprints.is_partial and fingerprints.same_table(_hashes(rows.values, codes), counts):
             return True
         kept = slice(None) if counts is None else counts > 0
         hashes = _hashes(rows.values[kept], codes[kept])
-        return self.fingerprints.overlap(hashes, codes[kept], len(self.fit.class_rows))
+        return fingerprints.overlap(hashes, codes[kept], n_labels=len(self.fit.class_rows))
 
     @property
     def knows_rows(self) -> bool:
         """Whether it would know a part of the training table too."""
-        whole = self._of_whole_table
-        return whole is not None and whole.hashes is not None
+        fingerprints = self._of_whole_table
+        return fingerprints is not None and fingerprints.hashes is not None
 
     @property
     def _of_whole_table(self) -> Fingerprints | None:
@@ -137,37 +156,55 @@ class Recogniser:
         return self.fingerprints
 
     def same_weights(self, rows: Rows, codes: IntArray, weights: FloatArray | None) -> bool:
-        """Whether these are the training rows, and weigh what they did."""
-        digest = _in_any_order(_hashes(rows.values, codes), weights)
-        return self._of_whole_table is not None and self._of_whole_table.digest == digest
+        """Say whether these are the training rows, and weigh what they did."""
+        digest = _digest_in_any_order(_hashes(rows.values, codes), weights)
+        fingerprints = self._of_whole_table
+        return fingerprints is not None and fingerprints.digest == digest
 
     def same_table(self, rows: Rows, codes: IntArray, counts: FloatArray | None = None) -> bool:
-        prints, fit = self._of_whole_table, self.fit
-        if prints and prints.same_table(_hashes(rows.values, codes), counts):
-            return True
-        sizes = np.bincount(codes[codes != MISSING], minlength=len(fit.class_rows))
-        return np.array_equal(fit.class_rows, sizes) and fit.was_fitted_to(rows.values, codes)
+        """Say whether these are all the training rows, by the digest or by what the fit learned."""
+        fingerprints = self._of_whole_table
+        if fingerprints is not None:
+            hashes = _hashes(rows.values, codes)
+            if fingerprints.same_table(hashes, counts):
+                return True
+        class_rows = np.bincount(codes[codes != MISSING], minlength=len(self.fit.class_rows))
+        if not np.array_equal(self.fit.class_rows, class_rows):
+            return False
+        return self.fit.was_fitted_to(rows.values, codes)
 
 
 def _hashes(values: FloatArray, codes: IntArray) -> Array:
+    """Hash each row with its label."""
     return row_hashes(values) + codes.astype(np.uint64)
 
 
-def _in_any_order(hashes: Array, weights: FloatArray | None = None) -> str:
-    """The sum of the hashes, each scrambled so that cells cannot move between rows unnoticed."""
+def _evenly_spaced(hashes: Array, most: int) -> Array:
+    return hashes[spread_out(min(most, len(hashes)), len(hashes))]
+
+
+def _digest_in_any_order(hashes: Array, weights: FloatArray | None = None) -> str:
+    """Digest the sum of the hashes, each scrambled so that no cell can change rows unnoticed."""
     scrambled = (hashes ^ (hashes >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9)
     scrambled ^= scrambled >> np.uint64(27)
     if weights is not None:
-        scrambled *= weights.astype(np.uint64) if are_whole(weights) else weights.view(np.uint64)
+        if are_whole(weights):  # so that a weight of 2 gives the same sum as two rows
+            scrambled *= weights.astype(np.uint64)
+        else:
+            scrambled *= weights.view(np.uint64)
     return digest_of(scrambled.sum(keepdims=True))
 
 
 def may_name_people(n_levels: int, n_rows: int) -> bool:
+    """Say whether a column has so many levels for its rows that they may be people."""
     return n_levels >= max(_MANY_LEVELS, n_rows / _ROWS_A_PERSON)
 
 
 def named_individuals(schema: Schema, n_rows: int) -> str | None:
-    """A file lists the levels of every column. One of format 2 may list those of an identifier."""
+    """Give the reason, if there is one, why a file would name individuals.
+
+    A file lists the levels of every column. One of format 2 may list those of an identifier.
+    """
     for name, levels in zip(schema.names.tolist(), schema.levels, strict=True):
         if levels is not None and may_name_people(len(levels), n_rows):
             return (
@@ -178,5 +215,5 @@ def named_individuals(schema: Schema, n_rows: int) -> str | None:
 
 
 def digest_of(hashes: Array) -> str:
-    """All that a file holds of the rows' hashes."""
+    """Give the SHA-256 digest of the hashes, which is all that a file holds of them."""
     return hashlib.sha256(np.ascontiguousarray(hashes, "<u8").data).hexdigest()

@@ -108,7 +108,7 @@ class Watchlist:
         """Say what the `used` features tell, if they are fitted as they are, or else `hidden`."""
         cases = self.n_distinct if self.is_measured else self.n_lines
         support = np.minimum(cases[:, used], FEWEST_ROWS)
-        n_cells = int(np.count_nonzero(self._found.surplus))
+        n_cells = int(np.count_nonzero(self._lone.surplus))
         is_hidden = hidden and self.can_hide
         exposure = Exposure(
             support,
@@ -125,7 +125,7 @@ class Watchlist:
 
     @property
     def has_lone_rows(self) -> bool:
-        return bool(self._found.rows.any())
+        return bool(self._lone.rows.any())
 
     @property
     def can_hide(self) -> bool:
@@ -143,13 +143,14 @@ class Watchlist:
 
     @cached_property
     def _hidden(self) -> Statistics | None:
-        found, held = self._found, self.held
-        if not self.has_lone_rows or not found.can_be_hidden:
+        lone = self._lone
+        held = self.held
+        if not self.has_lone_rows or not lone.can_be_hidden:
             return None
-        statistics = _with_rows(self.cleared, replace(held, values=held.values - found.surplus))
-        for label in np.unique(held.codes[found.rows]):
+        statistics = _with_rows(self.cleared, replace(held, values=held.values - lone.surplus))
+        for label in np.unique(held.codes[lone.rows]):
             of_class = held.codes == label
-            if not _add_surplus(statistics, label, found.surplus[of_class], held.weights[of_class]):
+            if not _add_surplus(statistics, label, lone.surplus[of_class], held.weights[of_class]):
                 return None
         return statistics
 
@@ -166,40 +167,41 @@ class Watchlist:
         matrix = np.where(has_values, held.codes % len(earlier.scatter), -1)
         searches = []
         for places in group_positions(matrix):
-            if (place := matrix[places[0]]) < 0:
+            place = matrix[places[0]]
+            if place < 0:
                 continue
             rows = held.take(places)
             if len(earlier.scatter) == 1:
-                found = find_lone_rows(rows, earlier, self.is_measured)
+                lone = find_lone_rows(rows, earlier, self.is_measured)
             else:
                 of_class = Moments(
                     earlier.count[[place]], earlier.mean[[place]], earlier.scatter[[place]]
                 )
-                found = find_lone_rows(
+                lone = find_lone_rows(
                     replace(rows, codes=np.zeros(len(rows), int)), of_class, self.is_measured
                 )
-            searches.append((places, found))
+            searches.append((places, lone))
         return searches
 
     @cached_property
-    def _found(self) -> LoneRows:
+    def _lone(self) -> LoneRows:
         """All the searches together."""
         seen = self.n_lines.any(axis=0)
         surplus = np.zeros(self.held.values.shape)
-        for places, found in self._searches:
-            surplus[np.ix_(places, seen)] = found.surplus
+        for places, lone in self._searches:
+            surplus[np.ix_(places, seen)] = lone.surplus
         return LoneRows(
             surplus,
-            can_be_hidden=all(found.can_be_hidden for _, found in self._searches),
-            is_wide=any(found.is_wide for _, found in self._searches),
+            can_be_hidden=all(lone.can_be_hidden for _, lone in self._searches),
+            is_wide=any(lone.is_wide for _, lone in self._searches),
         )
 
     @property
     def _to_hold(self) -> BoolArray:
         """The rows that are lone, or that more rows could show to be."""
         to_hold = np.zeros(len(self.held), bool)
-        for places, found in self._searches:
-            to_hold[places] = found.rows | found.is_wide
+        for places, lone in self._searches:
+            to_hold[places] = lone.rows | lone.is_wide
         return to_hold
 
     def _released(self) -> "Watchlist":
@@ -213,7 +215,7 @@ class Watchlist:
             held=self.held.take(to_hold),
         )
         # The search saw the single rows, and so knows more than one of their statistics would.
-        vars(released)["_found"] = replace(self._found, surplus=self._found.surplus[to_hold])
+        vars(released)["_lone"] = replace(self._lone, surplus=self._lone.surplus[to_hold])
         return released
 
 
@@ -240,13 +242,16 @@ def _add_surplus(
     The sum goes to the largest group of rows that have those cells. Where that is so small that its
     own rows would show, nothing is done, and the result is false.
     """
-    moments, incomplete = statistics.moments, statistics.incomplete
-    count, mean = moments.count[label, 0], moments.mean[label, 0]
+    moments = statistics.moments
+    incomplete = statistics.incomplete
+    count = moments.count[label, 0]
+    mean = moments.mean[label, 0]
     if incomplete is not None:
         has_the_cells = incomplete.observed[:, surplus.any(axis=0)].all(axis=1)
         sizes = incomplete.count * has_the_cells * (incomplete.label == label)
         if sizes.max() > count:
-            count, mean = sizes.max(), incomplete.mean[sizes.argmax()]
+            count = sizes.max()
+            mean = incomplete.mean[sizes.argmax()]
     if count < FEWEST_ROWS:
         return False
     total = weights @ surplus
@@ -261,13 +266,16 @@ def _count_cases(rows: WeightedRows, n_labels: int) -> tuple[FloatArray, FloatAr
     n_lines = np.zeros((n_labels, rows.values.shape[1]))
     n_distinct = np.zeros_like(n_lines)
     for places in group_positions(rows.codes):
-        if (label := rows.codes[places[0]]) < 0:
+        label = rows.codes[places[0]]
+        if label < 0:
             continue
         values = rows.values[places[:_MOST_COPIES]]
         if len(places) > _MOST_COPIES and np.isnan(values).any():
             values = rows.values[places]
         has_value = ~np.isnan(values)
         n_lines[label] = has_value.sum(axis=0)
-        first = np.unique(row_hashes(values), return_index=True)[1]
-        n_distinct[label] = has_value[first if len(places) <= _MOST_COPIES else ...].sum(axis=0)
+        if len(places) <= _MOST_COPIES:
+            _, first = np.unique(row_hashes(values), return_index=True)
+            has_value = has_value[first]
+        n_distinct[label] = has_value.sum(axis=0)
     return n_lines, n_distinct
