@@ -1,4 +1,4 @@
-"""Draws as ArviZ takes them, and all else in which the two lines of PyMC differ."""
+"""Draws as ArviZ takes them, and all else in which PyMC 5 and PyMC 6 differ."""
 
 import warnings
 from functools import cache
@@ -8,18 +8,16 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_decide._fitting.run import (
-    Run,
-)
+from pymc_decide._fitting.run import Run
 from pymc_decide._types import FloatArray
 
 CLASS = "class"  #: the labels' dimension in draws and graphs: ArviZ 1 cannot summarise "label"
-_CERTAIN = 1e-10
+_CERTAIN = 1e-10  #: a log likelihood that is nearer to 0 than this counts as 0
 
 
 @cache
 def arviz() -> Any:
-    """The module, without the notice of a coming version that its first line gives on import."""
+    """Import ArviZ, without the notice of a coming version that ArviZ 0 gives."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"\s*ArviZ is undergoing", FutureWarning)
         return import_module("arviz")
@@ -30,22 +28,27 @@ def _has_data_trees() -> bool:
 
 
 def inference_data(groups: dict[str, xr.Dataset]) -> Any:
-    """What this version's ``pm.sample`` returns."""
-    groups = {
-        name: group.rename(label=CLASS) if "label" in group.dims else group
-        for name, group in groups.items()
-    }
-    return xr.DataTree.from_dict(groups) if _has_data_trees() else arviz().InferenceData(**groups)
+    """Gather groups of draws into the type that this version's ``pm.sample`` returns."""
+    renamed = dict(groups)
+    for name, group in groups.items():
+        if "label" in group.dims:
+            renamed[name] = group.rename(label=CLASS)
+    if _has_data_trees():
+        return xr.DataTree.from_dict(renamed)
+    return arviz().InferenceData(**renamed)
 
 
 def group_of(idata: Any, name: str) -> Any:
-    """A group as a Dataset. What has no such group comes back as it is."""
+    """Give one group as a Dataset. What has no such group comes back as it is."""
     group = getattr(idata, name, idata)
     return group.to_dataset() if isinstance(group, xr.DataTree) else group
 
 
 def pareto_smooth(log_likelihood: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """(obs, draw) -> the log weights that leave each row out, and their Pareto k (obs,)."""
+    """Give the log weights (obs, draw) that leave each row out, and their Pareto k (obs,).
+
+    `log_likelihood` is (obs, draw) too.
+    """
     with np.errstate(all="ignore"):
         if not _has_data_trees():
             return arviz().psislw(-log_likelihood)
@@ -55,14 +58,14 @@ def pareto_smooth(log_likelihood: FloatArray) -> tuple[FloatArray, FloatArray]:
 
 
 def default_transform(variable: Any) -> Any:
-    """What PyMC would map this variable's support by; None if that is the whole line."""
+    """Give the transform by which PyMC would unbound a variable, or None if it has no bounds."""
     from pymc.distributions.transforms import _default_transform
 
     return _default_transform(variable.owner.op, variable)
 
 
 def with_statistics(posterior: xr.Dataset, stats: xr.Dataset | None) -> dict[str, xr.Dataset]:
-    """The groups for `inference_data`."""
+    """Give the groups for `inference_data`: the posterior, and any statistics of its sampler."""
     if stats is None:
         return {"posterior": posterior}
     coords = {dim: posterior[dim].values for dim in ("chain", "draw")}
@@ -72,24 +75,28 @@ def with_statistics(posterior: xr.Dataset, stats: xr.Dataset | None) -> dict[str
 def by_chain(samples: xr.Dataset, chains: int) -> xr.Dataset:
     """Cut the leading dimension ``sample`` into ``chain`` and ``draw``."""
     draws = samples.sizes["sample"] // chains
-    variables = {
-        name: (
-            ("chain", "draw", *one.dims[1:]),
-            one.values.reshape(chains, draws, *one.shape[1:]),
-            one.attrs,
-        )
-        for name, one in samples.items()
-    }
+    variables = {}
+    for name, variable in samples.items():
+        dims = ("chain", "draw", *variable.dims[1:])
+        values = variable.values.reshape(chains, draws, *variable.shape[1:])
+        variables[name] = (dims, values, variable.attrs)
     coords = {"chain": np.arange(chains), "draw": np.arange(draws), **samples.coords}
     return xr.Dataset(variables, coords, samples.attrs)
 
 
 def likelihood_dataset(values: FloatArray, run: Run, index: Any) -> xr.Dataset:
-    """From (obs, draw). ArviZ 1 refuses a row that is equally certain in all draws, so values
-    that round to 0 are parted by less than any result could show."""
-    parted = _CERTAIN * np.linspace(1, 2, run.size)
-    values = np.where(abs(values) < _CERTAIN, -parted, values)
-    by_chain = values.T.reshape(run.chains, run.draws, len(values))
-    coords = {"chain": np.arange(run.chains), "draw": np.arange(run.draws)}
-    coords["obs"] = np.arange(len(values)) if index is None else index
-    return xr.Dataset({"y": (("chain", "draw", "obs"), by_chain)}, coords)
+    """Turn log likelihoods (obs, draw) into ArviZ's group ``log_likelihood``.
+
+    ArviZ 1 refuses a row that is equally certain in all draws, so values that round to 0 are parted
+    by less than any result could show.
+    """
+    n_rows = len(values)
+    jitter = _CERTAIN * np.linspace(1, 2, run.size)
+    values = np.where(abs(values) < _CERTAIN, -jitter, values)
+    in_chains = values.T.reshape(run.chains, run.draws, n_rows)
+    coords = {
+        "chain": np.arange(run.chains),
+        "draw": np.arange(run.draws),
+        "obs": np.arange(n_rows) if index is None else index,
+    }
+    return xr.Dataset({"y": (("chain", "draw", "obs"), in_chains)}, coords)

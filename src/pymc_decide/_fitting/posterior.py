@@ -1,4 +1,8 @@
-"""What the tools may ask of a fitted model."""
+"""What the tools may ask of a fitted model, and the names by which its draws call the levels.
+
+A `Posterior` classifies rows. A `Fit` holds one, with all else that was learned from the training
+rows.
+"""
 
 import ast
 import keyword
@@ -9,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from pymc_decide._checks.recognition import named_individuals
+from pymc_decide._data.arguments import PrevalenceLike
 from pymc_decide._data.names import counted, plain, quote
 from pymc_decide._data.prevalence import Prevalence, stated_prevalence
 from pymc_decide._data.rows import Rows, Schema
@@ -21,6 +26,7 @@ from pymc_decide._saving.record import Record
 from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
 
 _LABELS_LISTED = 12
+_FEWEST_CLASS_ROWS = 0.5  #: that any class counts for, since a refit may lack one
 
 
 class Degenerate(BeyondTheRows):
@@ -44,20 +50,25 @@ class Posterior(ABC):
 
     @abstractmethod
     def scorer(self, prevalence: Prevalence | None = None) -> Scorer:
-        """What classifies rows: for its own prevalence, or for this one."""
+        """Give what classifies rows, at this prevalence or else at the model's own."""
 
     @property
     def unknown_prevalence(self) -> str | None:
-        """Why `prevalence` is only nominal, so that the probabilities cannot move to another."""
+        """Why `prevalence` is only nominal, so that the probabilities cannot move to another.
+
+        It is None where they can.
+        """
         return None
 
     def own_actions(self, rows: FloatArray) -> IntArray | None:
-        """The labels that it names, if those are not always the most probable ones."""
+        """Give the labels that it names, or None if those are always the most probable ones."""
         return None
 
     def leaving_out(self, features: BoolArray) -> "Posterior":
-        """For rows in which a NaN in these features is a value that is not known yet. It is
-        marginalised, and its absence says nothing about the label."""
+        """Give the posterior for rows in which a NaN in these features is not known yet.
+
+        Such a value is marginalised, and its absence says nothing about the label.
+        """
         if features.any():
             raise ValueError(
                 "This model, or a member of it, cannot leave a feature out. Pass background=, rows "
@@ -66,35 +77,43 @@ class Posterior(ABC):
         return self
 
     def informative_absences(self) -> BoolArray:
-        """The features in which a missing value may be evidence."""
+        """Mark the features in which a missing value may be evidence."""
         return np.ones(len(self.schema.features), bool)
 
     def feature_model(self) -> FeatureModel | None:
-        """One that can leave features out must have it."""
+        """Give the features' distribution, which a model must have to leave features out."""
         return None
 
     def thinned(self, most: int) -> "Posterior":
-        """With so many draws at most, where each one costs time."""
+        """Keep at most so many draws, where each one costs time."""
         return self
 
     def generative_part(self) -> Any:
-        """A `Product` that simulates rows: itself, or a stack's member of most weight; or None."""
+        """Give a `Product` that simulates rows, or None.
+
+        That is the posterior itself, or a stack's member of most weight.
+        """
         return None
 
     def as_generative(self) -> Any:
-        """Itself, if it simulates rows; otherwise None."""
+        """Give the posterior itself if it simulates rows, and otherwise None."""
         return self if self.generative_part() is self else None
 
     def as_linear(self) -> Any:
-        """Itself, if its log odds are linear in its terms, so that it has odds ratios; or None."""
+        """Give the posterior itself if it has odds ratios, and otherwise None.
+
+        It has them if its log odds are linear in its terms.
+        """
         return None
 
     def require_known_prevalence(self, lost: str = "The prevalence cannot be changed.") -> None:
-        if why := self.unknown_prevalence:
-            raise ValueError(f"{lost} {why}")
+        """Raise if the prevalence is only nominal. `lost` says what cannot be done without it."""
+        reason = self.unknown_prevalence
+        if reason:
+            raise ValueError(f"{lost} {reason}")
 
-    def read_prevalence(self, value: Any) -> Prevalence | None:
-        """The argument prevalence=."""
+    def read_prevalence(self, value: PrevalenceLike | None) -> Prevalence | None:
+        """Read the argument ``prevalence=``, and raise if this model cannot take one."""
         if value is not None:
             self.require_known_prevalence()
         return stated_prevalence(value, self.labels)
@@ -118,84 +137,108 @@ class Fit:
 
     @property
     def estimates(self) -> tuple[str, ...]:
-        """Those that `plug_in` takes. A report shows the first."""
+        """The names of the estimates that `plug_in` takes. A report shows the first."""
         return ()
 
     def plug_in(self, estimate: str) -> Posterior:
+        """Give the model that takes this estimate of the parameters as known."""
         raise TypeError("This model has no parameters to estimate, so it has no plug-in.")
 
     def describe(self) -> Description:
+        """Say what the model is and how it was fitted, for a report."""
         kind = f"a model of the kind {type(self).__name__}"
         return Description(kind, f"Class probabilities came from {kind}. {self.fitted_to()}")
 
     def record(self) -> Record:
+        """Give what a saved file holds of this fit."""
         raise TypeError("This model has no saved form.")
 
     def disclosure(self) -> str | None:
-        """What its record would tell of single rows, if anything."""
+        """Say what its record would tell of single rows, or give None if it tells nothing."""
         return named_individuals(self.posterior.schema, int(self.class_rows.sum()))
 
     def held_out(self) -> "tuple[Posterior, Confusion] | None":
-        """A classifier that was tried on held-out rows, and what it said of them."""
+        """Give a classifier that was tried on held-out rows and what it said of them, or None."""
         return None
 
     def was_fitted_to(self, rows: FloatArray, codes: IntArray) -> bool:
-        """Whether what it learned shows these to be its training rows, where no digest does."""
+        """Say whether what it learned shows these to be its training rows, where no digest does."""
         return False
 
     def was_built_on(self, rows: Rows, codes: IntArray, counts: FloatArray | None) -> bool:
-        """Whether these rows trained an earlier model within it, and so are no test rows."""
+        """Say whether these rows trained an earlier model within it, and so are no test rows."""
         return False
 
     def fitted_to(self) -> str:
-        labels, total = self.posterior.labels, counted(round(self.class_rows.sum()), "row")
-        pairs = zip(labels[:_LABELS_LISTED], self.class_rows, strict=False)
-        sizes = ", ".join(f"{label}: {rows:,.0f}" for label, rows in pairs)
-        others = ", and others" if len(labels) > _LABELS_LISTED else ""
-        return f"The model was fitted to {total} ({sizes}{others})."
+        """Give a report's sentence on the number of training rows in each class."""
+        labels = self.posterior.labels
+        listed = zip(labels[:_LABELS_LISTED], self.class_rows, strict=False)
+        sizes = ", ".join(f"{label}: {n_rows:,.0f}" for label, n_rows in listed)
+        if len(labels) > _LABELS_LISTED:
+            sizes += ", and others"
+        total = counted(round(self.class_rows.sum()), "row")
+        return f"The model was fitted to {total} ({sizes})."
 
 
 def class_shares(rows: FloatArray) -> Prevalence:
-    """Of a model that has no class probabilities of its own. A refit may lack a class."""
-    shares = np.maximum(rows, 0.5)
-    return Prevalence(shares / shares.sum())
+    """Turn each class's rows into a prevalence, for a model that has none of its own."""
+    counts = np.maximum(rows, _FEWEST_CLASS_ROWS)
+    return Prevalence(counts / counts.sum())
 
 
 def describe_absences(names: Array) -> str:
+    """Give a report's sentence on the informatively missing columns, or "" if there are none."""
     if not len(names):
         return ""
     return f" Whether {quote(names)} was missing depended on the label, and counted as evidence."
 
 
 def level_names(schema: Schema) -> list[str]:
-    return [name for own in _by_column(schema) for name in own]
+    """Name each level of each categorical feature, as in "ward: 'east'"."""
+    return [name for column_names in _level_names_by_column(schema) for name in column_names]
 
 
 def link_names(schema: Schema, parents: dict[int, int]) -> list[str]:
-    """Each level of a child after each of its parent, as in "ward: 'east', floor: 2"."""
-    names = _by_column(schema)
-    return [f"{u}, {v}" for j, parent in parents.items() for u in names[parent] for v in names[j]]
+    """Name each level of a child after each of its parent, as in "ward: 'east', floor: 2"."""
+    names = _level_names_by_column(schema)
+    return [
+        f"{parent_level}, {child_level}"
+        for child, parent in parents.items()
+        for parent_level in names[parent]
+        for child_level in names[child]
+    ]
 
 
 def read_levels_named(text: str) -> list[tuple[Any, Any]]:
-    """The columns and their levels."""
+    """Read a name from `level_names` or `link_names` back into pairs of a column and its level."""
     try:
-        entry: Any = ast.parse(f"{{{text}}}", mode="eval").body
-        columns = [
-            key.id if isinstance(key, ast.Name) else ast.literal_eval(key) for key in entry.keys
-        ]
-        return list(zip(columns, map(ast.literal_eval, entry.values), strict=True))
+        # Between braces the text is a dict in Python's syntax. It is parsed, and never run.
+        entries: Any = ast.parse(f"{{{text}}}", mode="eval").body
+        columns = [_read_column_name(key) for key in entries.keys]
+        levels = [ast.literal_eval(value) for value in entries.values]
+        return list(zip(columns, levels, strict=True))
     except (SyntaxError, ValueError, AttributeError):
         raise ValueError(
             f"Each 'level' must name a column and a level, as in \"sex: 'f'\", not {text!r}."
         ) from None
 
 
-def _by_column(schema: Schema) -> list[list[str]]:
+def _level_names_by_column(schema: Schema) -> list[list[str]]:
     names = []
     for feature, levels in zip(schema.features.tolist(), schema.feature_levels, strict=True):
-        bare = isinstance(feature, str) and feature.isascii() and feature.isidentifier()
-        column = feature if bare and not keyword.iskeyword(feature) else repr(feature)
         if levels is not None:
+            column = _write_column_name(feature)
             names.append([f"{column}: {plain(level)!r}" for level in levels])
     return names
+
+
+def _write_column_name(feature: object) -> str:
+    """Give the name bare if it could be a Python variable's, and otherwise as a literal."""
+    if not isinstance(feature, str):
+        return repr(feature)
+    is_bare = feature.isascii() and feature.isidentifier() and not keyword.iskeyword(feature)
+    return feature if is_bare else repr(feature)
+
+
+def _read_column_name(node: ast.expr) -> Any:
+    return node.id if isinstance(node, ast.Name) else ast.literal_eval(node)

@@ -1,4 +1,7 @@
-"""Refit a model on parts of the rows, and gather what those fits say of the other rows."""
+"""Refit a model on parts of the rows, and gather what those fits say of the other rows.
+
+`hold_out` does so for any partition, and `leave_each_out` for one row at a time.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -22,21 +25,24 @@ from pymc_decide._runtime import TooLarge, one_blas_thread
 from pymc_decide._types import Array, FloatArray, IntArray
 from pymc_decide._warnings import holding_warnings
 
-_REFERENCE_ROWS = 200
-_SCORERS_KEPT = 64
-#: Repeats and folds; and fewer, where each fit runs NUTS.
-FOLDS, FEW_FOLDS = (5, 10), (2, 5)
-LEFT_OUT_DRAWS = 1000
-_MOST_FITS, _FEWEST_FITS = 1000, 20
-_REFITTED_VALUES = 200_000_000  #: that all the refits of leave_one_out together read
+FOLDS = (5, 10)  #: repeats and folds
+FEW_FOLDS = (2, 5)  #: where each fit runs NUTS
+_LARGE_TABLE_FOLDS = (2, FOLDS[1])
+LEFT_OUT_DRAWS = 1000  #: the most that a refit of leave_one_out keeps
 
+_REFERENCE_ROWS = 200  #: that every fit scores, so that the fits' scales can be compared
+_SCORERS_KEPT = 64  #: with more fits than this, a scorer is made anew for each use
+_MOST_FITS = 1000
+_FEWEST_FITS = 20
+_REFITTED_VALUES = 200_000_000  #: that all the refits of leave_one_out together read
+_LARGE_TABLE_VALUES = _REFITTED_VALUES // 100
 
 Solver = Callable[[Prepared, Effort], Fit]
 
 
 @dataclass(frozen=True)
 class Refits:
-    """A model's solver, the table on whose rows it is refitted, and what each refit is worth."""
+    """A model's solver, the table on whose rows it is refitted, and the effort of each refit."""
 
     solve: Solver
     training: Training
@@ -54,12 +60,13 @@ class Refits:
             return SharesFit.of(prepared.as_given, self.effort.most_draws or 1)
 
     def rows(self, posterior: Posterior, at: IntArray) -> Array:
-        """As that fit takes them."""
+        """Give the table's rows at these positions, in the columns that this posterior uses."""
         return self.training.take(at).rows.used_by(posterior.schema).values
 
     def log_probability(
         self, posterior: Posterior, at: IntArray, prior: Prevalence | None = None
     ) -> FloatArray:
+        """Give the log probabilities (obs, label) of the table's rows at these positions."""
         if prior is not None:
             posterior.require_known_prevalence()
         with one_blas_thread():
@@ -75,46 +82,71 @@ class HeldOut:
     partition: Partition
     folds: Folds
     fits: list[Fit] | None  #: None for a model that has no draws, which may be large
-    own: OwnActions | None
+    actions: OwnActions | None  #: None where each row's action is its most probable label
     _scorers: dict[int, Scorer] = field(default_factory=dict)
 
     def cases(self, prior: Prevalence, stated: Prevalence | None) -> Cases:
-        """A row that was cut has the probabilities of its first piece."""
-        training, folds, first = self.refits.training, self.folds, self.folds.first
-        behind = None if self.fits is None else self._behind
-        scorer = HeldOutScorer(folds.log_probability[:, first], folds.fit[:, first], prior, behind)
+        """Give one case for each of the user's rows.
+
+        A row that was expanded has the probabilities of the first row that it became.
+        """
+        training = self.refits.training
+        first = self.folds.first
+        scorer = HeldOutScorer(
+            log_probability=self.folds.log_probability[:, first],
+            fit=self.folds.fit[:, first],
+            prior=prior,
+            behind=None if self.fits is None else self._scorer_and_rows,
+        )
         index = training.rows.index
-        rows = Rows.positions(len(first), None if index is None else index[first])
-        own = self.own and OwnActions(self.own.codes[:, first])
-        return Cases(scorer, rows, stated, training.labels, folds=folds, own=own)
+        if index is not None:
+            index = index[first]
+        actions = None
+        if self.actions is not None:
+            actions = OwnActions(self.actions.codes[:, first])
+        return Cases(
+            scorer=scorer,
+            rows=Rows.positions(len(first), index),
+            stated=stated,
+            labels=training.labels,
+            folds=self.folds,
+            own=actions,
+        )
 
     def plug_in(self, estimate: str) -> "HeldOut":
-        """In the same folds."""
+        """Score the same folds by each fit's plug-in, without fitting again."""
         assert self.fits is not None
-        fits = iter(self.fits)
+        fits = iter(self.fits)  # one job visits the folds in the order in which they were fitted
 
-        def shortcut(prepared: Prepared, train: IntArray, scored: IntArray) -> _Fold:
-            known = next(fits).plug_in(estimate)
-            logs = self.refits.log_probability(known, scored, self.prior)
-            return _Fold(logs, known.prevalence.mean)
+        def score_fold(prepared: Prepared, train: IntArray, scored: IntArray) -> _FoldScores:
+            posterior = next(fits).plug_in(estimate)
+            logs = self.refits.log_probability(posterior, scored, self.prior)
+            return _FoldScores(logs, posterior.prevalence.mean)
 
-        return _gather(self.refits, self.prior, shortcut, self.partition, 1, True)
+        return _score_folds(
+            self.refits, self.partition, score_fold, prior=self.prior, n_jobs=1, ranked=True
+        )
 
-    def _behind(self, fit: int, at: IntArray) -> tuple[Scorer, Array]:
+    def _scorer_and_rows(self, number: int, positions: IntArray) -> tuple[Scorer, Array]:
+        """Give the scorer of the fit of this number, and some of the cases as it takes them."""
         assert self.fits is not None
-        posterior = self.fits[fit].posterior
-        scorer = self._scorers.get(fit) or posterior.scorer(self.prior)
+        posterior = self.fits[number].posterior
+        scorer = self._scorers.get(number)
+        if scorer is None:
+            scorer = posterior.scorer(self.prior)
         if len(self.fits) <= _SCORERS_KEPT:
-            self._scorers[fit] = scorer
-        return scorer, self.refits.rows(posterior, self.folds.first[at])
+            self._scorers[number] = scorer
+        return scorer, self.refits.rows(posterior, self.folds.first[positions])
 
 
 @dataclass(frozen=True)
-class _Fold:
-    log_probability: FloatArray
+class _FoldScores:
+    """What one fit says of the rows that it scores: those held out, and the reference rows."""
+
+    log_probability: FloatArray  #: (obs, label)
     shares: FloatArray  #: of the classes, as the fit has them
     fit: Fit | None = None
-    own_actions: IntArray | None = None
+    actions: IntArray | None = None  #: (obs,); None stands for the most probable labels
 
 
 def hold_out(
@@ -128,31 +160,36 @@ def hold_out(
 ) -> HeldOut:
     """Score each fold by a fit to the others.
 
-    `act` takes the training rows, the scored ones, the fit and its log probabilities, and gives a
-    code for each row in place of the model's own actions.
+    Where the rows are to be `ranked`, every fit also scores the same few reference rows. `act`
+    takes the training rows, the scored ones, the fit and its log probabilities, and gives a code
+    for each row in place of the model's own actions.
     """
+    follow_up = refits.training.target.follow_up
 
-    def refit(prepared: Prepared, train: IntArray, scored: IntArray) -> _Fold:
-        if parts.groups is not None and (follow_up := refits.training.target.follow_up):
+    def score_fold(prepared: Prepared, train: IntArray, scored: IntArray) -> _FoldScores:
+        if parts.groups is not None and follow_up is not None:
             follow_up.take(train).require_reach(
                 refits.training.counts[train], "the groups that one fit is left with"
             )
-        found = refits.fit(prepared)
-        posterior = found.posterior
-        scored, logs = _score(refits, posterior, scored, prior)
-        return _Fold(
-            logs,
-            posterior.prevalence.mean,
-            found if found.estimates or posterior.scorer().n_parameter_draws > 1 else None,
-            act(train, scored, posterior, logs)
-            if act
-            else posterior.own_actions(refits.rows(posterior, scored)),
+        fit = refits.fit(prepared)
+        posterior = fit.posterior
+        scored, logs = _score_rows(refits, posterior, scored, prior)
+        is_needed_later = bool(fit.estimates) or posterior.scorer().n_parameter_draws > 1
+        if act is None:
+            actions = posterior.own_actions(refits.rows(posterior, scored))
+        else:
+            actions = act(train, scored, posterior, logs)
+        return _FoldScores(
+            log_probability=logs,
+            shares=posterior.prevalence.mean,
+            fit=fit if is_needed_later else None,
+            actions=actions,
         )
 
-    return _gather(refits, prior, refit, parts, n_jobs, ranked)
+    return _score_folds(refits, parts, score_fold, prior=prior, n_jobs=n_jobs, ranked=ranked)
 
 
-def _score(
+def _score_rows(
     refits: Refits, posterior: Posterior, scored: IntArray, prior: Prevalence | None
 ) -> tuple[IntArray, FloatArray]:
     """Give the rows that the model took, and their log probabilities.
@@ -164,71 +201,104 @@ def _score(
         return scored, refits.log_probability(posterior, scored, prior)
     except ValueError:
         counts = refits.training.counts
-        if not (weightless := counts[scored] == 0).any():
+        is_weightless = counts[scored] == 0
+        if not is_weightless.any():
             raise
-    scored = np.where(weightless, counts.argmax(), scored)
+    scored = np.where(is_weightless, counts.argmax(), scored)
     logs = refits.log_probability(posterior, scored, prior)
-    logs[weightless] = log((prior or posterior.prevalence).mean)
+    prevalence = posterior.prevalence if prior is None else prior
+    logs[is_weightless] = log(prevalence.mean)
     return scored, logs
 
 
-def _gather(
+def _score_folds(
     refits: Refits,
+    layout: Partition,
+    score_fold: Callable[[Prepared, IntArray, IntArray], _FoldScores],
+    *,
     prior: Prevalence | None,
-    refit: Callable[[Prepared, IntArray, IntArray], _Fold],
-    parts: Partition,
     n_jobs: int | None,
     ranked: bool,
 ) -> HeldOut:
-    """Every fit also scores the same few reference rows, where the rows are to be `ranked`."""
-    training, n_repeats, n_fits = refits.training, len(parts.fit), parts.fit.max() + 1
-    fit = parts.fit if parts.paired is None else np.vstack([parts.fit, parts.paired])
+    """Run `score_fold` on every fold, and put its results in the order of the rows.
+
+    It takes the prepared training rows, their positions, and the positions of the rows to score.
+    """
+    training = refits.training
+    n_repeats = len(layout.fit)
+    fold_of_row = layout.fit  # (repeat, obs), followed by any rounds of pairs
+    if layout.paired is not None:
+        fold_of_row = np.vstack([layout.fit, layout.paired])
     reference = evenly_by_weight(training.counts, _REFERENCE_ROWS if ranked else 0)
-    folds_by_repeat = [folds_of(fold_of_row) for fold_of_row in fit]
-    jobs = [(repeat, fold) for repeat, folds in enumerate(folds_by_repeat) for fold in folds]
+    jobs = [
+        (repeat, fold) for repeat, numbers in enumerate(fold_of_row) for fold in folds_of(numbers)
+    ]
 
-    def work(prepared: Prepared, fold: Fold) -> _Fold:
-        return refit(prepared, fold.train, np.union1d(fold.test, reference))
+    def work(prepared: Prepared, fold: Fold) -> _FoldScores:
+        return score_fold(prepared, fold.train, np.union1d(fold.test, reference))
 
-    found = cross_fit(training, [fold for _, fold in jobs], work, "Refitting", n_jobs)
-    logs, references = np.empty((*fit.shape, len(refits.training.labels))), []
-    named = np.empty(fit.shape, int)
-    for (repeat, fold), one in zip(jobs, found, strict=True):
-        held = fold.test
-        scored = np.union1d(held, reference)
-        actions = one.log_probability.argmax(1) if one.own_actions is None else one.own_actions
-        logs[repeat, held] = one.log_probability[np.searchsorted(scored, held)]
-        named[repeat, held] = actions[np.searchsorted(scored, held)]
-        references.append(one.log_probability[np.searchsorted(scored, reference)])
-    kept_fits = [one.fit for one in found if one.fit is not None]
-    fits = kept_fits if len(kept_fits) == len(found) else None
-    own = (
-        OwnActions(named[:n_repeats]) if any(one.own_actions is not None for one in found) else None
-    )
+    results = cross_fit(training, [fold for _, fold in jobs], work, "Refitting", n_jobs)
+
+    logs = np.empty((*fold_of_row.shape, len(training.labels)))
+    action_codes = np.empty(fold_of_row.shape, int)
+    reference_logs = []
+    for (repeat, fold), result in zip(jobs, results, strict=True):
+        test = fold.test
+        scored = np.union1d(test, reference)
+        test_places = np.searchsorted(scored, test)
+        fold_actions = result.actions
+        if fold_actions is None:
+            fold_actions = result.log_probability.argmax(axis=1)
+        logs[repeat, test] = result.log_probability[test_places]
+        action_codes[repeat, test] = fold_actions[test_places]
+        reference_logs.append(result.log_probability[np.searchsorted(scored, reference)])
+
+    paired = None
+    if layout.paired is not None:
+        paired = (layout.paired, logs[n_repeats:])
+    shares = None
+    if prior is None and layout.groups is not None:
+        shares = np.array([result.shares for result in results])
+    n_unpaired_fits = layout.fit.max() + 1
     folds = Folds(
-        parts.fit,
-        logs[:n_repeats],
-        np.array(references[:n_fits]),
-        training.codes,
-        parts.groups,
-        None if parts.paired is None else (parts.paired, logs[n_repeats:]),
-        None if prior or parts.groups is None else np.array([one.shares for one in found]),
-        training.weights,
-        parts.row,
+        fit=layout.fit,
+        log_probability=logs[:n_repeats],
+        reference=np.array(reference_logs[:n_unpaired_fits]),
+        codes=training.codes,
+        groups=layout.groups,
+        paired=paired,
+        shares=shares,
+        weights=training.weights,
+        row=layout.row,
         inferred=training.units is None,
     )
-    return HeldOut(refits, prior, parts, folds, fits, own)
+
+    fits = [result.fit for result in results if result.fit is not None]
+    has_actions = any(result.actions is not None for result in results)
+    return HeldOut(
+        refits=refits,
+        prior=prior,
+        partition=layout,
+        folds=folds,
+        fits=fits if len(fits) == len(results) else None,
+        actions=OwnActions(action_codes[:n_repeats]) if has_actions else None,
+    )
 
 
 def evenly_by_weight(weights: FloatArray, most: int) -> IntArray:
-    """Positions that are spread evenly over the rows that these stand for."""
-    ends = np.cumsum(weights)
-    size = min(most, int(np.ceil(ends[-1])))
-    return np.searchsorted(ends, np.arange(size) * ends[-1] / max(size, 1), "right")
+    """Choose at most so many positions, spread evenly over the rows that the weights stand for."""
+    cumulative = np.cumsum(weights)
+    total = cumulative[-1]
+    size = min(most, int(np.ceil(total)))
+    return np.searchsorted(cumulative, np.arange(size) * total / max(size, 1), "right")
 
 
 def common_prior(whole: Posterior, stated: Prevalence | None) -> Prevalence | None:
-    """The class probabilities for every fold. A fold's own lean away from the rows it lacks."""
+    """Give one prevalence for every fold: the stated one, or that of the fit to all rows.
+
+    A fold's own would lean away from the rows that it lacks. The result is None for a model whose
+    prevalence cannot be changed.
+    """
     if stated is not None or whole.unknown_prevalence:
         return stated
     return replace(whole.prevalence, samples=None)
@@ -237,30 +307,48 @@ def common_prior(whole: Posterior, stated: Prevalence | None) -> Prevalence | No
 def leave_each_out(
     refits: Refits, whole: Posterior, stated: Prevalence | None, most_fits: int = _MOST_FITS
 ) -> Cases:
-    """Where the rows are more than the fits, they are left out a few at a time."""
-    codes, size = refits.training.codes, refits.training.rows.values.size
-    n_fits = min(len(codes), max(_REFITTED_VALUES // size, _FEWEST_FITS), most_fits)
-    units = notable_copies(refits.training)
-    units = np.arange(len(codes)) if units is None else units
-    first = np.unique(units, return_index=True)[1]
-    which = in_turn(codes[first], np.random.default_rng(0).random(len(first)), n_fits)[units]
-    held = hold_out(refits, Partition(which[None]), stated, ranked=False)
-    return replace(held.cases(stated or whole.prevalence, stated), folds=None, left_out=True)
+    """Predict each row by a fit to the others.
+
+    Where the rows are more than the fits, they are left out a few at a time.
+    """
+    training = refits.training
+    n_rows = len(training.codes)
+    affordable_fits = max(_REFITTED_VALUES // training.rows.values.size, _FEWEST_FITS)
+    n_fits = min(n_rows, affordable_fits, most_fits)
+
+    units = notable_copies(training)
+    if units is None:
+        units = np.arange(n_rows)
+    first_rows = np.unique(units, return_index=True)[1]
+    order = np.random.default_rng(0).random(len(first_rows))
+    fold_of_row = in_turn(training.codes[first_rows], order, n_fits)[units]
+
+    held_out = hold_out(refits, Partition(fold_of_row[None]), stated, ranked=False)
+    prior = whole.prevalence if stated is None else stated
+    return replace(held_out.cases(prior, stated), folds=None, left_out=True)
 
 
 def folds_for_ranking(
     refits: Refits, whole: Posterior, stated: Prevalence | None, few: bool = False
 ) -> Folds | None:
-    """What left-out rows' curves come from. With a class too small for folds, those are refused."""
+    """Cross-validate, for the areas and curves of rows that were left out one at a time.
+
+    With a class that is too small for folds the result is None, and the curves are refused.
+    """
     training = refits.training
-    shape = FOLDS if training.rows.values.size < _REFITTED_VALUES // 100 else (2, FOLDS[1])
-    labelled = replace(
-        training, target=replace(training.target, codes=np.maximum(training.codes, 0))
-    )
+    if few:
+        shape = FEW_FOLDS
+    elif training.rows.values.size < _LARGE_TABLE_VALUES:
+        shape = FOLDS
+    else:
+        shape = _LARGE_TABLE_FOLDS
+    # A row without a label needs a fold too, and is dealt with the first class.
+    target = replace(training.target, codes=np.maximum(training.codes, 0))
+    labelled = replace(training, target=target)
     try:
         with holding_warnings():
-            parts = partition(labelled, None, FEW_FOLDS if few else shape, 0)[1]
-            return hold_out(refits, parts, common_prior(whole, stated)).folds
+            _, layout = partition(labelled, table=None, shape=shape, seed=0)
+            return hold_out(refits, layout, common_prior(whole, stated)).folds
     except TooLarge:
         raise
     except ValueError:
@@ -268,6 +356,8 @@ def folds_for_ranking(
 
 
 def notable_copies(training: Training) -> IntArray | None:
-    """The units to leave out together, where leaving out one row would hide nothing."""
-    units = training.for_folds(np.inf)[2]
-    return units if units is not None and are_notable(units, None) else None
+    """Give the units to leave out together, where leaving out one row would hide nothing."""
+    _, _, units = training.for_folds(np.inf)
+    if units is None or not are_notable(units, None):
+        return None
+    return units

@@ -19,7 +19,7 @@ class NothingVaries(BeyondTheRows):
 
 @dataclass(frozen=True)
 class Shares(Posterior):
-    """All classes have the same density."""
+    """A posterior in which all classes have the same density, so that every row gets the prior."""
 
     labels: Array
     schema: Schema
@@ -32,7 +32,9 @@ class Shares(Posterior):
         return len(self.labels) * self.n_draws
 
     def scorer(self, prevalence: Prevalence | None = None) -> Scorer:
-        return WeightedDraws(self, prevalence or self.prevalence)
+        if prevalence is None:
+            prevalence = self.prevalence
+        return WeightedDraws(self, prevalence)
 
     def typicality(self, rows: FloatArray) -> FloatArray:
         return np.ones(len(rows))
@@ -40,19 +42,28 @@ class Shares(Posterior):
     def log_density(
         self, rows: Array, draws: IntArray | None = None
     ) -> tuple[FloatArray, FloatArray]:
-        size = self.n_draws if draws is None else len(draws)
-        return np.zeros((len(rows), len(self.labels), size)), np.zeros((len(rows), size))
+        """Give zeros, of the shapes (obs, label, draw) and (obs, draw)."""
+        n_draws = self.n_draws if draws is None else len(draws)
+        return np.zeros((len(rows), len(self.labels), n_draws)), np.zeros((len(rows), n_draws))
 
 
 @dataclass(frozen=True)
 class SharesFit(Fit):
+    """A fit that learned nothing but the number of rows in each class."""
+
     posterior: Shares
     class_rows: FloatArray
 
     @classmethod
     def of(cls, training: Training, n_draws: int) -> "SharesFit":
-        rows = training.class_rows
-        return cls(Shares(training.labels, training.rows.schema, class_shares(rows), n_draws), rows)
+        class_rows = training.class_rows
+        posterior = Shares(
+            labels=training.labels,
+            schema=training.rows.schema,
+            prevalence=class_shares(class_rows),
+            n_draws=n_draws,
+        )
+        return cls(posterior, class_rows)
 
     def plug_in(self, estimate: str) -> Shares:
         return replace(self.posterior, n_draws=1)

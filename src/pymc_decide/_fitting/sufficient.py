@@ -1,4 +1,8 @@
-"""Counts and moments of training rows by class, and what they say before anything is fitted."""
+"""The sufficient statistics of training rows, and the screening that they allow before any fit.
+
+They are counts and moments by class, and those of several batches merge exactly. Screening finds
+the columns that are empty, constant or a likely leak of the label.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -13,7 +17,7 @@ from pymc_decide._data.columns import marks_of_missing, sort_levels
 from pymc_decide._data.labels import merge_labels
 from pymc_decide._data.names import counted, find, locate, places_of, plain, quote
 from pymc_decide._data.repeats import totals
-from pymc_decide._data.rows import Schema
+from pymc_decide._data.rows import Rows, Schema
 from pymc_decide._data.training import LazyTraining, Training
 from pymc_decide._fitting.shares import NothingVaries
 from pymc_decide._runtime import require_memory
@@ -23,9 +27,11 @@ from pymc_decide._statistics.normal_scores import Units
 from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
 from pymc_decide._warnings import DataWarning, ModelWarning, warn
 
-_ROUNDING = 4 * np.finfo(float).eps
+_ROUNDING = 4 * np.finfo(float).eps  #: of a feature's centre: a spread that stands for 0
+_LEAK_SPREAD = 1e-9  #: of a feature's total standard deviation: one within classes that counts as 0
 _LEAST_SCALE = 1e-4  #: of a feature's total standard deviation
-_MOST_NAMED = 3
+_LEAST_MAGNITUDE = 1e-140  #: below this, the squares of a feature's values come near to underflow
+_MOST_NAMED = 3  #: columns that are warned of as unobserved in some class
 _FINDINGS = {
     "empty": "has no values, so it is left out. A trailing separator in a file makes one.",
     "constant": "is constant: it says nothing about the class, and is left out.",
@@ -46,129 +52,107 @@ class Screening:
 
 @dataclass(frozen=True)
 class Spread:
-    """Each feature's location and standard deviations."""
+    """Each numeric feature's location and standard deviations. All fields are (feature,)."""
 
-    count: FloatArray
+    count: FloatArray  #: of the values that were observed
     center: FloatArray  #: of the class means
-    within: FloatArray
-    total: FloatArray
-    dof: FloatArray
+    within: FloatArray  #: the pooled standard deviation within the classes
+    total: FloatArray  #: the standard deviation of all rows
+    dof: FloatArray  #: the degrees of freedom of `within`
 
     @classmethod
     def of(cls, by_feature: Moments) -> "Spread":
-        count, means = by_feature.count, by_feature.mean[..., 0]
-        seen, rows, dof = (
-            count > 0,
-            np.maximum(count.sum(axis=0), NO_ROWS),
-            by_feature.dof.sum(axis=0),
-        )
-        origin = means[seen.argmax(axis=0), np.arange(count.shape[1])]
+        """Analyse the variance of each feature, from moments that have a block for each."""
+        count = by_feature.count  # (label, feature)
+        means = by_feature.mean[..., 0]
+        is_seen = count > 0
+        n_rows = np.maximum(count.sum(axis=0), NO_ROWS)
+        dof = by_feature.dof.sum(axis=0)
+        # All is measured from one class's mean, so that a constant has offsets of exactly 0.
+        origin = means[is_seen.argmax(axis=0), np.arange(count.shape[1])]
         with np.errstate(over="ignore", invalid="ignore"):
-            offsets = (means - origin) * seen
-            between = (count * (offsets - (count * offsets).sum(axis=0) / rows) ** 2).sum(axis=0)
-            squares = np.maximum(variances(by_feature.scatter).sum(axis=0), 0)
-            center = origin + offsets.sum(axis=0) / np.maximum(seen.sum(axis=0), 1)
-            within = np.sqrt(squares / np.maximum(dof, 1))
-            total = np.sqrt((squares + between) / rows)
-        return cls(count.sum(axis=0), center, within, total, dof)
+            offsets = (means - origin) * is_seen
+            mean_offset = (count * offsets).sum(axis=0) / n_rows
+            squares_between = (count * (offsets - mean_offset) ** 2).sum(axis=0)
+            squares_within = np.maximum(variances(by_feature.scatter).sum(axis=0), 0)
+            center = origin + offsets.sum(axis=0) / np.maximum(is_seen.sum(axis=0), 1)
+            within = np.sqrt(squares_within / np.maximum(dof, 1))
+            total = np.sqrt((squares_within + squares_between) / n_rows)
+        return cls(count=count.sum(axis=0), center=center, within=within, total=total, dof=dof)
 
     @property
     def constant(self) -> BoolArray:
+        """Whether each feature has one value in all rows, but for rounding."""
         return self.total <= _ROUNDING * abs(self.center)
 
     @property
     def leaks(self) -> BoolArray:
-        return (self.within <= 1e-9 * self.total) & ~self.constant
+        """Whether each feature is constant within every class, and differs between them."""
+        return (self.within <= _LEAK_SPREAD * self.total) & ~self.constant
 
     def units(self) -> Units:
+        """Give standard units: the centre, and the spread within classes kept away from 0."""
         floor = self.total * np.where(self.leaks, 1 / (1 + self.dof), _LEAST_SCALE)
-        return Units(self.center, np.where((scale := np.maximum(self.within, floor)) > 0, scale, 1))
-
-
-def screen_numbers(by_feature: Moments, names: Array) -> dict[str, BoolArray]:
-    """Which columns are empty, constant, or a likely leak of the label."""
-    spread = Spread.of(by_feature)
-    size = np.maximum(spread.total, abs(by_feature.mean).max(axis=(0, 2)))
-    if (wild := ~np.isfinite(spread.total) | ((size > 0) & (size < 1e-140))).any():
-        raise ValueError(
-            f"The values of column {quote(names[wild])} are too large or too small to be squared. "
-            "Change their unit."
-        )
-    empty = spread.count == 0
-    leak = spread.leaks & (spread.dof > 0)
-    return {"empty": empty, "constant": spread.constant & ~empty, "leak": leak}
-
-
-def count_pairs(
-    values: FloatArray, sizes: list[int], codes: IntArray, n_labels: int, counts: FloatArray
-) -> FloatArray:
-    """(obs, column) -> (label, level, level), with the levels of all columns side by side."""
-    total = sum(sizes)
-    what = f"Counting the pairs among {total:,} levels"
-    require_memory(6 * n_labels * total**2, what, "Merge rare levels, or use fewer columns.")
-    row, column = np.nonzero((values >= 0) & (codes >= 0)[:, None])
-    level = np.cumsum([0, *sizes])[column] + values[row, column].astype(int)
-    own, by_label = (
-        scipy.sparse.csr_array((cells, (row, at)), (len(values), width))
-        for cells, at, width in (
-            (np.ones(len(row)), level, total),
-            (counts[row], codes[row] * total + level, n_labels * total),
-        )
-    )
-    return (by_label.T @ own).toarray().reshape(n_labels, total, total)
+        scale = np.maximum(self.within, floor)
+        return Units(self.center, np.where(scale > 0, scale, 1))
 
 
 @dataclass(frozen=True)
 class SufficientStatistics:
-    """Batches merge exactly."""
+    """The counts and moments of training rows in each class. Those of batches merge exactly."""
 
     schema: Schema
     labels: Array
-    rows: FloatArray  #: (K,), those with no feature at all included
+    rows: FloatArray  #: (label,), those with no feature at all included
     numeric: Statistics | None
-    levels: tuple[FloatArray, ...]  #: (K, level) for each categorical feature
+    levels: tuple[FloatArray, ...]  #: (label, level) for each categorical feature
 
-    pairs: FloatArray | None = None  #: (K, level, level) over all of those, if they are several
+    pairs: FloatArray | None = None  #: (label, level, level) over all of those, if they are several
     #: Of the numeric features, where the statistics may come to be saved. It covers all columns.
     watchlist: Watchlist | None = None
 
     @classmethod
     def of(cls, structure: Structure, training: Training) -> "SufficientStatistics":
-        return _count(structure, training)
+        """Count the rows, with the cross-products that this covariance structure needs."""
+        return _count(structure, training, with_pairs=True)
 
     @classmethod
     def of_each_column(cls, training: Training) -> "SufficientStatistics":
         """Count the rows with no cross-products, which is enough for screening."""
-        return _count(STRUCTURES["diagonal"], training, paired=False)
+        return _count(STRUCTURES["diagonal"], training, with_pairs=False)
 
     @classmethod
     def watched(cls, structure: Structure, training: Training) -> "SufficientStatistics":
         """Count the rows, and search them for any that the statistics would give away."""
-        tally = _count(structure, training)
-        if tally.numeric is None:
-            return tally
+        statistics = _count(structure, training, with_pairs=True)
+        if statistics.numeric is None:
+            return statistics
         rows = training.rows
-        numeric = rows.schema.numeric
-        values = rows.values if numeric.all() else rows.values[:, numeric]
-        numbers = WeightedRows(values, training.codes, training.counts)
-        return replace(tally, watchlist=Watchlist.of(tally.numeric, numbers, rows.ends[:, numeric]))
+        numbers = WeightedRows(_numeric_values(rows), training.codes, training.counts)
+        watchlist = Watchlist.of(statistics.numeric, numbers, rows.ends[:, rows.schema.numeric])
+        return replace(statistics, watchlist=watchlist)
 
     @classmethod
     def of_chunks(
         cls, structure: Structure, training: LazyTraining
     ) -> tuple["SufficientStatistics", Training]:
-        """With a sample of the rows, which stands for all in the checks of the table."""
-        tally, sample = training.summarise(partial(cls.watched, structure), cls.merge)
+        """Count Dask rows in one pass, and give a sample of them too.
+
+        The sample stands for all rows in the checks of the table.
+        """
+        statistics, sample = training.summarise(partial(cls.watched, structure), cls.merge)
         check_table(sample, robust=False)
-        return tally, sample.recoded(tally.schema, tally.labels).labelled()
+        return statistics, sample.recoded(statistics.schema, statistics.labels).labelled()
 
     def with_structure(self, structure: Structure) -> "SufficientStatistics":
-        """From full covariances to any."""
-        return replace(
-            self,
-            numeric=self.numeric and self.numeric.with_structure(structure),
-            watchlist=self.watchlist and self.watchlist.with_structure(structure),
-        )
+        """Reduce the statistics of full covariances to those of any structure."""
+        numeric = self.numeric
+        if numeric is not None:
+            numeric = numeric.with_structure(structure)
+        watchlist = self.watchlist
+        if watchlist is not None:
+            watchlist = watchlist.with_structure(structure)
+        return replace(self, numeric=numeric, watchlist=watchlist)
 
     def with_lone_rows_hidden(self) -> "SufficientStatistics":
         """Set apart the cells that single a row out, where that hides all such rows."""
@@ -177,125 +161,162 @@ class SufficientStatistics:
         return replace(self, numeric=self.watchlist.hidden)
 
     def merge(self, other: "SufficientStatistics") -> "SufficientStatistics":
-        """Both together, over all the labels and levels of either."""
-        parts = [part for part in (self, other) if len(part.labels)]
-        if len(parts) < 2:
-            return parts[0] if parts else self
-        pairs = zip(self.schema.levels, other.schema.levels, strict=True)
-        levels = tuple(
-            None if a is None or b is None else sort_levels([*a.tolist(), *b.tolist()])
-            for a, b in pairs
-        )
-        mine, theirs = self.schema.nonnegative, other.schema.nonnegative
-        nonnegative = None if mine is None or theirs is None else mine & theirs
-        ends = [one.schema.bounds for one in parts if one.schema.bounds is not None]
-        bounds = np.array([np.fmin(*ends)[0], np.fmax(*ends)[1]]) if len(ends) == 2 else None
-        schema = replace(self.schema, levels=levels, nonnegative=nonnegative, bounds=bounds)
-        return _combine(parts, merge_labels(self.labels, other.labels), schema)
+        """Add two batches together, over all the labels and levels of either."""
+        if not len(other.labels):
+            return self
+        if not len(self.labels):
+            return other
+        schema = _merged_schema(self.schema, other.schema)
+        return _combine([self, other], merge_labels(self.labels, other.labels), schema)
 
     def with_labels(self, labels: Array) -> "SufficientStatistics":
-        """Among more labels, of which some have no rows."""
+        """Place the statistics among more labels, of which some have no rows."""
         return _combine([self], labels, self.schema)
 
     def select(self, kept: BoolArray) -> "SufficientStatistics":
-        """With some of the features."""
+        """Keep only these features."""
         if kept.all():
             return self
-        numeric = kept[self.schema.numeric]
+        kept_numeric = kept[self.schema.numeric]
+        kept_categorical = kept[~self.schema.numeric]
+        numeric = None
+        if self.numeric is not None and kept_numeric.any():
+            numeric = self.numeric.select(kept_numeric)
         levels = tuple(
-            one for one, keep in zip(self.levels, kept[~self.schema.numeric], strict=True) if keep
+            counts for counts, is_kept in zip(self.levels, kept_categorical, strict=True) if is_kept
         )
-        statistics = self.numeric.select(numeric) if self.numeric and numeric.any() else None
-        own = np.repeat(kept[~self.schema.numeric], [one.shape[1] for one in self.levels])
-        pairs = None if self.pairs is None or len(levels) < 2 else self.pairs[:, own][:, :, own]
-        schema = self.schema.keeping(kept)
-        return SufficientStatistics(schema, self.labels, self.rows, statistics, levels, pairs)
+        pairs = None
+        if self.pairs is not None and len(levels) > 1:
+            kept_levels = np.repeat(kept_categorical, [counts.shape[1] for counts in self.levels])
+            pairs = self.pairs[:, kept_levels][:, :, kept_levels]
+        return SufficientStatistics(
+            schema=self.schema.keeping(kept),
+            labels=self.labels,
+            rows=self.rows,
+            numeric=numeric,
+            levels=levels,
+            pairs=pairs,
+        )
 
     def require_no_identifier(self) -> None:
-        """Make that check of the whole table, where its rows came in batches or chunks."""
+        """Raise if a categorical column is an identifier, for rows in batches or chunks."""
         names = self.schema.features[~self.schema.numeric].tolist()
         for name, counts in zip(names, self.levels, strict=True):
             require_no_identifier(name, counts.sum(axis=0))
 
     def useful(self) -> BoolArray:
-        """The features that say anything."""
+        """Mark the features that say anything, being neither empty nor constant."""
         return ~(self._findings["empty"] | self._findings["constant"])
 
     @cached_property
     def _findings(self) -> dict[str, BoolArray]:
-        names, numeric = self.schema.features, self.schema.numeric
-        found = {finding: np.zeros(len(names), bool) for finding in _FINDINGS}
+        """For each key of `_FINDINGS`, the features of which it is true."""
+        names = self.schema.features
+        is_numeric = self.schema.numeric
+        findings = {finding: np.zeros(len(names), bool) for finding in _FINDINGS}
         if self.numeric is not None:
-            for finding, columns in screen_numbers(self.numeric.by_feature, names[numeric]).items():
-                found[finding][numeric] = columns
-        for j, counts in zip(np.flatnonzero(~numeric), self.levels, strict=True):
-            if (kind := _screen_levels(counts)) is not None:
-                found[kind][j] = True
-        return found
+            of_numbers = _screen_numbers(self.numeric.by_feature, names[is_numeric])
+            for finding, columns in of_numbers.items():
+                findings[finding][is_numeric] = columns
+        for column, counts in zip(np.flatnonzero(~is_numeric), self.levels, strict=True):
+            level_finding = _screen_levels(counts)
+            if level_finding is not None:
+                findings[level_finding][column] = True
+        return findings
 
     @property
     def missing(self) -> FloatArray:
-        """(K, feature): the number of missing values."""
-        seen, numeric = np.zeros((len(self.rows), len(self.schema.features))), self.schema.numeric
+        """The number of missing values (label, feature)."""
+        is_numeric = self.schema.numeric
+        n_seen = np.zeros((len(self.rows), len(self.schema.features)))
         if self.numeric is not None:
-            seen[:, numeric] = self.numeric.by_feature.count
-        for j, counts in zip(np.flatnonzero(~numeric), self.levels, strict=True):
-            seen[:, j] = counts.sum(axis=1)
-        return self.rows[:, None] - seen
+            n_seen[:, is_numeric] = self.numeric.by_feature.count
+        for column, counts in zip(np.flatnonzero(~is_numeric), self.levels, strict=True):
+            n_seen[:, column] = counts.sum(axis=1)
+        return self.rows[:, None] - n_seen
 
     def screen(self) -> Screening:
         """Warn of all that is odd. Give the features that say anything, and the likely leaks."""
         screen_labels(self.labels, self.rows)
-        names, found, useless = self.schema.features, self._findings, ~self.useful()
-        if useless.all():
+        names = self.schema.features
+        is_useful = self.useful()
+        if not is_useful.any():
             raise NothingVaries(
                 f"Every column is constant or empty: {quote(names)}. Nothing can be fitted."
             )
-        for finding, columns in found.items():
+        for finding, columns in self._findings.items():
             if columns.any():
                 warn(f"The column {quote(names[columns])} {_FINDINGS[finding]}", DataWarning)
-        seen = ~np.isclose(self.missing, self.rows[:, None])[self.rows > 0]
-        for j in np.flatnonzero(~seen.all(axis=0) & ~useless)[:_MOST_NAMED]:
+        self._warn_of_unobserved_classes(is_useful)
+        for name, levels, is_used in zip(names, self.schema.feature_levels, is_useful, strict=True):
+            if levels is not None and is_used:
+                _warn_of_marks(plain(name), levels)
+        return Screening(is_useful=is_useful, is_leak=self._findings["leak"])
+
+    def _warn_of_unobserved_classes(self, is_useful: BoolArray) -> None:
+        """Warn of the first few useful columns that are missing in every row of some class."""
+        has_rows = self.rows > 0
+        labels = self.labels[has_rows]
+        is_seen = ~np.isclose(self.missing, self.rows[:, None])[has_rows]  # (label, feature)
+        for column in np.flatnonzero(~is_seen.all(axis=0) & is_useful)[:_MOST_NAMED]:
             warn(
-                f"The column {plain(names[j])!r} is observed only in the class "
-                f"{quote(self.labels[self.rows > 0][seen[:, j]])}. For any other it rests on the "
+                f"The column {plain(self.schema.features[column])!r} is observed only in the class "
+                f"{quote(labels[is_seen[:, column]])}. For any other it rests on the "
                 "prior, and its absence may give the label away. Drop it unless it is measured "
                 "before the label is known.",
                 DataWarning,
             )
-        for name, levels, skipped in zip(names, self.schema.feature_levels, useless, strict=True):
-            if levels is not None and not skipped:
-                _warn_of_marks(plain(name), levels)
-        return Screening(is_useful=~useless, is_leak=found["leak"])
 
 
-def warn_of_single_rows(training: Training) -> None:
-    """Warn of a class that has one row, for a model that does not say so in words of its own."""
-    class_rows = training.class_rows
-    if (single := (class_rows > 0) & (class_rows <= 1)).any():
-        warn(
-            f"The class {quote(training.labels[single])} has too few rows (1), so it rests on the "
-            "prior in part.",
-            ModelWarning,
+# Counting
+
+
+def _count(structure: Structure, training: Training, *, with_pairs: bool) -> SufficientStatistics:
+    """Sum the numeric features' moments, and count the categorical features' levels."""
+    rows = training.rows
+    codes = training.codes
+    mass = training.mass
+    n_labels = len(training.labels)
+    is_numeric = rows.schema.numeric
+
+    numeric = None
+    if is_numeric.any():
+        numeric = Statistics.of(
+            structure=structure,
+            n_labels=n_labels,
+            values=_numeric_values(rows),
+            codes=codes,
+            complete=rows.complete,
+            weights=mass,
         )
-
-
-def _count(structure: Structure, training: Training, paired: bool = True) -> SufficientStatistics:
-    rows, codes, n_labels = training.rows, training.codes, len(training.labels)
-    numeric, mass, statistics, levels = rows.schema.numeric, training.mass, None, []
-    if numeric.any():
-        values = rows.values if numeric.all() else rows.values[:, numeric]
-        statistics = Statistics.of(structure, n_labels, values, codes, rows.complete, mass)
-    for j, known in enumerate(rows.schema.feature_levels):
-        if known is not None:
-            levels.append(count_levels(rows.values[:, j], codes, n_labels, len(known), mass))
+    level_counts = [
+        count_levels(rows.values[:, column], codes, n_labels, n_levels=len(levels), weights=mass)
+        for column, levels in enumerate(rows.schema.feature_levels)
+        if levels is not None
+    ]
     pairs = None
-    if paired and len(levels) > 1:
-        sizes = [one.shape[1] for one in levels]
-        pairs = count_pairs(rows.values[:, ~numeric], sizes, codes, n_labels, training.counts)
+    if with_pairs and len(level_counts) > 1:
+        pairs = _count_pairs(
+            values=rows.values[:, ~is_numeric],
+            sizes=[counts.shape[1] for counts in level_counts],
+            codes=codes,
+            n_labels=n_labels,
+            weights=training.counts,
+        )
     return SufficientStatistics(
-        rows.schema, training.labels, training.class_rows, statistics, tuple(levels), pairs
+        schema=rows.schema,
+        labels=training.labels,
+        rows=training.class_rows,
+        numeric=numeric,
+        levels=tuple(level_counts),
+        pairs=pairs,
     )
+
+
+def _numeric_values(rows: Rows) -> FloatArray:
+    """Give the numeric columns, without a copy where there are no others."""
+    is_numeric = rows.schema.numeric
+    return rows.values if is_numeric.all() else rows.values[:, is_numeric]
 
 
 def count_levels(
@@ -305,45 +326,122 @@ def count_levels(
     n_levels: int,
     weights: FloatArray | None = None,
 ) -> FloatArray:
-    seen = column >= 0
-    cells = codes[seen] * n_levels + column[seen].astype(int)
-    counts = totals(cells, None if weights is None else weights[seen], n_labels * n_levels)
-    return counts.reshape(n_labels, n_levels)
+    """Cross-tabulate one categorical column with the labels: (label, level)."""
+    is_seen = column >= 0
+    cells = codes[is_seen] * n_levels + column[is_seen].astype(int)
+    if weights is not None:
+        weights = weights[is_seen]
+    return totals(cells, weights, n_labels * n_levels).reshape(n_labels, n_levels)
+
+
+def _count_pairs(
+    values: FloatArray, sizes: list[int], codes: IntArray, n_labels: int, weights: FloatArray
+) -> FloatArray:
+    """Count the rows (label, level, level) that have each pair of levels.
+
+    `values` is (obs, column), and `sizes` has each column's number of levels. The levels of all
+    columns stand side by side.
+    """
+    n_rows = len(values)
+    n_levels = sum(sizes)
+    require_memory(
+        6 * n_labels * n_levels**2,
+        f"Counting the pairs among {n_levels:,} levels",
+        "Merge rare levels, or use fewer columns.",
+    )
+    row, column = np.nonzero((values >= 0) & (codes >= 0)[:, None])
+    level = np.cumsum([0, *sizes])[column] + values[row, column].astype(int)
+    has_level = scipy.sparse.csr_array((np.ones(len(row)), (row, level)), (n_rows, n_levels))
+    label_and_level = codes[row] * n_levels + level
+    weight_by_label = scipy.sparse.csr_array(
+        (weights[row], (row, label_and_level)), (n_rows, n_labels * n_levels)
+    )
+    return (weight_by_label.T @ has_level).toarray().reshape(n_labels, n_levels, n_levels)
+
+
+# Merging batches
+
+
+def _merged_schema(first: Schema, second: Schema) -> Schema:
+    """Give the schema that has the levels of both batches, and bounds that hold for both."""
+    levels: list[Array | None] = []
+    for first_levels, second_levels in zip(first.levels, second.levels, strict=True):
+        if first_levels is None or second_levels is None:
+            levels.append(None)
+        else:
+            levels.append(sort_levels([*first_levels.tolist(), *second_levels.tolist()]))
+    nonnegative = None
+    if first.nonnegative is not None and second.nonnegative is not None:
+        nonnegative = first.nonnegative & second.nonnegative
+    bounds = None
+    if first.bounds is not None and second.bounds is not None:
+        least = np.fmin(first.bounds[0], second.bounds[0])
+        most = np.fmax(first.bounds[1], second.bounds[1])
+        bounds = np.array([least, most])
+    return replace(first, levels=tuple(levels), nonnegative=nonnegative, bounds=bounds)
 
 
 def _combine(
-    parts: list[SufficientStatistics], labels: Array, schema: Schema
+    batches: list[SufficientStatistics], labels: Array, schema: Schema
 ) -> SufficientStatistics:
-    every = [levels for levels in schema.feature_levels if levels is not None]
-    rows, numeric, watchlists = np.zeros(len(labels)), [], []
-    counts = tuple(np.zeros((len(labels), len(levels))) for levels in every)
-    starts = np.cumsum([0, *map(len, every)])
-    pairs = np.zeros((len(labels), starts[-1], starts[-1])) if len(every) > 1 else None
-    for part in parts:
-        places = locate(part.labels, labels, "y", "label", extra=True)
-        rows[places] += part.rows
-        if part.numeric is not None:
-            numeric.append((part.numeric, places))
-        if part.watchlist is not None:
-            watchlists.append((part.watchlist, places))
-        own = [levels for levels in part.schema.feature_levels if levels is not None]
-        at = [_places(some, levels) for some, levels in zip(own, every, strict=True)]
-        for total, count, among in zip(counts, part.levels, at, strict=True):
-            np.add.at(total, np.ix_(places, among), count)
-        if pairs is not None and part.pairs is not None:
-            among = np.concatenate([start + one for start, one in zip(starts, at, strict=False)])
-            np.add.at(pairs, np.ix_(places, among, among), part.pairs)
-    statistics = Statistics.merged(numeric, len(labels)) if numeric else None
-    watchlist = Watchlist.merged(watchlists, len(labels)) if watchlists else None
-    return SufficientStatistics(schema, labels, rows, statistics, counts, pairs, watchlist)
+    """Add up batches, whose labels and levels are all among these."""
+    n_labels = len(labels)
+    all_levels = _categorical_levels(schema)
+    starts = np.cumsum([0, *map(len, all_levels)])  # of each column, among all columns' levels
+    class_rows = np.zeros(n_labels)
+    level_counts = tuple(np.zeros((n_labels, len(levels))) for levels in all_levels)
+    pairs = None
+    if len(all_levels) > 1:
+        pairs = np.zeros((n_labels, starts[-1], starts[-1]))
+    numeric = []
+    watchlists = []
+
+    for batch in batches:
+        label_places = locate(batch.labels, labels, "y", "label", extra=True)
+        class_rows[label_places] += batch.rows
+        if batch.numeric is not None:
+            numeric.append((batch.numeric, label_places))
+        if batch.watchlist is not None:
+            watchlists.append((batch.watchlist, label_places))
+
+        batch_levels = _categorical_levels(batch.schema)
+        level_places = [
+            _places_among(subset, levels)
+            for subset, levels in zip(batch_levels, all_levels, strict=True)
+        ]
+        for total, counts, places in zip(level_counts, batch.levels, level_places, strict=True):
+            np.add.at(total, np.ix_(label_places, places), counts)
+        if pairs is not None and batch.pairs is not None:
+            pair_places = np.concatenate(
+                [start + places for start, places in zip(starts[:-1], level_places, strict=True)]
+            )
+            np.add.at(pairs, np.ix_(label_places, pair_places, pair_places), batch.pairs)
+
+    return SufficientStatistics(
+        schema=schema,
+        labels=labels,
+        rows=class_rows,
+        numeric=Statistics.merged(numeric, n_labels) if numeric else None,
+        levels=level_counts,
+        pairs=pairs,
+        watchlist=Watchlist.merged(watchlists, n_labels) if watchlists else None,
+    )
 
 
-def _places(some: Array, levels: Array) -> IntArray:
-    place = places_of(levels)
-    return np.array([find(level, place) for level in some.tolist()], dtype=int)
+def _categorical_levels(schema: Schema) -> list[Array]:
+    return [levels for levels in schema.feature_levels if levels is not None]
+
+
+def _places_among(subset: Array, levels: Array) -> IntArray:
+    places = places_of(levels)
+    return np.array([find(level, places) for level in subset.tolist()], dtype=int)
+
+
+# Screening
 
 
 def screen_labels(labels: Array, rows: FloatArray) -> None:
+    """Raise if classes with so many `rows` each leave nothing to classify."""
     n_rows = int(np.ceil(rows.sum()))
     if n_rows == 0:
         raise ValueError("X and y have no rows (0 samples), so there is nothing to fit.")
@@ -359,14 +457,55 @@ def screen_labels(labels: Array, rows: FloatArray) -> None:
         )
 
 
+def warn_of_single_rows(training: Training) -> None:
+    """Warn of a class that has one row, for a model that does not say so in words of its own."""
+    class_rows = training.class_rows
+    has_one_row = (class_rows > 0) & (class_rows <= 1)
+    if has_one_row.any():
+        warn(
+            f"The class {quote(training.labels[has_one_row])} has too few rows (1), so it rests on "
+            "the prior in part.",
+            ModelWarning,
+        )
+
+
+def _screen_numbers(by_feature: Moments, names: Array) -> dict[str, BoolArray]:
+    """Find the numeric columns that are empty, constant, or a likely leak of the label."""
+    spread = Spread.of(by_feature)
+    magnitude = np.maximum(spread.total, abs(by_feature.mean).max(axis=(0, 2)))
+    is_too_large = ~np.isfinite(spread.total)
+    is_too_small = (magnitude > 0) & (magnitude < _LEAST_MAGNITUDE)
+    is_out_of_range = is_too_large | is_too_small
+    if is_out_of_range.any():
+        raise ValueError(
+            f"The values of column {quote(names[is_out_of_range])} are too large or too small to "
+            "be squared. Change their unit."
+        )
+    is_empty = spread.count == 0
+    return {
+        "empty": is_empty,
+        "constant": spread.constant & ~is_empty,
+        "leak": spread.leaks & (spread.dof > 0),
+    }
+
+
 def _screen_levels(counts: FloatArray) -> str | None:
-    if (n_levels := counts.any(axis=0).sum()) < 2:
-        return "constant" if n_levels else "empty"
-    return "leak" if np.count_nonzero(counts, axis=1).max() == 1 and counts.max() > 1 else None
+    """Give the key of `_FINDINGS` that is true of a column's counts (label, level), or None."""
+    n_levels = counts.any(axis=0).sum()
+    if n_levels == 0:
+        return "empty"
+    if n_levels == 1:
+        return "constant"
+    most_levels_in_a_class = np.count_nonzero(counts, axis=1).max()
+    if most_levels_in_a_class == 1 and counts.max() > 1:
+        return "leak"
+    return None
 
 
 def _warn_of_marks(name: object, levels: Array) -> None:
-    if marks := [mark for mark in marks_of_missing(levels.tolist()) if mark != "-"]:
+    """Warn of levels that look like marks of a missing value."""
+    marks = [mark for mark in marks_of_missing(levels.tolist()) if mark != "-"]
+    if marks:
         warn(
             f"In column {name!r}, {quote(marks)} is taken as a level. If it marks a missing value, "
             "make it NaN, as with na_values= in read_csv.",
