@@ -1,1 +1,1 @@
-"""The saved file, its migrations, and settings and priors as text."""
+"""Saving a model: its record, the netCDF file that holds it, and the migration of older files."""

@@ -1,4 +1,8 @@
-"""Turn settings, priors and names into JSON and back, with their types."""
+"""Turn settings, priors and names into JSON and back, with their types.
+
+Text, numbers, booleans and None stand for themselves. Any other value becomes ``{tag: contents}``:
+the tag names its type, and the contents list what it is built from, each encoded in turn.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -9,81 +13,83 @@ import xarray as xr
 
 from pymc_decide._data.names import plain
 from pymc_decide._saving.registry import kind_saved_as, saved_name
+from pymc_decide._types import Array, FloatArray
 from pymc_decide.priors import LKJ, Conjugate, Reference
 
 
 def encode(value: Any) -> Any:
+    """Give a value in a form that JSON can hold, or raise if its type cannot be saved."""
     value = plain(value)
     if value is None or isinstance(value, bool | int | float | str):
         return value
-    tag, *parts = _take_apart(value)
-    return {tag: [encode(part) for part in parts]}
+    tag, contents = _take_apart(value)
+    return {tag: [encode(item) for item in contents]}
 
 
 def decode(value: Any) -> Any:
+    """Give back the value that `encode` was given."""
     if not isinstance(value, dict):
         return value
-    ((tag, parts),) = value.items()
+    [(tag, contents)] = value.items()
     if tag in _BUILDERS:
-        return _BUILDERS[tag](*map(decode, parts))
+        return _BUILDERS[tag](*map(decode, contents))
     kind = kind_saved_as(tag)
-    return getattr(kind, "of", kind)(**decode(parts[0]))
+    build = getattr(kind, "of", kind)
+    return build(**decode(contents[0]))
 
 
-def _take_apart(value: Any) -> tuple[Any, ...]:
+def _take_apart(value: Any) -> tuple[str, list[Any]]:
+    """Give a value's tag, and the arguments from which that tag's builder makes it again."""
     if isinstance(value, Conjugate | Reference | LKJ):
-        return saved_name(type(value)), vars(value)
+        return saved_name(type(value)), [vars(value)]
     match value:
         case Mapping():
-            return "dict", list(value), list(value.values())
+            return "dict", [list(value), list(value.values())]
         case list() | range() | pd.Index():
-            return "list", *value
+            return "list", list(value)
         case set() | frozenset():
-            return "set", *value
+            return "set", list(value)
         case tuple():
-            return "tuple", *value
+            return "tuple", list(value)
         case np.ndarray():
-            return "array", value.dtype.str, value.shape, *value.flat
+            return "array", [value.dtype.str, value.shape, *value.flat]
         case pd.Series():
-            return "series", value.to_numpy(), list(value.index)
+            return "series", [value.to_numpy(), list(value.index)]
         case pd.DataFrame():
-            return "frame", value.to_numpy(), list(value.index), list(value.columns)
+            return "frame", [value.to_numpy(), list(value.index), list(value.columns)]
         case xr.DataArray():
-            return (
-                "labelled",
-                value.values,
-                {d: list(i) for d, i in value.indexes.items()},
-                value.dims,
-            )
-    if hasattr(value, "owner"):
+            coords = {dim: list(index) for dim, index in value.indexes.items()}
+            return "labelled", [value.values, coords, value.dims]
+    if hasattr(value, "owner"):  # a PyMC distribution
         from pymc_decide._saving.distributions import describe
 
-        return "distribution", *describe(value)
+        return "distribution", list(describe(value))
     raise TypeError(
         f"{value!r} cannot be saved: settings, priors and column names must be made of text, "
         "numbers, arrays and tables."
     )
 
 
-def _array(dtype: str, shape: tuple[int, ...], *items: Any) -> Any:
-    return np.fromiter(items, dtype=object, count=len(items)).astype(dtype).reshape(shape)
+def _build_array(dtype: str, shape: tuple[int, ...], *items: Any) -> Array:
+    flat = np.fromiter(items, dtype=object, count=len(items))
+    return flat.astype(dtype).reshape(shape)
 
 
-def _distribution(*parts: Any) -> Any:
-
+def _build_distribution(name: str, parameters: list[FloatArray], is_truncated: bool) -> Any:
     from pymc_decide._saving.distributions import rebuild
 
-    return rebuild(*parts)
+    return rebuild(name, parameters, is_truncated)
 
 
+#: For each tag that is no class in the registry, what makes the value from its decoded contents.
 _BUILDERS: dict[str, Callable[..., Any]] = {
     "dict": lambda keys, values: dict(zip(keys, values, strict=True)),
     "list": lambda *items: list(items),
     "set": lambda *items: set(items),
     "tuple": lambda *items: items,
-    "array": _array,
+    "array": _build_array,
     "series": pd.Series,
     "frame": pd.DataFrame,
     "labelled": xr.DataArray,
-    "distribution": _distribution,
+    "distribution": _build_distribution,
 }

@@ -1,4 +1,4 @@
-"""Bring the record of a file of an earlier format up to date."""
+"""Bring the record of a file of an earlier format up to date, one version at a time."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,9 +11,11 @@ from pymc_decide._statistics.normal_scores import FEWEST_ROWS
 
 
 def _from_1(record: Record) -> None:
-    """Format 1 held one discriminant on numeric columns, whose prior had one member."""
-    values, arrays = record.values, record.arrays
-    values.update(model="BayesianDiscriminant", levels=(None,) * len(values["columns"]))
+    """Upgrade format 1: one discriminant on numeric columns, whose prior had one member."""
+    values = record.values
+    arrays = record.arrays
+    values["model"] = "BayesianDiscriminant"
+    values["levels"] = (None,) * len(values["columns"])
     for name in ("params", "fitted_with"):
         values[name] |= {"categorical": None, "gaussianize": False}
     if values["diagnostics"]:
@@ -21,39 +23,50 @@ def _from_1(record: Record) -> None:
     declared = values.pop("declared")
     if "batches.count" in arrays:
         values["batches"] = {"declared": declared}
+
     record.include("prior_average", record.part("prior"))
     for name in ("prior", "posterior"):
-        if member := record.part(name).arrays:
+        member = record.part(name).arrays
+        if member:  # it becomes a mixture of one
             arrays.update({f"{name}.{field}": array[None] for field, array in member.items()})
             arrays[f"{name}.weights"] = np.ones(1)
             arrays[f"{name}.tied"] = np.array([len(member["nu"]) == 1])
 
 
 def _from_2(record: Record) -> None:
-    """Format 2 held hashes of up to 128 rows, for a stack and for each member."""
-    for name in [name for name in record.values if name.endswith("fingerprints")]:
+    """Upgrade format 2, which held hashes of up to 128 rows, for a stack and for each member."""
+    names = [name for name in record.values if name.endswith("fingerprints")]
+    for name in names:
         _, hashes = record.values.pop(name)
-        record.values[name.removesuffix("fingerprints") + "digest"] = digest_of(hashes)
+        prefix = name.removesuffix("fingerprints")
+        record.values[f"{prefix}digest"] = digest_of(hashes)
 
 
 def _from_3(record: Record) -> None:
-    """Format 3 knew of no lone rows, and of a column's declared order only its first level."""
-    values, arrays = record.values, record.arrays
+    """Upgrade format 3, which knew of no lone rows, and of a declared order only its first level.
+
+    Its study design also had one more field, which is dropped.
+    """
+    values = record.values
+    arrays = record.arrays
     for prefix in _prefixes(arrays, "features.count"):
         arrays[f"{prefix}support"] = np.minimum(arrays[f"{prefix}features.count"], FEWEST_ROWS)
         values[f"{prefix}has_lone_row"] = False
         values[f"{prefix}n_cells_apart"] = 0
+
     for prefix in _prefixes(values, "design"):
         n_rows, weighted, n_groups, _, n_censored = values[f"{prefix}design"]
-        values[f"{prefix}design"] = n_rows, weighted, n_groups, n_censored
+        values[f"{prefix}design"] = (n_rows, weighted, n_groups, n_censored)
+
     for prefix in _prefixes(arrays, "first_levels"):
-        firsts = iter(arrays.pop(f"{prefix}first_levels"))
-        values[f"{prefix}declared_levels"] = tuple(
-            (levels[next(firsts)],) if is_used and levels is not None else ()
-            for levels, is_used in zip(
-                values[f"{prefix}levels"], arrays[f"{prefix}used"], strict=True
-            )
-        )
+        first_levels = iter(arrays.pop(f"{prefix}first_levels"))  # of the used categorical columns
+        declared: list[tuple[Any, ...]] = []
+        for levels, is_used in zip(values[f"{prefix}levels"], arrays[f"{prefix}used"], strict=True):
+            if is_used and levels is not None:
+                declared.append((levels[next(first_levels)],))
+            else:
+                declared.append(())
+        values[f"{prefix}declared_levels"] = tuple(declared)
 
 
 def _prefixes(entries: dict[str, Any], name: str) -> list[str]:
