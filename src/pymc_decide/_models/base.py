@@ -1,4 +1,8 @@
-"""What all of the package's classifiers share."""
+"""The base classes of all models, and `load`.
+
+A `Model` has a posterior, and classifies rows. A `Classifier` is a model that is fitted, in
+scikit-learn's manner: it reads the table, checks it, prepares it, and hands it to its own solver.
+"""
 
 from dataclasses import astuple, replace
 from functools import partial
@@ -11,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from pymc_decide._checks.recognition import Fingerprints, Recogniser
 from pymc_decide._checks.table import check_table, require_useful_columns
+from pymc_decide._data.arguments import OutcomeLike, PrevalenceLike, TableLike, VectorLike
 from pymc_decide._data.faults import with_all_faults
 from pymc_decide._data.labels import read_labels
 from pymc_decide._data.names import find, flag, places_of, quote
@@ -31,7 +36,7 @@ from pymc_decide._types import Array, FloatArray
 
 
 class Model:
-    """Anything with a posterior behind it."""
+    """Anything with a posterior behind it. A subclass gives `_posterior`."""
 
     #: For a plug-in: an unfitted copy of its classifier, and the estimate.
     _estimated_by: tuple[Any, str] | None = None
@@ -42,31 +47,66 @@ class Model:
 
     @property
     def _recogniser(self) -> Recogniser | None:
+        """What recognises the training rows, if the model had any."""
         return None
 
     @property
     def _origin(self) -> Origin:
+        """What a prediction keeps of the model, for the tools that describe or check it."""
         return Origin(posterior=self._posterior)
 
-    def classify(self, X: Any, *, prevalence: Any = None) -> Prediction:
-        """The class probabilities of these rows, with the posterior behind them.
+    def classify(self, X: TableLike, *, prevalence: PrevalenceLike | None = None) -> Prediction:
+        """Give the class probabilities of some rows, with the posterior behind them.
 
-        `prevalence` replaces the model's own class probabilities: a mapping by label, or a
-        ``priors.Dirichlet`` where it is itself uncertain.
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_rows, n_features)
+            The rows to classify, with the columns that the model has.
+        prevalence : mapping, priors.Dirichlet or xarray.Dataset, optional
+            Class probabilities that replace the model's own: a mapping by label that sums to 1, or
+            a ``priors.Dirichlet`` where they are themselves uncertain, or the result of
+            :func:`estimate_prevalence`.
+
+        Returns
+        -------
+        Prediction
+            The probabilities and their draws, which decisions, scores and reports take.
+
+        See Also
+        --------
+        decide : Choose an action for each row of a prediction.
+        evaluate : Score a prediction against the labels.
+
+        Examples
+        --------
+        >>> from pymc_decide import BayesianDiscriminant
+        >>> X = [[-1.0], [0.0], [1.2], [0.8], [2.0], [3.0]]
+        >>> y = ["a", "a", "a", "b", "b", "b"]
+        >>> model = BayesianDiscriminant("shared", random_state=0).fit(X, y)
+        >>> model.classify([[1.0]]).probability.values.round(2).tolist()
+        [[0.5, 0.5]]
+
+        A row midway between the classes has whatever prevalence is stated:
+
+        >>> prediction = model.classify([[1.0]], prevalence={"a": 0.9, "b": 0.1})
+        >>> prediction.probability.values.round(2).tolist()
+        [[0.9, 0.1]]
         """
         cases = self._cases(X, prevalence)
         return Prediction(replace(cases, rows=cases.rows.copy(), origin=self._origin))
 
-    def _cases(self, X: Any, prevalence: Any) -> Cases:
+    def _cases(self, X: TableLike, prevalence: PrevalenceLike | None) -> Cases:
+        """Read new rows, and pair them with what scores them."""
         rows = read_rows_for(X, self._posterior.schema, type(self).__name__)
-        return cases_for(self._posterior, rows, prevalence, self._recogniser)
+        return cases_for(self._posterior, rows, prevalence, trained_on=self._recogniser)
 
 
 class PlugIn(Model):
     """A model whose parameters are taken as known."""
 
     def __init__(self, posterior: Posterior, recogniser: Recogniser) -> None:
-        self._known, self._trained_on = posterior, recogniser
+        self._known = posterior
+        self._trained_on = recogniser
 
     @property
     def _posterior(self) -> Posterior:
@@ -81,7 +121,10 @@ class PlugIn(Model):
 
 
 class Classifier(Model, ClassifierMixin, BaseEstimator):
-    """A subclass gives `_solve`. To be saved it also gives `_read_fit`, and is `saved_as`."""
+    """A model that is fitted to labelled rows, with scikit-learn's interface.
+
+    A subclass gives `_solve`. To be saved it also gives `_read_fit`, and is `saved_as`.
+    """
 
     categorical: Any = None
     random_state: Any = None
@@ -90,85 +133,321 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
     _may_be_left_out = False
     #: It learns from every column, and so refuses one that is an identifier.
     _uses_every_column = False
-    _solved: Any
+    _solved: Any  #: the `Fit` that `_solve` gave
     _fingerprints: Fingerprints | None = None
     _design: StudyDesign | None = None
     #: Under scikit-learn's metadata routing it gets the groups unasked, as a splitter does.
     __metadata_request__fit: ClassVar = {"groups": True}
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
-        """Find the posterior. A failed fit changes nothing.
+    def fit(
+        self,
+        X: TableLike,
+        y: OutcomeLike,
+        sample_weight: VectorLike | None = None,
+        *,
+        groups: VectorLike | None = None,
+    ) -> Self:
+        """Find the posterior, given labelled rows.
+
+        A failed fit changes nothing.
 
         Parameters
         ----------
-        X, y
-            The table, and each row's label or a :class:`Horizon`.
-        sample_weight
+        X : DataFrame or array-like of shape (n_rows, n_features)
+            The table of features.
+        y : array-like of shape (n_rows,), or Horizon
+            Each row's label, or its follow-up as a :class:`Horizon`.
+        sample_weight : array-like of shape (n_rows,), optional
             How many rows each one stands for: 2 is the row twice, and 0 leaves it out. Scale
             sampling weights so that they add up to the number of rows.
-        groups
+        groups : array-like of shape (n_rows,), optional
             The unit that is independent, such as the patient. Its rows stay together in every
             inner fold, and count for less the more alike they are.
+
+        Returns
+        -------
+        self
+            The model itself, fitted.
+
+        See Also
+        --------
+        classify : Give the class probabilities of new rows.
+        validate : Predict each row by fits that never saw it.
+
+        Examples
+        --------
+        >>> from pymc_decide import BayesianDiscriminant
+        >>> X = [[-1.0], [0.0], [1.2], [0.8], [2.0], [3.0]]
+        >>> y = ["a", "a", "a", "b", "b", "b"]
+        >>> model = BayesianDiscriminant("shared", random_state=0).fit(X, y)
+        >>> model.classes_.tolist()
+        ['a', 'b']
         """
         effort = carried_effort()
-        training = self._read_training(X, y, sample_weight, groups, effort)
+        training = self._read_training(X, y, sample_weight, groups=groups, effort=effort)
         prepared = Prepared(training.in_memory(type(self).__name__))
-        return self._keep(self._solve(prepared, effort), prepared, effort)
+        fit = self._solve(prepared, effort)
+        return self._keep(fit, prepared, effort)
 
-    def leave_one_out(self, X: Any, y: Any, *, prevalence: Any = None) -> Prediction:
-        """Predict each training row, passed again, by a whole new fit to all the others.
+    def leave_one_out(
+        self, X: TableLike, y: OutcomeLike, *, prevalence: PrevalenceLike | None = None
+    ) -> Prediction:
+        """Predict each training row by a whole new fit to all the others.
 
+        Beyond 1,000 rows, or sooner with hundreds of columns, rows are left out a few at a time.
         Areas and curves come from the folds of :func:`validate`, which alone is much faster.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_rows, n_features)
+            The table that the model was fitted to, passed again.
+        y : array-like of shape (n_rows,)
+            The labels that the model was fitted to, passed again.
+        prevalence : mapping, priors.Dirichlet or xarray.Dataset, optional
+            Class probabilities that replace each fit's own: a mapping by label that sums to 1, or
+            a ``priors.Dirichlet`` where they are themselves uncertain, or the result of
+            :func:`estimate_prevalence`.
+
+        Returns
+        -------
+        Prediction
+            Each row's class probabilities from the fit that never saw it.
+
+        Raises
+        ------
+        ValueError
+            If these are not the training rows, or the fit had weights, groups or censored rows.
+
+        See Also
+        --------
+        validate : Cross-validate a model, also with weights, groups or censored rows.
+        evaluate : Score a prediction against the labels.
+
+        Examples
+        --------
+        >>> from pymc_decide import BayesianDiscriminant
+        >>> X = [[-1.0], [0.0], [1.2], [0.8], [2.0], [3.0]]
+        >>> y = ["a", "a", "a", "b", "b", "b"]
+        >>> model = BayesianDiscriminant("shared", random_state=0).fit(X, y)
+        >>> left_out = model.leave_one_out(X, y)
+        >>> left_out.probability.idxmax("label").values.tolist()
+        ['a', 'a', 'b', 'a', 'b', 'b']
         """
-        training, posterior = self._training_again(X, y).labelled(), self._posterior
-        fresh = seeded(self, posterior.seed)
-        if fresh.random_state is not None:  # a generator would have moved on
-            fresh.set_params(random_state=posterior.seed)
-        refits = Refits(fresh._solve, training.copy(), FULL_EFFORT.for_refit(LEFT_OUT_DRAWS))
+        training = self._training_again(X, y).labelled()
+        posterior = self._posterior
+        unfitted = seeded(self, posterior.seed)
+        if unfitted.random_state is not None:  # a generator would have moved on
+            unfitted.set_params(random_state=posterior.seed)
+        refits = Refits(unfitted._solve, training.copy(), FULL_EFFORT.for_refit(LEFT_OUT_DRAWS))
         stated = posterior.read_prevalence(prevalence)
         cases = leave_each_out(refits, posterior, stated)
-        return Prediction(replace(cases, folds=folds_for_ranking(refits, posterior, stated)))
+        folds = folds_for_ranking(refits, posterior, stated)
+        return Prediction(replace(cases, folds=folds))
 
     def plug_in(self, estimate: str = "posterior_mean") -> Model:
-        """The shortcut that takes the parameters as known, as a model with ``classify``.
+        """Give the shortcut that takes an estimate of the parameters as known.
 
-        ``"posterior_mean"`` keeps the prior's shrinkage. ``"mle"``, where the model has it, is the
-        classical estimate, which does not exist where a regression separates the classes. A stack
-        pools its members' plug-ins, with the same weights.
+        A stack pools its members' plug-ins, with the same weights.
+
+        Parameters
+        ----------
+        estimate : str, default="posterior_mean"
+            ``"posterior_mean"`` keeps the prior's shrinkage. ``"mle"``, where the model has it, is
+            the classical estimate, which does not exist where a regression separates the classes.
+
+        Returns
+        -------
+        Model
+            A model with ``classify``, whose predictions have no uncertainty about the parameters.
+
+        See Also
+        --------
+        classify : Give class probabilities with the parameters integrated out.
+
+        Examples
+        --------
+        On few rows, the plug-in is more certain than the posterior:
+
+        >>> from pymc_decide import BayesianDiscriminant
+        >>> X = [[-1.0], [0.0], [1.2], [0.8], [2.0], [3.0]]
+        >>> y = ["a", "a", "a", "b", "b", "b"]
+        >>> model = BayesianDiscriminant("shared", random_state=0).fit(X, y)
+        >>> model.classify([[4.0]]).probability.values.round(2).tolist()
+        [[0.09, 0.91]]
+        >>> shortcut = model.plug_in("posterior_mean")
+        >>> shortcut.classify([[4.0]]).probability.values.round(2).tolist()
+        [[0.01, 0.99]]
         """
-        known = PlugIn(self._fit.plug_in(estimate), self._recogniser)
-        known._estimated_by = clone(self), estimate
-        return known
+        plug_in = PlugIn(self._fit.plug_in(estimate), self._recogniser)
+        plug_in._estimated_by = (clone(self), estimate)
+        return plug_in
 
-    def predict_log_proba(self, X: Any) -> FloatArray:
-        """``(obs, label)``, with the parameters integrated out."""
+    def predict_log_proba(self, X: TableLike) -> FloatArray:
+        """Give the logarithms of the class probabilities, with the parameters integrated out.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_rows, n_features)
+            The rows to classify, with the columns that the model was fitted to.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_labels)
+            The natural logarithm of each label's probability, in the order of ``classes_``.
+
+        See Also
+        --------
+        predict_proba : Give the probabilities themselves.
+
+        Examples
+        --------
+        >>> from pymc_decide import BayesianDiscriminant
+        >>> X = [[-1.0], [0.0], [1.2], [0.8], [2.0], [3.0]]
+        >>> y = ["a", "a", "a", "b", "b", "b"]
+        >>> model = BayesianDiscriminant("shared", random_state=0).fit(X, y)
+        >>> model.predict_log_proba([[1.0]]).round(2).tolist()
+        [[-0.69, -0.69]]
+        """
         return np.array(self._log_probability(X), order="C")
 
-    def predict_proba(self, X: Any) -> FloatArray:
-        """``(obs, label)``, with the parameters integrated out."""
+    def predict_proba(self, X: TableLike) -> FloatArray:
+        """Give the class probabilities, with the parameters integrated out.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_rows, n_features)
+            The rows to classify, with the columns that the model was fitted to.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_labels)
+            The probability of each label, in the order of ``classes_``.
+
+        See Also
+        --------
+        classify : Give the same probabilities with the posterior behind them.
+        predict : Give the most probable labels.
+
+        Examples
+        --------
+        >>> from pymc_decide import BayesianDiscriminant
+        >>> X = [[-1.0], [0.0], [1.2], [0.8], [2.0], [3.0]]
+        >>> y = ["a", "a", "a", "b", "b", "b"]
+        >>> model = BayesianDiscriminant("shared", random_state=0).fit(X, y)
+        >>> model.predict_proba([[0.0], [1.0]]).round(2).tolist()
+        [[0.81, 0.19], [0.5, 0.5]]
+        """
         return np.exp(self._log_probability(X))
 
-    def predict(self, X: Any) -> Array:
-        """The most probable label, which is the decision of least error."""
+    def predict(self, X: TableLike) -> Array:
+        """Give each row's most probable label, which is the decision of least error.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_rows, n_features)
+            The rows to classify, with the columns that the model was fitted to.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            One of ``classes_`` for each row.
+
+        See Also
+        --------
+        predict_proba : Give the probability of every label.
+        decide : Choose actions where errors differ in their costs.
+
+        Examples
+        --------
+        >>> from pymc_decide import BayesianDiscriminant
+        >>> X = [[-1.0], [0.0], [1.2], [0.8], [2.0], [3.0]]
+        >>> y = ["a", "a", "a", "b", "b", "b"]
+        >>> model = BayesianDiscriminant("shared", random_state=0).fit(X, y)
+        >>> model.predict([[0.0], [2.5]]).tolist()
+        ['a', 'b']
+        """
         chosen = most_probable(self.predict_proba(X))
         return self.classes_[chosen]
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows that `predict` gets right, as in scikit-learn."""
-        target = read_labels(y, len(predicted := self.predict(X)), None)
-        target.require_labels()
-        place = places_of(self.classes_)
-        truth = np.array([find(label, place) for label in target.classes])[target.codes]
-        right = truth == np.searchsorted(self.classes_, predicted)
-        return float(np.average(right, weights=target.known_weights(sample_weight)))
+    def score(self, X: TableLike, y: OutcomeLike, sample_weight: VectorLike | None = None) -> float:
+        """Give the accuracy, which is the score that scikit-learn takes for a classifier.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_rows, n_features)
+            The test rows, with the columns that the model was fitted to.
+        y : array-like of shape (n_rows,), or Horizon
+            Each row's true label, or its follow-up as a :class:`Horizon`.
+        sample_weight : array-like of shape (n_rows,), optional
+            Each row's weight in the mean.
+
+        Returns
+        -------
+        float
+            The share of the rows that ``predict`` gets right.
+
+        See Also
+        --------
+        evaluate : Give many scores of a prediction, with their intervals.
+
+        Examples
+        --------
+        >>> from pymc_decide import BayesianDiscriminant
+        >>> X = [[-1.0], [0.0], [1.2], [0.8], [2.0], [3.0]]
+        >>> y = ["a", "a", "a", "b", "b", "b"]
+        >>> model = BayesianDiscriminant("shared", random_state=0).fit(X, y)
+        >>> model.score([[-0.5], [0.5], [1.5], [2.5]], ["a", "a", "a", "b"])
+        0.75
+        """
+        predicted = self.predict(X)
+        outcome = read_labels(y, len(predicted), None)
+        outcome.require_labels()
+        places = places_of(self.classes_)
+        true_codes = np.array([find(label, places) for label in outcome.classes])[outcome.codes]
+        is_right = true_codes == np.searchsorted(self.classes_, predicted)
+        return float(np.average(is_right, weights=outcome.known_weights(sample_weight)))
 
     def save(self, path: str | PathLike[str], *, disclose: bool = False) -> None:
-        """Write one netCDF file, atomically, that :func:`load` opens.
+        """Write the fitted model to one netCDF file, which :func:`load` opens.
 
-        A model from which a training row could be read, such as a discriminant with a class of
-        one or two rows, is refused unless `disclose` is true.
+        The write is atomic: if it fails, any file at that path stays as it was.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file to write or replace, in a folder that exists.
+        disclose : bool, default=False
+            Whether to save a model from which a training row could be read, such as a discriminant
+            with a class of one or two rows. By default such a model is refused.
+
+        Raises
+        ------
+        ValueError
+            If a training row could be read from the file, and `disclose` is false.
+        TypeError
+            If the model has no saved form.
+
+        See Also
+        --------
+        load : Open a saved model.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> from pathlib import Path
+        >>> from pymc_decide import BayesianDiscriminant, load
+        >>> X = [[-1.0], [0.0], [1.2], [0.8], [2.0], [3.0]]
+        >>> y = ["a", "a", "a", "b", "b", "b"]
+        >>> model = BayesianDiscriminant("shared", random_state=0).fit(X, y)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     model.save(Path(folder) / "model.nc")
+        ...     restored = load(Path(folder) / "model.nc")
+        >>> restored.predict([[0.0], [2.5]]).tolist()
+        ['a', 'b']
         """
-        write_model(path, self._record(), self._disclosure(), disclose)
+        write_model(path, self._record(), leak=self._disclosure(), disclose=disclose)
+
+    # What scikit-learn asks
 
     def __sklearn_is_fitted__(self) -> bool:
         return "classes_" in vars(self)
@@ -179,8 +458,10 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
         return tags
 
     def _get_fitted_attr_html(self, doc_link: str = "") -> dict[str, Any]:
-        """scikit-learn's notebook display would read every attribute, and so make all draws."""
+        """List no attributes in a notebook, where reading them all would make all the draws."""
         return {}
+
+    # What a subclass gives
 
     def _solve(self, prepared: Prepared, effort: Effort) -> Fit:
         """Find the posterior of rows that have been read and checked."""
@@ -188,48 +469,48 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
 
     @classmethod
     def _read_fit(cls, record: Record) -> Fit:
+        """Build the fit again from what its `record` method gave."""
         raise NotImplementedError
 
-    @property
-    def _fit(self) -> Any:
-        check_is_fitted(self)
-        return self._solved
-
-    @property
-    def _posterior(self) -> Posterior:
-        return self._fit.posterior
-
-    @property
-    def _origin(self) -> Origin:
-        return Origin(partial(describe, self._fit, self._design), self._posterior, self._fit)
-
     def _categorical_columns(self) -> Any:
+        """Give the columns that the user declared to be categorical."""
         return self.categorical
 
     def _require_room(self, prepared: Prepared, effort: Effort) -> None:
         """Refuse at once what is too large, so that a stack fits no other member first."""
 
+    def _require_rows_for_refits(self, training: Training) -> None:
+        """Raise if the table cannot be split into folds, for a reason of this model's own."""
+
     def _takes_wild_cells(self) -> bool:
-        """Whether one value far from all others leaves its fit much as it is."""
+        """Say whether one outlying value leaves its fit much as it is."""
         return False
 
-    def _read_rows(self, X: Any) -> Rows:
+    # Reading and checking rows
+
+    def _read_rows(self, X: TableLike) -> Rows:
+        """Read the features of training rows."""
         return read_rows(X, self._categorical_columns())
 
     def _read_training(
         self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        groups: Any = None,
+        X: TableLike,
+        y: OutcomeLike,
+        sample_weight: VectorLike | None = None,
+        groups: VectorLike | None = None,
         effort: Effort = FULL_EFFORT,
     ) -> Training | LazyTraining:
         """Read the table and check it. A refit leaves the checks to the fit to all rows."""
         is_checked = not effort.is_refit
 
-        def read_and_check(table: Any) -> Training | LazyTraining:
+        def read_and_check(table: TableLike) -> Training | LazyTraining:
             training = read_training(
-                self._read_rows, table, y, sample_weight, groups, check_weights=is_checked
+                self._read_rows,
+                table,
+                y,
+                sample_weight=sample_weight,
+                groups=groups,
+                check_weights=is_checked,
             )
             if is_checked and isinstance(training, Training):  # Dask rows are checked when summed
                 self._check(training.labelled())
@@ -238,15 +519,16 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
         return with_all_faults(read_and_check, X)
 
     def _check(self, training: Training) -> None:
+        """Raise or warn if the labelled rows look like a mistake."""
         check_table(training, robust=self._takes_wild_cells())
         if self._uses_every_column:
             require_useful_columns(training)
 
-    def _require_rows_for_refits(self, training: Training) -> None:
-        """Raise if the table cannot be split into folds, for a reason of this model's own."""
+    def _training_again(self, X: TableLike, y: OutcomeLike) -> Training:
+        """Read the rows that it was fitted to, with the fit's own labels and levels.
 
-    def _training_again(self, X: Any, y: Any) -> Training:
-        """The rows that it was fitted to, with the fit's own labels and levels."""
+        Raise if they are other rows, or if the fit had weights, groups or censoring.
+        """
         if self._design is not None:
             raise ValueError(
                 f"This model was fitted with {self._design.arguments}, so its rows cannot be left "
@@ -256,10 +538,11 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
         training = read_training(partial(read_rows_for, schema=posterior.schema), X, y)
         if isinstance(training, LazyTraining):
             raise TypeError("This needs the training rows in memory. Pass X.compute().")
-        target = training.target
-        target.require_no_censoring("This")
-        codes = target.codes_among(posterior.labels)
-        training = replace(training, target=replace(target, classes=posterior.labels, codes=codes))
+        training.target.require_no_censoring("This")
+        codes = training.target.codes_among(posterior.labels)
+        target = replace(training.target, classes=posterior.labels, codes=codes)
+        training = replace(training, target=target)
+
         labelled = training.labelled()
         if not self._recogniser.same_table(labelled.rows, labelled.codes):
             raise ValueError(
@@ -268,28 +551,29 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
             )
         return training
 
-    def _require_the_same_study(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> None:
+    def _require_the_same_study(
+        self,
+        X: TableLike,
+        y: OutcomeLike,
+        sample_weight: VectorLike | None,
+        groups: VectorLike | None,
+    ) -> None:
+        """Raise unless these are the training rows, with their weights and number of groups."""
         if self._design is None and sample_weight is None and groups is None:
             self._training_again(X, y)
             return
-        read = partial(read_rows_for, schema=self._posterior.schema)
-        again = read_training(read, X, y, sample_weight, groups).in_memory("This").labelled()
-        same = self._recogniser.same_weights(again.rows, again.codes, again.weights)
-        if not same or StudyDesign.groups_of(again) != (
-            self._design.n_groups if self._design else 0
-        ):
+        read_features = partial(read_rows_for, schema=self._posterior.schema)
+        training = read_training(read_features, X, y, sample_weight=sample_weight, groups=groups)
+        labelled = training.in_memory("This").labelled()
+        are_same = self._recogniser.same_weights(labelled.rows, labelled.codes, labelled.weights)
+        n_groups = 0 if self._design is None else self._design.n_groups
+        if not are_same or StudyDesign.groups_of(labelled) != n_groups:
             raise ValueError(
                 "These are not the training rows with the sample_weight= and groups= that the "
                 "model was fitted with. Pass all four as they were."
             )
 
-    def _disclosure(self) -> str | None:
-        """What a saved file would tell of single rows, if anything."""
-        return self._fit.disclosure()
-
-    @property
-    def _recogniser(self) -> Recogniser:
-        return Recogniser(self._fingerprints, self._fit)
+    # The fitted model
 
     def _keep(
         self, fit: Fit, prepared: Prepared | None = None, effort: Effort = FULL_EFFORT
@@ -304,19 +588,50 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
         return self._set_names(fit.posterior.labels, fit.posterior.schema)
 
     def _set_names(self, labels: Array, schema: Schema) -> Self:
-        self.classes_, self.n_features_in_ = labels.copy(), len(schema.names)
+        """Set the attributes that scikit-learn expects of a fitted classifier."""
+        self.classes_ = labels.copy()
+        self.n_features_in_ = len(schema.names)
         if all(isinstance(name, str) for name in schema.names):
             self.feature_names_in_ = schema.names.astype(object)
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
         return self
 
-    def _log_probability(self, X: Any) -> FloatArray:
+    @property
+    def _fit(self) -> Any:
+        """The `Fit`. Asking an unfitted model for it raises scikit-learn's NotFittedError."""
+        check_is_fitted(self)
+        return self._solved
+
+    @property
+    def _posterior(self) -> Posterior:
+        return self._fit.posterior
+
+    @property
+    def _recogniser(self) -> Recogniser:
+        return Recogniser(self._fingerprints, self._fit)
+
+    @property
+    def _origin(self) -> Origin:
+        return Origin(
+            describe=partial(describe, self._fit, self._design),
+            posterior=self._posterior,
+            fit=self._fit,
+        )
+
+    def _log_probability(self, X: TableLike) -> FloatArray:
         cases = self._cases(X, None)
         cases.warn_of_weights()
         return cases.log_probability
 
+    # Saving and loading
+
+    def _disclosure(self) -> str | None:
+        """Say what a saved file would tell of single rows, or give None if it tells nothing."""
+        return self._fit.disclosure()
+
     def _saved_params(self) -> dict[str, Any]:
+        """Give the constructor's arguments, with None for a random generator."""
         params = self.get_params(deep=False)
         if not isinstance(self.random_state, int | np.integer | None):
             params["random_state"] = None
@@ -324,13 +639,15 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
 
     @classmethod
     def _from_params(cls, params: dict[str, Any]) -> Any:
+        """Make an unfitted model from what `_saved_params` gave."""
         return cls(**params)
 
     def _record(self) -> Record:
-        """The parameters are today's, which may have been set since the fit."""
-        record, params = self._fit.record(), self._saved_params()
+        """Give all that is saved, with the parameters as they are, also if set since the fit."""
+        record = self._fit.record()
+        params = self._saved_params()
         if self.random_state is not None and params["random_state"] is None:
-            params["random_state"] = self._posterior.seed
+            params["random_state"] = self._posterior.seed  # in place of a generator
         record.values.update(model=saved_name(type(self)), params=params)
         if self._fingerprints is not None:
             record.values["digest"] = self._fingerprints.digest
@@ -342,7 +659,9 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
 
     @classmethod
     def _from_record(cls, record: Record) -> Self:
-        model = cls._from_params(record.values["params"])._keep(cls._read_fit(record))
+        """Make the fitted model from what `_record` gave."""
+        unfitted = cls._from_params(record.values["params"])
+        model = unfitted._keep(cls._read_fit(record))
         if "digest" in record.values:
             model._fingerprints = Fingerprints(
                 digest=record.values["digest"],
@@ -357,7 +676,9 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
 def write_model(
     path: str | PathLike[str], record: Record, leak: str | None, disclose: bool
 ) -> None:
-    if not flag(disclose, "disclose") and leak:
+    """Write a record, unless it has a `leak` of a training row that the user did not allow."""
+    may_disclose = flag(disclose, "disclose")
+    if leak and not may_disclose:
         raise ValueError(
             f"A training row could be read from this file: {leak}. If the rows are no secret, "
             "pass disclose=True."
@@ -366,33 +687,95 @@ def write_model(
 
 
 def from_record(record: Record) -> Classifier:
+    """Make a fitted model of the class that the record names."""
     return kind_saved_as(record.values["model"])._from_record(record)
 
 
 def cases_for(
-    posterior: Posterior, rows: Rows, prevalence: Any, trained_on: Recogniser | None = None
+    posterior: Posterior,
+    rows: Rows,
+    prevalence: PrevalenceLike | None,
+    trained_on: Recogniser | None = None,
 ) -> Cases:
-    stated, known = posterior.read_prevalence(prevalence), posterior.unknown_prevalence is None
-    named = posterior.own_actions(rows.values)
-    own = None if named is None else OwnActions(named[None])
-    scorer = posterior.scorer(stated)
-    return Cases(scorer, rows, stated, posterior.labels, known, trained_on=trained_on, own=own)
+    """Pair rows that have been read with this posterior's scorer, at the stated prevalence."""
+    stated = posterior.read_prevalence(prevalence)
+    action_codes = posterior.own_actions(rows.values)
+    actions = None if action_codes is None else OwnActions(action_codes[None])
+    return Cases(
+        scorer=posterior.scorer(stated),
+        rows=rows,
+        stated=stated,
+        labels=posterior.labels,
+        knows_prior=posterior.unknown_prevalence is None,
+        trained_on=trained_on,
+        own=actions,
+    )
 
 
 def seeded(model: Any, seed: int) -> Any:
-    """A clone, with this seed wherever it has none. Ours pass a seed on to their own parts."""
-    fresh = clone(model, safe=False)
-    if not hasattr(fresh, "get_params"):
-        return fresh
-    params = fresh.get_params(deep=not isinstance(fresh, Classifier))
-    for splitter in (one for one in params.values() if hasattr(one, "get_n_splits")):
-        if getattr(splitter, "shuffle", True) and getattr(splitter, "random_state", 0) is None:
-            splitter.random_state = seed  # it is the clone's own copy
-    unseeded = [k for k, v in params.items() if k.split("__")[-1] == "random_state" and v is None]
-    return fresh.set_params(**dict.fromkeys(unseeded, seed))
+    """Clone a model, and give the clone this seed wherever it has none.
+
+    Our own models pass a seed on to the models within them, so only their own is set.
+    """
+    cloned = clone(model, safe=False)
+    if not hasattr(cloned, "get_params"):
+        return cloned
+    params = cloned.get_params(deep=not isinstance(cloned, Classifier))
+    for value in params.values():
+        if _is_unseeded_splitter(value):
+            value.random_state = seed  # it is the clone's own copy
+    seeds = {
+        name: seed
+        for name, value in params.items()
+        if name.split("__")[-1] == "random_state" and value is None
+    }
+    return cloned.set_params(**seeds)
+
+
+def _is_unseeded_splitter(value: Any) -> bool:
+    """Say whether this is a cross-validator that shuffles, and has None as its seed."""
+    if not hasattr(value, "get_n_splits") or not getattr(value, "shuffle", True):
+        return False
+    return hasattr(value, "random_state") and value.random_state is None
 
 
 def load(path: str | PathLike[str]) -> Any:
-    """Open a model or a rule that its ``save`` wrote, in this release or any before. No code in it
-    is run."""
+    """Open a model or a rule that its ``save`` wrote.
+
+    The file may come from this release or from any before. No code in it is run.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The saved file.
+
+    Returns
+    -------
+    model or Rule
+        The fitted model or rule that was saved.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, is no saved model, or has the format of a newer release.
+
+    See Also
+    --------
+    BayesianDiscriminant.save : Write a model to a file.
+    Rule.save : Write a rule to a file, with its model.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> from pathlib import Path
+    >>> from pymc_decide import BayesianDiscriminant, load
+    >>> X = [[-1.0], [0.0], [1.2], [0.8], [2.0], [3.0]]
+    >>> y = ["a", "a", "a", "b", "b", "b"]
+    >>> model = BayesianDiscriminant("shared", random_state=0).fit(X, y)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     model.save(Path(folder) / "model.nc")
+    ...     restored = load(Path(folder) / "model.nc")
+    >>> restored.predict([[0.0], [2.5]]).tolist()
+    ['a', 'b']
+    """
     return from_record(read_file(path))

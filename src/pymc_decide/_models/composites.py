@@ -5,34 +5,46 @@ from typing import Any
 
 
 def final_step(estimator: Any) -> Any:
-    return final_step(estimator[-1]) if hasattr(estimator, "steps") else estimator
+    """Give the last step of a pipeline, however deeply nested, or else the estimator itself."""
+    if hasattr(estimator, "steps"):
+        return final_step(estimator[-1])
+    return estimator
 
 
 def parts_of(model: Any) -> list[Any]:
     """List the model and all the estimators within it, also those that a search will try."""
     params = model.get_params() if hasattr(model, "get_params") else {}
-    parts = [model, *filter(_is_estimator, params.values())]
-    tried = [value for part in parts for value in searched_values(part) if _is_estimator(value)]
-    return parts + [part for estimator in tried for part in parts_of(estimator)]
+    estimators = [model, *filter(_is_estimator, params.values())]
+    candidates = []
+    for estimator in estimators:
+        for value in searched_values(estimator):
+            if _is_estimator(value):
+                candidates += parts_of(value)
+    return estimators + candidates
 
 
 def is_search(model: Any) -> bool:
+    """Say whether the model searches over settings, as scikit-learn's GridSearchCV does."""
     return hasattr(model, "param_grid") or hasattr(model, "param_distributions")
 
 
 def searched_settings(model: Any) -> list[tuple[str, Any]]:
     """List each name with each value that a search lists for it. Another model has none."""
-    grids = getattr(model, "param_grid", None) or getattr(model, "param_distributions", ())
-    return [
-        (name, value)
-        for grid in ([grids] if isinstance(grids, Mapping) else grids)
-        for name, values in grid.items()
-        if isinstance(values, list | tuple)
-        for value in values
-    ]
+    grids = getattr(model, "param_grid", None)
+    if not grids:
+        grids = getattr(model, "param_distributions", ())
+    if isinstance(grids, Mapping):
+        grids = [grids]
+    settings = []
+    for grid in grids:
+        for name, values in grid.items():
+            if isinstance(values, list | tuple):
+                settings += [(name, value) for value in values]
+    return settings
 
 
 def searched_values(model: Any) -> list[Any]:
+    """List the values that a search lists, without their names."""
     return [value for _, value in searched_settings(model)]
 
 
