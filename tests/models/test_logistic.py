@@ -13,7 +13,7 @@ from pymc_decide import BayesianLogistic, decide
 from pymc_decide._fitting.inference_data import arviz, group_of
 from pymc_decide._fitting.prepared import Prepared
 from pymc_decide._models.logistic import sampler
-from pymc_decide._models.logistic.estimator import prepare
+from pymc_decide._models.logistic.fit import prepare
 from pymc_decide._models.regression.model import Settings
 from tests import data
 from tests.benchmarks.coefficients import (

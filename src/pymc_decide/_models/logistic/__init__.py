@@ -1,1 +1,6 @@
-"""Multinomial logistic regression."""
+"""Multinomial logistic regression.
+
+`estimator` is the public class, and `fit` leads from training rows to draws. That takes the
+`prior`, and either the compiled `sampler` or the PyMC `graph`. `posterior` applies the draws to new
+rows, and `describe` words the fit for a report.
+"""

@@ -4,9 +4,10 @@ Many complete rows are replaced by the normal approximation of their likelihood,
 weights show that it is as good. A step then costs the same for any number of them.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,175 +15,262 @@ from pymc_decide import _kernels
 from pymc_decide._data.repeats import cut
 from pymc_decide._data.training import SAMPLED_ROWS
 from pymc_decide._fitting.diagnostics import Diagnostics
-from pymc_decide._models.logistic.prior import COLUMN_DOF, Factors, Prior, joined
+from pymc_decide._models.logistic.prior import COLUMN_DOF, LogisticPrior, NormalFactors, joined
 from pymc_decide._models.regression.likelihood import Regression
 from pymc_decide._models.regression.model import SIGNAL_SPREAD
 from pymc_decide._results import spread_out
 from pymc_decide._runtime import for_each, slices
 from pymc_decide._types import FloatArray
 
+if TYPE_CHECKING:
+    from pymc_decide._kernels.regression import Missing, RegressionTarget
+
 #: The effective share of importance weights from which the normal approximation stands.
 GOOD_ENOUGH = 0.97
 _ROWS_FOR_APPROXIMATION = 1000  #: below these it saves little, and is seldom good enough
-_CHECKED, _AVERAGED = 100, 16  #: draws, behind that share and behind a mean Hessian
+_WEIGHTED_DRAWS = 100  #: behind that share
+_AVERAGED_DRAWS = 16  #: behind a mean Hessian
+_ROUNDING = 1e-12  #: an eigenvalue of a Hessian, over the largest, that stands for 0
 _WARM_UP = 20, 30, 50  #: steps, after each run of which the curvature is estimated anew
+_FIRST_WIDTH = 0.5  #: of a move, until it is tuned
 _MOST_THINNING = 24
 _ESS_AIMED_AT = 600  #: by a longer run. It is about what keeps R-hat under 1.01
 _BLOCK = 160  #: coefficients. A larger Cholesky factor costs more than the steps that it saves
 _WORK = 2**28  #: multiplications or so, between two chances to be interrupted
+_CHAIN_STREAM = 0  #: joins the seed, to keep these random numbers apart from all others
 
 
 @dataclass(frozen=True)
-class Draws:
-    points: FloatArray  #: (draw, D), chain after chain
+class LogisticDraws:
+    """What a sampler gives, chain after chain."""
+
+    points: FloatArray  #: (draw, D)
     scales: FloatArray  #: (draw, column + 1): the common one is last
     efficiency: float  #: of the normal approximation; NaN if the exact likelihood was used
     diagnostics: Diagnostics | None = None
 
 
+@dataclass(frozen=True)
+class LogisticProblem:
+    """A posterior that the compiled chain can sample."""
+
+    regression: Regression
+    prior: LogisticPrior
+    prior_factors: NormalFactors  #: of the intercepts and the stated priors, which are all normal
+
+
 @dataclass
 class _Chain:
-    target: Any
-    missing: Any
-    state: FloatArray
-    widths: FloatArray
+    """One Markov chain, which the kernel moves in place."""
+
+    target: "RegressionTarget"
+    missing: "Missing"
+    state: FloatArray  #: (D + column + 1,): the point, and then the log scales
+    widths: FloatArray  #: of the moves
     rng: np.random.Generator
 
     def advance(self, n_steps: int, tune: bool) -> FloatArray:
-        out, target = np.empty((n_steps, len(self.state))), self.target
-        work = 30 * len(target.column) * (len(target.codes) + target.edges[1] ** 2 // 10)
-        for part in slices(n_steps, work, _WORK):
+        """Take so many steps, and give the state after each."""
+        target = self.target
+        first_block_size = target.edges[1]
+        work_per_step = 30 * len(target.column) * (len(target.codes) + first_block_size**2 // 10)
+        path = np.empty((n_steps, len(self.state)))
+        for steps in slices(n_steps, work_per_step, _WORK):
             _kernels.regression.advance(
-                target, self.missing, self.state, self.widths, tune, self.rng, out[part]
+                target, self.missing, self.state, self.widths, tune, self.rng, path[steps]
             )
-        return out
+        return path
 
 
 def sample(
-    regression: Regression,
-    prior: Prior,
-    factors: Factors,
-    shape: tuple[int, int],
+    problem: LogisticProblem,
+    *,
+    n_chains: int,
+    n_draws: int,
     seed: int,
-    diagnose: Callable[[Draws], Diagnostics] | None,
-) -> Draws:
-    """`shape` is (chain, draw). Where `diagnose` finds a fault, the chains run on, and are thinned
-    to as many draws."""
-    (n_chains, n_draws), size = shape, regression.size
-    chains, efficiency = _warmed_up(regression, prior, factors, n_chains, seed)
-    paths, thinning = _advance(chains, n_draws), 1
+    diagnose: Callable[[LogisticDraws], Diagnostics] | None = None,
+) -> LogisticDraws:
+    """Warm the chains up, and take `n_draws` from each.
+
+    Where `diagnose` finds a fault, the chains run on, and are thinned to as many draws.
+    """
+    n_coefficients = problem.regression.size
+    chains, efficiency = _warmed_up(problem, n_chains, seed)
+    paths = _advance(chains, n_draws)
+    thinning = 1
     while True:
-        every = paths.reshape(-1, paths.shape[2])
-        found = Draws(every[:, :size], np.exp(every[:, size:]), efficiency)
-        checks = None if diagnose is None else diagnose(found)
-        if checks is None or not checks.faults or thinning >= _MOST_THINNING:
-            return replace(found, diagnostics=checks)
-        wanted = np.ceil(thinning * _ESS_AIMED_AT / max(checks.ess, 1))
-        further = int(np.clip(wanted, thinning + 1, _MOST_THINNING)) - thinning
-        more = [_advance(chains, n_draws)[:, ::thinning] for _ in range(further)]
-        paths, thinning = np.hstack([paths, *more]), thinning + further
+        states = paths.reshape(-1, paths.shape[2])
+        draws = LogisticDraws(
+            points=states[:, :n_coefficients],
+            scales=np.exp(states[:, n_coefficients:]),
+            efficiency=efficiency,
+        )
+        if diagnose is None:
+            return draws
+        diagnostics = diagnose(draws)
+        if not diagnostics.faults or thinning >= _MOST_THINNING:
+            return replace(draws, diagnostics=diagnostics)
+
+        wanted_thinning = np.ceil(thinning * _ESS_AIMED_AT / max(diagnostics.ess, 1))
+        next_thinning = int(np.clip(wanted_thinning, thinning + 1, _MOST_THINNING))
+        n_further_runs = next_thinning - thinning
+        further = [_advance(chains, n_draws)[:, ::thinning] for _ in range(n_further_runs)]
+        paths = np.hstack([paths, *further])
         paths = paths[:, spread_out(n_draws, paths.shape[1])]
+        thinning = next_thinning
 
 
 def _advance(chains: list[_Chain], n_steps: int, tune: bool = False) -> FloatArray:
-    """(chain, step, D + column + 1)."""
+    """Advance all chains, and give their paths (chain, step, D + column + 1)."""
     paths: list[FloatArray] = []
     for_each(lambda chain: chain.advance(n_steps, tune), chains, "Sampling", paths.append)
     return np.array(paths)
 
 
-def _warmed_up(
-    regression: Regression, prior: Prior, factors: Factors, n_chains: int, seed: int
-) -> tuple[list[_Chain], float]:
-    mode = prior.mode(regression, factors)
-    if (regression.pattern < 0).sum() >= _ROWS_FOR_APPROXIMATION:
-        chains, efficiency = _tuned(regression, prior, factors, mode, n_chains, seed, True)
+def _warmed_up(problem: LogisticProblem, n_chains: int, seed: int) -> tuple[list[_Chain], float]:
+    """Give tuned chains, and the efficiency of their approximation, or NaN if they use none."""
+    mode = problem.prior.mode(problem.regression, problem.prior_factors)
+    if problem.regression.is_complete.sum() >= _ROWS_FOR_APPROXIMATION:
+        chains, efficiency = _tuned(problem, mode, n_chains=n_chains, seed=seed, approximate=True)
         if efficiency >= GOOD_ENOUGH:
             return chains, efficiency
-    return _tuned(regression, prior, factors, mode, n_chains, seed, False)
+    return _tuned(problem, mode, n_chains=n_chains, seed=seed, approximate=False)
 
 
 def _tuned(
-    regression: Regression,
-    prior: Prior,
-    factors: Factors,
-    mode: FloatArray,
-    n_chains: int,
-    seed: int,
-    approximate: bool,
+    problem: LogisticProblem, mode: FloatArray, *, n_chains: int, seed: int, approximate: bool
 ) -> tuple[list[_Chain], float]:
-    """The chains start at the mode, with scales from all over their prior."""
-    summed_up = (regression.pattern < 0) & approximate
-    many, exact = (regression.take(np.flatnonzero(rows)) for rows in (summed_up, ~summed_up))
-    rows, counts = cut(exact.counts, exact.pattern >= 0, max(SAMPLED_ROWS, len(exact.counts)))
-    exact = replace(exact.take(rows), counts=counts)  # copies of a row lack different values
-    chains = [
-        _start(exact, prior, mode, np.random.default_rng([seed, 0, c])) for c in range(n_chains)
-    ]
+    """Start chains at the `mode` and tune them. Give them with their efficiency, or with NaN.
+
+    With `approximate`, the likelihood of the complete rows is replaced by a normal one.
+    """
+    regression = problem.regression
+    is_approximated = np.zeros(regression.n_rows, bool)
+    if approximate:
+        is_approximated = regression.is_complete
+    approximated = regression.take(np.flatnonzero(is_approximated))
+    exact = _with_incomplete_rows_expanded(regression.take(np.flatnonzero(~is_approximated)))
+
+    chains = []
+    for chain_number in range(n_chains):
+        rng = np.random.default_rng([seed, _CHAIN_STREAM, chain_number])
+        chains.append(_start_chain(exact, problem.prior, mode, rng))
+
     points = mode[None]
+    approximation = None
     for n_steps in _WARM_UP:
-        some = points[spread_out(min(_AVERAGED, len(points)), len(points))]
-        normal = _normal_approximation(many, some) if approximate else None
-        both = factors if normal is None else joined(factors, normal)
-        links, observed = map(np.ascontiguousarray, both)
-        curvature = links.T @ links + exact.negative_hessian(some)
+        averaged_points = _at_most(_AVERAGED_DRAWS, points)
+        factors = problem.prior_factors
+        if approximate:
+            approximation = _normal_approximation(approximated, averaged_points)
+            factors = joined(factors, approximation)
+        links = np.ascontiguousarray(factors.links)
+        observed = np.ascontiguousarray(factors.observed)
+        curvature = links.T @ links + exact.negative_hessian(averaged_points)
         for chain in chains:
             chain.target = chain.target._replace(
                 links=links, observed=observed, curvature=curvature
             )
+
         paths = _advance(chains, n_steps, tune=True)
-        points = np.concatenate(paths[:, n_steps // 3 :, : regression.size])
-    if normal is None:
+        burn_in = n_steps // 3
+        points = np.concatenate(paths[:, burn_in:, : regression.size])
+
+    if approximation is None:
         return chains, np.nan
-    points = points[spread_out(min(_CHECKED, len(points)), len(points))]
-    logs = many.at(points)[0] + ((points @ normal[0].T - normal[1]) ** 2).sum(axis=1) / 2
-    weights = np.exp(logs - logs.max())
-    return chains, float(weights.mean() ** 2 / (weights**2).mean())
+    return chains, _efficiency(approximated, approximation, _at_most(_WEIGHTED_DRAWS, points))
 
 
-def _normal_approximation(rows: Regression, points: FloatArray) -> Factors:
-    """With the likelihood's mean gradient and negative Hessian over these points."""
-    hessian = rows.negative_hessian(points)
-    pull = (rows.at(points)[1] + points @ hessian).mean(axis=0)
-    values, axes = np.linalg.eigh(hessian)
-    informed = values > 1e-12 * values[-1]
-    roots, axes = np.sqrt(values[informed]), axes[:, informed]
-    return (axes * roots).T, pull @ axes / roots
+def _at_most(n_points: int, points: FloatArray) -> FloatArray:
+    """Thin the points evenly, if there are more than so many."""
+    return points[spread_out(min(n_points, len(points)), len(points))]
 
 
-def _start(rows: Regression, prior: Prior, mode: FloatArray, rng: np.random.Generator) -> _Chain:
-    kernels, n_contrasts = _kernels.regression, rows.shape[1]
-    column, design = np.repeat(prior.column, n_contrasts), np.array(rows.design.T, order="C")
-    block = n_contrasts * -(-rows.shape[0] // -(-rows.size // _BLOCK))
+def _with_incomplete_rows_expanded(regression: Regression) -> Regression:
+    """Cut each incomplete row into those that it stands for, since copies lack different values."""
+    most_rows = max(SAMPLED_ROWS, regression.n_rows)
+    rows, counts = cut(regression.counts, ~regression.is_complete, most_rows)
+    return replace(regression.take(rows), counts=counts)
+
+
+def _normal_approximation(regression: Regression, points: FloatArray) -> NormalFactors:
+    """Give the normal that has the likelihood's mean gradient and Hessian over these points."""
+    hessian = regression.negative_hessian(points)
+    _, gradients = regression.log_likelihood_and_gradient(points)
+    gradient_at_zero = (gradients + points @ hessian).mean(axis=0)
+
+    eigenvalues, axes = np.linalg.eigh(hessian)
+    is_informed = eigenvalues > _ROUNDING * eigenvalues[-1]
+    roots = np.sqrt(eigenvalues[is_informed])
+    axes = axes[:, is_informed]
+    return NormalFactors(links=(axes * roots).T, observed=gradient_at_zero @ axes / roots)
+
+
+def _efficiency(regression: Regression, approximation: NormalFactors, points: FloatArray) -> float:
+    """Give the effective share of the importance weights that would undo the approximation."""
+    log_likelihood, _ = regression.log_likelihood_and_gradient(points)
+    residuals = points @ approximation.links.T - approximation.observed
+    log_weights = log_likelihood + (residuals**2).sum(axis=1) / 2
+    weights = np.exp(log_weights - log_weights.max())
+    return float(weights.mean() ** 2 / (weights**2).mean())
+
+
+def _start_chain(
+    regression: Regression, prior: LogisticPrior, mode: FloatArray, rng: np.random.Generator
+) -> _Chain:
+    """Start a chain at the mode, with scales from anywhere in their prior."""
+    kernels = _kernels.regression
+    n_contrasts = regression.n_contrasts
+    n_blocks = math.ceil(regression.size / _BLOCK)
+    block_size = n_contrasts * math.ceil(regression.n_terms / n_blocks)
+
+    design = np.array(regression.design.T, order="C")  # a copy, which the chain writes into
+    missing = _impute_first(regression, design)
     target = kernels.RegressionTarget(
         design=design,
-        counted=np.ascontiguousarray(rows.counted),
-        counts=np.array(rows.counts, float),
-        codes=rows.codes.astype(np.int64),
-        to_logits=np.ascontiguousarray(rows.to_logits),
-        links=np.empty(0),
-        observed=np.empty(0),
-        column=column,
+        counted=np.ascontiguousarray(regression.counts_by_label),
+        counts=np.array(regression.counts, float),
+        codes=regression.codes.astype(np.int64),
+        to_logits=np.ascontiguousarray(regression.to_logits),
+        column=np.repeat(prior.column, n_contrasts),
         spread=np.repeat(prior.spread, n_contrasts),
         hyper=np.array([prior.center, SIGNAL_SPREAD, COLUMN_DOF]),
-        curvature=np.empty(0),  # these three are set before each run of the warm-up
-        edges=np.r_[0 : rows.size : block, rows.size],
+        edges=np.r_[0 : regression.size : block_size, regression.size],
+        # These three are set before each run of the warm-up.
+        links=np.empty(0),
+        observed=np.empty(0),
+        curvature=np.empty(0),
     )
-    scales = np.full(len(prior.names) + 1, prior.center + rng.standard_normal())
-    widths = np.full(kernels.FIRST_COLUMN + len(prior.names), 0.5)
-    widths[kernels.STRETCH] = 1 / np.sqrt(rows.size)
-    return _Chain(target, _first_imputation(rows, design), np.r_[mode, scales], widths, rng)
+
+    log_scales = np.full(len(prior.names) + 1, prior.center + rng.standard_normal())
+    widths = np.full(kernels.FIRST_COLUMN + len(prior.names), _FIRST_WIDTH)
+    widths[kernels.STRETCH] = 1 / np.sqrt(regression.size)
+    return _Chain(
+        target=target, missing=missing, state=np.r_[mode, log_scales], widths=widths, rng=rng
+    )
 
 
-def _first_imputation(rows: Regression, design: FloatArray) -> Any:
-    """Also writes it into the `design` (term, obs)."""
-    incomplete, patterns = np.flatnonzero(rows.pattern >= 0), rows.patterns
-    values = np.vstack([one.values.T for one in patterns]) if patterns else np.empty((0, 1))
-    terms = np.concatenate([np.empty(0, int), *(one.terms for one in patterns)])
-    edges, own = np.cumsum([0, *(len(one.terms) for one in patterns)]), rows.pattern[incomplete]
-    at = np.arange(len(incomplete)) % values.shape[1]
-    for row, place, imputation in zip(incomplete, own, at, strict=True):
-        design[patterns[place].terms, row] += patterns[place].values[imputation]
-    return _kernels.regression.Missing(
-        incomplete, edges[own], edges[own + 1], terms, np.ascontiguousarray(values), at
-    )
+def _impute_first(regression: Regression, design: FloatArray) -> "Missing":
+    """Give each incomplete row its first imputation, and write that into `design` (term, obs).
+
+    The kernel takes the missing terms of all patterns in one list, whose entries it calls cells.
+    """
+    patterns = regression.patterns
+    cell_terms = np.empty(0, int)
+    cell_residuals: FloatArray = np.empty((0, 1))  # (cell, imputation)
+    if patterns:
+        cell_terms = np.concatenate([cell_terms, *(pattern.terms for pattern in patterns)])
+        cell_residuals = np.vstack([pattern.residuals.T for pattern in patterns])
+        cell_residuals = np.ascontiguousarray(cell_residuals)
+    edges = np.cumsum([0, *(len(pattern.terms) for pattern in patterns)])
+
+    rows = regression.incomplete_rows
+    pattern_of_row = regression.pattern[rows]
+    imputations = np.arange(len(rows)) % cell_residuals.shape[1]
+    for row, place, imputation in zip(rows, pattern_of_row, imputations, strict=True):
+        pattern = patterns[place]
+        design[pattern.terms, row] += pattern.residuals[imputation]
+
+    starts = edges[pattern_of_row]
+    stops = edges[pattern_of_row + 1]
+    return _kernels.regression.Missing(rows, starts, stops, cell_terms, cell_residuals, imputations)

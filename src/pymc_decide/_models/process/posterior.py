@@ -1,4 +1,4 @@
-"""Draws of the process, applied to rows."""
+"""Draws of the process, and the probabilities that they give to rows."""
 
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -8,26 +8,29 @@ import numpy as np
 
 from pymc_decide._fitting.features import FeatureModel
 from pymc_decide._models.process.basis import IMPUTED, Basis
-from pymc_decide._models.regression.model import LogOdds, normalised
+from pymc_decide._models.regression.posterior import LogOddsPosterior, normalised
 from pymc_decide._models.regression.terms import IMPUTATIONS
 from pymc_decide._results import spread_out
 from pymc_decide._types import BoolArray, FloatArray, IntArray
 
-BATCHES = 32  #: at least
+BATCHES = 32  #: of draws, at least
 #: Where single draws matter, all average over the same imputations, so that they differ by their
 #: parameters alone. Each imputation costs as much as a complete row.
 _SHARED_IMPUTATIONS = 16
 
 
-@dataclass(frozen=True)
-class Functions(LogOdds):
-    """The coefficients are the weights of the basis functions. Draws come in batches, each with its
-    own imputation of what a row lacks. Neighbouring batches may share their waves."""
+@dataclass(frozen=True, kw_only=True)
+class Functions(LogOddsPosterior):
+    """A posterior whose coefficients are the weights of basis functions.
+
+    Draws come in batches, each with its own imputation of what a row lacks. Neighbouring batches
+    may share their waves.
+    """
 
     basis: Basis
     batch: IntArray  #: (draw,), ascending
     stretch: FloatArray  #: (set of waves, term - 1)
-    known: bool = False  #: if so, the log odds are the mean of those of the draws
+    is_known: bool = False  #: if so, the log odds are the mean of those of the draws
 
     @property
     def n_batches(self) -> int:
@@ -35,89 +38,131 @@ class Functions(LogOdds):
 
     @property
     def waves_of_draws(self) -> IntArray:
+        """(draw,): the set of waves that each draw uses."""
         return self.batch * len(self.stretch) // self.n_batches
 
     @property
     def n_draws(self) -> int:
-        return 1 if self.known else len(self.odds)
+        return 1 if self.is_known else len(self.odds)
 
     @property
     def floats_per_row(self) -> int:
         return max(super().floats_per_row, IMPUTATIONS * self.terms.width)
 
     def mean(self) -> "Functions":
-        """The posterior mean of the log odds, taken as known."""
-        batches, first, sizes = np.unique(self.batch, return_index=True, return_counts=True)
-        odds = np.add.reduceat(self.odds, first) * len(sizes) / sizes.sum()
-        return replace(self, odds=odds, batch=batches, known=True)
+        """Give the posterior mean of the log odds, taken as known.
+
+        Weights of different waves cannot be averaged. So each batch keeps the sum of its own,
+        scaled so that the mean over the batches is that over the draws.
+        """
+        batches, starts, sizes = np.unique(self.batch, return_index=True, return_counts=True)
+        odds = np.add.reduceat(self.odds, starts) * len(sizes) / sizes.sum()
+        return replace(self, odds=odds, batch=batches, is_known=True)
 
     def thinned(self, most: int) -> "Functions":
-        return self if most >= self.n_draws else self._only(spread_out(most, self.n_draws))
+        if most >= self.n_draws:
+            return self
+        return self._take(spread_out(most, self.n_draws))
 
-    def _only(self, draws: IntArray) -> "Functions":
+    def _take(self, draws: IntArray) -> "Functions":
         return replace(self, odds=self.odds[draws], batch=self.batch[draws])
 
     def leaving_out(self, features: BoolArray) -> "Functions":
-        found = super().leaving_out(features)
-        return replace(found, terms=replace(found.terms, imputes_unknown=True))
+        """Leave features out by imputing them, since the log odds are not linear in them."""
+        posterior = super().leaving_out(features)
+        return replace(posterior, terms=replace(posterior.terms, imputes_unknown=True))
 
     def feature_model(self) -> FeatureModel:
-        """That from which missing values are drawn, which does not look at the label."""
-        terms, cov = self.terms, np.linalg.inv(self.terms.precision)
-        mean, levels = np.zeros((len(self.labels), len(cov))), tuple(s[None] for s in terms.shares)
-        return FeatureModel(self.schema, terms.coordinates, mean, cov[None], levels)
+        """Give the model from which missing values are drawn, which does not look at the label."""
+        terms = self.terms
+        covariance = np.linalg.inv(terms.precision)
+        means = np.zeros((len(self.labels), len(covariance)))
+        level_shares = tuple(shares[None] for shares in terms.level_shares)
+        return FeatureModel(self.schema, terms.coordinates, means, covariance[None], level_shares)
 
     def log_probability(self, rows: FloatArray, draws: IntArray | None, fill: bool) -> FloatArray:
-        """Known log odds take missing values at their expectation, unless they are left out."""
-        if draws is not None and not self.known:
-            kept, place = np.unique(draws, return_inverse=True)
-            return self._only(kept).log_probability(rows, None, fill)[..., place].copy()
+        """Give log p(label | row) as (obs, label, draw).
+
+        Known log odds take missing values at their expectation, unless they are left out.
+        """
+        if draws is not None and not self.is_known:
+            distinct_draws, places = np.unique(draws, return_inverse=True)
+            of_distinct = self._take(distinct_draws).log_probability(rows, None, fill)
+            return of_distinct[..., places].copy()
+
+        is_imputed = np.zeros(len(rows), bool)
+        if not self.is_known or self.terms.left_out is not None:
+            is_imputed[:] = self.schema.unknown(rows).any(axis=1)
+        is_filled = np.zeros(len(rows), bool)
+        if fill and not self.is_known:
+            is_filled = is_imputed & ~self.terms.absences(rows).any(axis=1)
+        is_averaged = is_imputed & ~is_filled
+
         design = self.terms.design(rows)
-        logs = np.empty((len(rows), len(self.labels), self.n_draws))
-        incomplete = self.schema.unknown(rows).any(axis=1)
-        incomplete &= not self.known or self.terms.left_out is not None
-        filled = incomplete & ~self.terms.absences(rows).any(axis=1) & (fill and not self.known)
-        if (own := ~incomplete).any():
-            logs[own] = self._at(design[own][None])
-        if filled.any():
-            run = min(len(np.unique(self.batch)), BATCHES)
-            logs[filled] = self._at(self._imputed(rows[filled], design[filled], run, run))
-        if (own := incomplete & ~filled).any() and (fill or self.known):
-            logs[own] = self._averaged(self._imputed(rows[own], design[own], IMPUTATIONS, IMPUTED))
-        elif own.any():
-            imputed = self._imputed(
-                rows[own], design[own], _SHARED_IMPUTATIONS, _SHARED_IMPUTATIONS
-            )
-            each = (self._at(design[None]) for design in imputed)
-            logs[own] = reduce(np.logaddexp, each) - np.log(len(imputed))
-        return logs
+        log_probability = np.empty((len(rows), len(self.labels), self.n_draws))
+        if not is_imputed.all():
+            log_probability[~is_imputed] = self._evaluate(design[~is_imputed][None])
+        if is_filled.any():
+            log_probability[is_filled] = self._filled(rows[is_filled], design[is_filled])
+        if is_averaged.any():
+            average = self._averaged_by_batch if fill or self.is_known else self._averaged_alike
+            log_probability[is_averaged] = average(rows[is_averaged], design[is_averaged])
+        return log_probability
 
-    def _imputed(self, rows: FloatArray, design: FloatArray, size: int, run: int) -> FloatArray:
-        """(imputation, obs, term), of which each `run` is centred on the expectation."""
-        found = np.tile(design, (size, 1, 1))
-        for places, hidden, values in self.terms.imputations(rows):
-            runs = values[:size].reshape(-1, run, len(hidden))
-            centred = (runs - runs.mean(axis=1, keepdims=True)).reshape(size, 1, -1)
-            found[:, places[:, None], hidden] += centred
-        return found
+    def _filled(self, rows: FloatArray, design: FloatArray) -> FloatArray:
+        """Give log probabilities for which each batch takes one imputation."""
+        n_imputations = min(len(np.unique(self.batch)), BATCHES)
+        imputed = self._imputed(rows, design, n_imputations, run_length=n_imputations)
+        return self._evaluate(imputed)
 
-    def _averaged(self, imputed: FloatArray) -> FloatArray:
-        """Each batch over one run of imputations; known log odds over all of them."""
-        runs = IMPUTATIONS if self.known else IMPUTED
-        each = (self._at(imputed[i::runs]) for i in range(runs))
-        return reduce(np.logaddexp, each) - np.log(runs)
+    def _averaged_by_batch(self, rows: FloatArray, design: FloatArray) -> FloatArray:
+        """Average each batch over one run of imputations, and known log odds over all of them."""
+        imputed = self._imputed(rows, design, IMPUTATIONS, run_length=IMPUTED)
+        n_averaged = IMPUTATIONS if self.is_known else IMPUTED
+        summands = (self._evaluate(imputed[i::n_averaged]) for i in range(n_averaged))
+        return reduce(np.logaddexp, summands) - np.log(n_averaged)
 
-    def _at(self, designs: FloatArray) -> FloatArray:
-        """Log probabilities (obs, label, draw). The batches take the `designs` in turn."""
-        n_rows, n_contrasts = designs.shape[1], len(self.labels) - 1
-        logs, additive = np.zeros((n_rows, 1 + n_contrasts, len(self.odds))), None
-        waves = self.waves_of_draws
-        starts = np.unique(self.batch if len(designs) > 1 else waves, return_index=True)[1]
-        for turn, (start, stop) in enumerate(pairwise([*starts.tolist(), len(waves)])):
-            design = designs[turn % len(designs)]
-            if additive is None or len(designs) > 1:
+    def _averaged_alike(self, rows: FloatArray, design: FloatArray) -> FloatArray:
+        """Average all draws over the same imputations."""
+        imputed = self._imputed(rows, design, _SHARED_IMPUTATIONS, run_length=_SHARED_IMPUTATIONS)
+        summands = (self._evaluate(imputation[None]) for imputation in imputed)
+        return reduce(np.logaddexp, summands) - np.log(len(imputed))
+
+    def _imputed(
+        self, rows: FloatArray, design: FloatArray, n_imputations: int, *, run_length: int
+    ) -> FloatArray:
+        """Give designs (imputation, obs, term), of which each run is centred on the expectation."""
+        imputed = np.tile(design, (n_imputations, 1, 1))
+        for places, missing_terms, residuals in self.terms.imputations(rows):
+            runs = residuals[:n_imputations].reshape(-1, run_length, len(missing_terms))
+            centred = runs - runs.mean(axis=1, keepdims=True)
+            imputed[:, places[:, None], missing_terms] += centred.reshape(n_imputations, 1, -1)
+        return imputed
+
+    def _evaluate(self, designs: FloatArray) -> FloatArray:
+        """Give log probabilities (obs, label, draw). The batches take the `designs` in turn.
+
+        With a single design, all draws that share their waves are evaluated together.
+        """
+        n_designs, n_rows, _ = designs.shape
+        n_contrasts = len(self.labels) - 1
+        waves_of_draws = self.waves_of_draws
+        group_of_draws = self.batch if n_designs > 1 else waves_of_draws
+        _, starts = np.unique(group_of_draws, return_index=True)
+        edges = [*starts.tolist(), len(group_of_draws)]
+
+        logits = np.zeros((n_rows, 1 + n_contrasts, len(self.odds)))
+        additive = None
+        for turn, (start, stop) in enumerate(pairwise(edges)):
+            design = designs[turn % n_designs]
+            if additive is None or n_designs > 1:
                 additive = self.basis.additive(design)
-            functions = np.hstack([additive, self.basis.waves(design, self.stretch[waves[start]])])
-            found = functions @ self.odds[start:stop].reshape(-1, functions.shape[1]).T
-            logs[:, 1:, start:stop] = found.reshape(n_rows, -1, n_contrasts).mT
-        return normalised(logs.mean(axis=2, keepdims=True) if self.known else logs)
+            stretch = self.stretch[waves_of_draws[start]]
+            functions = np.hstack([additive, self.basis.waves(design, stretch)])
+            weights = self.odds[start:stop].reshape(-1, functions.shape[1])  # (draw * C, function)
+            log_odds = functions @ weights.T
+            logits[:, 1:, start:stop] = log_odds.reshape(n_rows, -1, n_contrasts).mT
+
+        if self.is_known:
+            return normalised(logits.mean(axis=2, keepdims=True))
+        return normalised(logits)

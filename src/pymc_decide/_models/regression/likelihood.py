@@ -1,7 +1,8 @@
-"""The likelihood of a multinomial regression.
+"""The likelihood of a multinomial regression, with its derivatives, its mode and its maximum.
 
-A point is the coefficients (term, contrast), flattened. The K - 1 contrasts are orthonormal, so a
-round prior on them treats all classes alike.
+With K labels, each term has K - 1 coefficients, one for each *contrast* of the labels. The
+contrasts are orthonormal, so a round prior on them treats all classes alike. A *point* is the
+coefficients (term, contrast), flattened to a vector of length D.
 """
 
 from dataclasses import dataclass, replace
@@ -12,38 +13,65 @@ import numpy as np
 import scipy
 
 from pymc_decide._runtime import slices
-from pymc_decide._types import FloatArray, IntArray
+from pymc_decide._types import BoolArray, FloatArray, IntArray
 
-_MOST_STEPS = 200
-SURE = 500.0  #: log odds that still have an exponential
-_FLAT = 1e-7, 1e-9  #: two precisions that leave a maximum of the likelihood where it is
+LARGEST_LOG_ODDS = 500.0  #: that still have an exponential
+_MOST_NEWTON_STEPS = 200
+_ROUNDING = 1e-9  #: the share of the log density that a step may lose without being halved
+#: Two precisions of a prior that leave a maximum of the likelihood where it is.
+_FLAT_PRECISIONS = 1e-7, 1e-9
+_FLAT_TOLERANCE = 1e-3  #: times such a precision: the gain at which Newton's method stops
 _SETTLED = 0.1  #: the most that any row's log odds move between those two, if there is a maximum
 
 
 @dataclass(frozen=True)
-class Pattern:
-    """Terms that are missing together."""
+class MissingTerms:
+    """A pattern of terms that are missing together, with its imputations."""
 
     terms: IntArray
-    values: FloatArray  #: (imputation, term): equally likely distances from their expectation
+    residuals: FloatArray  #: (imputation, term): equally likely distances from their expectation
 
 
 @dataclass(frozen=True)
 class Regression:
+    """Training rows as a design matrix with labels, and their likelihood."""
+
     design: FloatArray  #: (obs, term), with each missing value at its expectation
-    codes: IntArray
-    counts: FloatArray  #: what each row counts for
+    codes: IntArray  #: (obs,): the place of each row's label
+    counts: FloatArray  #: (obs,): what each row counts for
     n_labels: int
     pattern: IntArray  #: (obs,): its place among `patterns`; -1 for a complete row
-    patterns: tuple[Pattern, ...]
+    patterns: tuple[MissingTerms, ...]
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.codes)
+
+    @property
+    def n_terms(self) -> int:
+        return self.design.shape[1]
+
+    @property
+    def n_contrasts(self) -> int:
+        return self.n_labels - 1
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.design.shape[1], self.n_labels - 1
+        """The shape of the coefficients: (term, contrast)."""
+        return self.n_terms, self.n_contrasts
 
     @property
     def size(self) -> int:
-        return self.shape[0] * self.shape[1]
+        """The number of coefficients, D."""
+        return self.n_terms * self.n_contrasts
+
+    @property
+    def is_complete(self) -> BoolArray:
+        return self.pattern < 0
+
+    @property
+    def incomplete_rows(self) -> IntArray:
+        return np.flatnonzero(self.pattern >= 0)
 
     @cached_property
     def to_odds(self) -> FloatArray:
@@ -53,95 +81,143 @@ class Regression:
 
     @property
     def to_logits(self) -> FloatArray:
-        """(label, contrast)."""
+        """(label, contrast): gives each label's logit, of which the first is 0."""
         return np.pad(self.to_odds, [(1, 0), (0, 0)])
 
     @cached_property
-    def counted(self) -> FloatArray:
-        """(label, obs): what each row counts for, at its label."""
-        return self.counts * (self.codes == np.arange(self.n_labels)[:, None])
+    def counts_by_label(self) -> FloatArray:
+        """(label, obs): what each row counts for at its label, and 0 at the others."""
+        has_label = self.codes == np.arange(self.n_labels)[:, None]
+        return self.counts * has_label
 
     @property
     def total_variance(self) -> float:
         """The sum of the terms' variances."""
-        squares = (self.design - self.counts @ self.design / self.counts.sum()) ** 2
-        return float(self.counts @ squares[:, 1:].sum(axis=1) / self.counts.sum())
+        total_count = self.counts.sum()
+        means = self.counts @ self.design / total_count
+        squares = (self.design - means) ** 2
+        return float(self.counts @ squares[:, 1:].sum(axis=1) / total_count)
 
     def take(self, rows: IntArray) -> "Regression":
-        by_row = {name: getattr(self, name)[rows] for name in ("design", "codes", "counts")}
-        return replace(self, pattern=self.pattern[rows], **by_row)
+        return replace(
+            self,
+            design=self.design[rows],
+            codes=self.codes[rows],
+            counts=self.counts[rows],
+            pattern=self.pattern[rows],
+        )
 
-    def imputed(self, size: int) -> FloatArray:
-        """(obs, imputation, term): the first `size` of them, which are centred anew."""
-        used, place = np.unique(self.pattern, return_inverse=True)
-        residuals = np.zeros((len(used), size, self.shape[0]))
-        for own, at in zip(residuals, used, strict=True):
-            if at >= 0:
-                values = self.patterns[at].values[:size]
-                own[:, self.patterns[at].terms] = values - values.mean(axis=0)
-        return self.design[:, None] + residuals[place]
+    def imputed(self, n_imputations: int) -> FloatArray:
+        """Give the design (obs, imputation, term) under the first imputations, centred anew."""
+        used_patterns, pattern_of_row = np.unique(self.pattern, return_inverse=True)
+        residuals = np.zeros((len(used_patterns), n_imputations, self.n_terms))
+        for pattern_residuals, place in zip(residuals, used_patterns, strict=True):
+            if place >= 0:
+                missing = self.patterns[place]
+                first = missing.residuals[:n_imputations]
+                pattern_residuals[:, missing.terms] = first - first.mean(axis=0)
+        return self.design[:, None] + residuals[pattern_of_row]
 
     def as_odds(self, points: FloatArray) -> FloatArray:
-        """(point, D) -> the coefficients of the log odds (point, K - 1, term)."""
+        """Turn points (point, D) into the coefficients of the log odds (point, K - 1, term)."""
         return self.to_odds @ points.reshape(len(points), *self.shape).mT
 
-    def at(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """(point, D) -> the log likelihood (point,), and its gradient."""
-        odds = self.as_odds(points).reshape(-1, self.shape[0])
-        total, gradient = np.zeros(len(points)), np.zeros_like(odds)
-        for block in slices(len(self.codes), 4 * len(odds)):
-            design, own, counts = self.design[block], self.counted[1:, block], self.counts[block]
-            logits = np.clip(odds @ design.T, -SURE, SURE).reshape(len(points), *own.shape)
-            fitted = np.exp(logits)
-            norm = 1 + fitted.sum(axis=1, keepdims=True)
-            total += logits.reshape(len(points), -1) @ own.ravel() - np.log(norm[:, 0]) @ counts
-            gradient += (own - counts * fitted / norm).reshape(len(odds), -1) @ design
-        gradient = gradient.reshape(len(points), *self.shape[::-1]).mT @ self.to_odds
-        return total, gradient.reshape(points.shape)
+    def log_likelihood_and_gradient(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Give the log likelihood (point,) and its gradient (point, D) at each of the points."""
+        n_points = len(points)
+        coefficients = self.as_odds(points).reshape(-1, self.n_terms)  # (point * (K - 1), term)
+        log_likelihood = np.zeros(n_points)
+        gradient = np.zeros_like(coefficients)
+        for block in slices(self.n_rows, 4 * len(coefficients)):
+            design = self.design[block]
+            counts = self.counts[block]
+            observed = self.counts_by_label[1:, block]  # (K - 1, obs)
+
+            log_odds = np.clip(coefficients @ design.T, -LARGEST_LOG_ODDS, LARGEST_LOG_ODDS)
+            log_odds = log_odds.reshape(n_points, *observed.shape)
+            odds = np.exp(log_odds)
+            normaliser = 1 + odds.sum(axis=1, keepdims=True)
+            observed_log_odds = log_odds.reshape(n_points, -1) @ observed.ravel()
+            log_likelihood += observed_log_odds - np.log(normaliser[:, 0]) @ counts
+
+            residuals = observed - counts * odds / normaliser
+            gradient += residuals.reshape(len(coefficients), -1) @ design
+
+        by_odds = gradient.reshape(n_points, self.n_contrasts, self.n_terms)
+        by_contrasts = by_odds.mT @ self.to_odds
+        return log_likelihood, by_contrasts.reshape(points.shape)
 
     def negative_hessian(self, points: FloatArray) -> FloatArray:
-        """(D, D): minus the second derivative of the log likelihood, averaged over the points."""
-        odds, result = self.as_odds(points), np.zeros((*self.shape, *self.shape))
-        for block in slices(len(self.codes), len(points) * self.n_labels):
+        """Give minus the log likelihood's second derivative (D, D), averaged over the points.
+
+        For the contrasts a and b, a row's weight is their covariance over its fitted labels.
+        """
+        coefficients = self.as_odds(points)
+        hessian = np.zeros((*self.shape, *self.shape))
+        for block in slices(self.n_rows, len(points) * self.n_labels):
             design = self.design[block]
-            fitted = np.exp(np.clip(odds @ design.T, -SURE, SURE))
-            fitted /= 1 + fitted.sum(axis=1, keepdims=True)
-            means, average = self.to_odds.T @ fitted, fitted.mean(axis=0)
-            for a, b in combinations_with_replacement(range(self.shape[1]), 2):
-                weights = (self.to_odds[:, a] * self.to_odds[:, b]) @ average
-                weights -= (means[:, a] * means[:, b]).mean(axis=0)
-                result[:, a, :, b] += (design.T * (weights * self.counts[block])) @ design
-                result[:, b, :, a] = result[:, a, :, b]
-        return result.reshape(self.size, -1)
+            fitted = np.exp(np.clip(coefficients @ design.T, -LARGEST_LOG_ODDS, LARGEST_LOG_ODDS))
+            fitted /= 1 + fitted.sum(axis=1, keepdims=True)  # (point, K - 1, obs)
+            contrast_means = self.to_odds.T @ fitted
+            mean_fitted = fitted.mean(axis=0)
+            for a, b in combinations_with_replacement(range(self.n_contrasts), 2):
+                covariance = (self.to_odds[:, a] * self.to_odds[:, b]) @ mean_fitted
+                covariance -= (contrast_means[:, a] * contrast_means[:, b]).mean(axis=0)
+                hessian[:, a, :, b] += (design.T * (covariance * self.counts[block])) @ design
+                hessian[:, b, :, a] = hessian[:, a, :, b]
+        return hessian.reshape(self.size, -1)
 
     def mode(
-        self, precision: FloatArray, pull: FloatArray, start: FloatArray, tolerance: float
+        self, *, precision: FloatArray, shift: FloatArray, start: FloatArray, tolerance: float
     ) -> FloatArray:
-        """Under a normal prior of this `precision` (D, D), whose gradient at 0 is `pull`. By
-        Newton's method with halved steps, until one gains less than `tolerance`."""
+        """Find the posterior's mode under a normal prior, by Newton's method with halved steps.
 
-        def objective(at: FloatArray) -> tuple[float, FloatArray]:
-            (value, gradient), held = self.at(at[None]), precision @ at
-            return value[0] + at @ (pull - held / 2), gradient[0] + pull - held
+        The prior has this `precision` (D, D), and `shift` is the gradient of its log density at 0.
+        The search ends with a step that gains less than `tolerance`.
+        """
 
-        point, (value, gradient) = start, objective(start)
-        for _ in range(_MOST_STEPS):
+        def log_density_and_gradient(point: FloatArray) -> tuple[float, FloatArray]:
+            log_likelihood, gradient = self.log_likelihood_and_gradient(point[None])
+            shrinkage = precision @ point
+            log_prior = point @ (shift - shrinkage / 2)
+            return log_likelihood[0] + log_prior, gradient[0] + shift - shrinkage
+
+        point = start
+        log_density, gradient = log_density_and_gradient(point)
+        for _ in range(_MOST_NEWTON_STEPS):
             step = np.linalg.solve(self.negative_hessian(point[None]) + precision, gradient)
-            while (trial := objective(point + step))[0] < value - 1e-9 * abs(value):
+            least_accepted = log_density - _ROUNDING * abs(log_density)
+            log_density, next_gradient = log_density_and_gradient(point + step)
+            while log_density < least_accepted:
                 step /= 2
-            point, gain, (value, gradient) = point + step, step @ gradient / 2, trial
+                log_density, next_gradient = log_density_and_gradient(point + step)
+
+            gain = step @ gradient / 2
+            point = point + step
+            gradient = next_gradient
             if gain < tolerance:
                 break
         return point
 
     def maximum(self) -> FloatArray | None:
-        """(1, K - 1, term). Where classes are separated, the log odds go on growing as the prior
-        fades, and there is none."""
-        if max(len(self.codes), self.counts.sum()) <= self.shape[0]:
+        """Find the maximum-likelihood coefficients of the log odds (1, K - 1, term), if they exist.
+
+        Where classes are separated, the log odds go on growing as the prior fades, and there is no
+        maximum.
+        """
+        if max(self.n_rows, self.counts.sum()) <= self.n_terms:
             return None
         point: FloatArray = np.zeros(self.size)
-        found = []
-        for precision in _FLAT:
-            point = self.mode(precision * np.eye(self.size), 0 * point, point, 1e-3 * precision)
-            found.append(self.as_odds(point[None]))
-        return found[1] if abs((found[1] - found[0]) @ self.design.T).max() < _SETTLED else None
+        estimates = []
+        for precision in _FLAT_PRECISIONS:
+            point = self.mode(
+                precision=precision * np.eye(self.size),
+                shift=np.zeros(self.size),
+                start=point,
+                tolerance=_FLAT_TOLERANCE * precision,
+            )
+            estimates.append(self.as_odds(point[None]))
+
+        under_flat, under_flatter = estimates
+        largest_move = abs((under_flatter - under_flat) @ self.design.T).max()
+        return under_flatter if largest_move < _SETTLED else None

@@ -1,6 +1,18 @@
-"""Rows as the terms of a regression, and the model of those that are missing."""
+"""Rows as the terms of a regression, and the model of the terms that are missing.
 
-from collections.abc import Iterator
+The columns of the design matrix are, in this order:
+
+1. the constant;
+2. each numeric feature, in standard units;
+3. a centred 0/1 for each level of each categorical feature;
+4. a standardised 0/1 for each feature that is informatively missing, which means that its absence
+   depends on the label.
+
+A missing term is linear in the row's other numbers and levels. That model does not look at the
+label, so the same one serves new rows.
+"""
+
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
@@ -26,7 +38,7 @@ from pymc_decide._statistics.normal_scores import Coordinates, NormalScores, Uni
 from pymc_decide._types import BoolArray, FloatArray, IntArray
 
 _UNITS: Layout = Units, ("center", "scale")
-_FURTHEST = 1e100
+_FURTHEST = 1e100  #: standard units, at which a number is clipped
 #: Of each level of a column, for it to inform missing values. A saved covariance would tell the
 #: numbers of a rarer level's rows.
 _FEWEST_ROWS = 5
@@ -36,283 +48,361 @@ _MOST_LEVELS = 40  #: of all such columns together, since EM's cost grows with t
 IMPUTATIONS = 64
 _RIDGE = 1e-6  #: a column's indicators add up to 0, so their covariance has no inverse without it
 
+#: For one pattern of missing values: its rows, the terms that they lack, and draws of those terms
+#: around their expectation (draw, term).
+PatternResiduals = tuple[IntArray, IntArray, FloatArray]
+
 
 @dataclass(frozen=True)
 class Terms:
-    """The constant, each numeric feature in standard units, and a centred 0/1 for each level.
-
-    Missing terms are linear in the row's other numbers and levels. That does not look at the label,
-    so the same model serves new rows. Last comes a standardised 0/1 for each column whose absence
-    depends on the label.
-    """
+    """What turns rows into a design matrix, as it was learned from the training rows."""
 
     schema: Schema
-    coordinates: Coordinates
+    coordinates: Coordinates  #: put the numeric features in standard units
     precision: FloatArray  #: of the numeric terms
-    shares: tuple[FloatArray, ...]  #: of each categorical feature's levels
-    telling: IntArray  #: the features whose absence is a term
-    absent: FloatArray  #: the share of rows that lack each of those
-    #: The numeric terms and those of the columns of few levels, and their precision.
+    level_shares: tuple[FloatArray, ...]  #: of each categorical feature's levels
+    informatively_missing: IntArray  #: the features whose absence is a term
+    absent_shares: FloatArray  #: the share of rows that lack each of those
+    #: The terms that predict one another: the numeric ones, and those of the columns of few levels.
     related: IntArray
-    joint: FloatArray
+    related_precision: FloatArray
     has_lone_row: bool  #: `precision` gives a training row away
     left_out: BoolArray | None = None  #: the features in which a NaN is no absence, but unknown
     #: Whether numbers that are left out are imputed. If not, Bayes' rule takes them out.
     imputes_unknown: bool = False
 
+    # Learning
+
     @classmethod
-    def learn(cls, training: Training, gaussianize: bool, telling: list[int]) -> "Terms":
-        values, schema, weights = training.rows.values, training.rows.schema, training.counts
-        numbers, transforms, shares = values[:, schema.numeric], None, []
+    def learn(
+        cls, training: Training, gaussianize: bool, informatively_missing: list[int]
+    ) -> "Terms":
+        """Learn the terms' units, and how they go together."""
+        values = training.rows.values
+        schema = training.rows.schema
+        weights = training.counts
+
+        numbers = values[:, schema.numeric]
+        transforms = None
         if gaussianize and numbers.size:
             transforms = NormalScores.learn(numbers, weights)
             numbers = transforms.forward(numbers)
-        for column, levels in zip(values.T, schema.feature_levels, strict=True):
-            if levels is not None:
-                seen = ~np.isnan(column)
-                counts = totals(column[seen].astype(int), weights[seen], len(levels))
-                shares.append(counts / counts.sum())
+        level_shares = _level_shares(training)
         units, covariance, has_lone_row = _joint_normal(numbers, training)
-        coordinates = Coordinates(np.flatnonzero(schema.numeric), units, transforms)
-        absent = weights @ np.isnan(values[:, telling]) / weights.sum()
         precision = np.linalg.inv(covariance)
+
         terms = cls(
             schema=schema,
-            coordinates=coordinates,
+            coordinates=Coordinates(np.flatnonzero(schema.numeric), units, transforms),
             precision=precision,
-            shares=tuple(shares),
-            telling=np.array(telling, int),
-            absent=absent,
+            level_shares=level_shares,
+            informatively_missing=np.array(informatively_missing, int),
+            absent_shares=weights @ np.isnan(values[:, informatively_missing]) / weights.sum(),
             related=1 + np.arange(len(covariance)),
-            joint=precision,
+            related_precision=precision,
             has_lone_row=has_lone_row,
         )
-        return terms._with_levels(training)
+        return terms._with_related_levels(training)
 
-    def _with_levels(self, training: Training) -> "Terms":
-        """With the categorical columns that can inform missing values, the smallest first."""
-        rows, chosen = training.rows.values, list[IntArray]()
-        seen = training.counts @ ~np.isnan(rows[:, ~self.schema.numeric])
-        for j in np.argsort([len(one) for one in self.shares], kind="stable"):
-            shares, own = self.shares[j], np.arange(self.edges[j], self.edges[j + 1])
-            fits = sum(map(len, chosen)) + len(own) <= _MOST_LEVELS
-            if fits and seen[j] * shares[shares > 0].min() >= _FEWEST_ROWS and shares.max() < 1:
-                chosen.append(own[shares > 0])
-        if not chosen or len(chosen) + len(self.related) < 2:
+    def _with_related_levels(self, training: Training) -> "Terms":
+        """Add to the related terms the categorical columns that can inform missing values."""
+        columns = self._columns_that_inform(training)
+        if not columns or len(columns) + len(self.related) < 2:
             return self
-        # A column's last term is minus the sum of its others.
-        related = np.concatenate([self.related, *chosen])
-        free = np.concatenate([self.related, *(own[:-1] for own in chosen)])
-        to_all = 1.0 * (related[:, None] == free)
-        for own in chosen:
-            to_all[np.ix_(related == own[-1], np.isin(free, own))] = -1
-        terms = np.where(self._unknown_terms(rows), np.nan, self._known(rows))
-        units, covariance, has_lone_row = _joint_normal(terms[:, free], training)
+
+        # A column's last term is minus the sum of its others, which are free.
+        related = np.concatenate([self.related, *columns])
+        free = np.concatenate([self.related, *(level_terms[:-1] for level_terms in columns)])
+        free_to_related = (related[:, None] == free).astype(float)
+        for level_terms in columns:
+            free_to_related[np.ix_(related == level_terms[-1], np.isin(free, level_terms))] = -1
+
+        rows = training.rows.values
+        design = np.where(self._unknown_terms(rows), np.nan, self._known_design(rows))
+        units, free_covariance, has_lone_row = _joint_normal(design[:, free], training)
         if has_lone_row:  # so few rows show little of how the levels go together in any case
             return self
-        covariance = (to_all * units.scale) @ covariance @ (to_all * units.scale).T
-        joint = np.linalg.inv(covariance + _RIDGE * np.diag(np.diag(covariance)))
-        return replace(self, related=related, joint=joint)
+        standard_to_related = free_to_related * units.scale
+        covariance = standard_to_related @ free_covariance @ standard_to_related.T
+        precision = np.linalg.inv(covariance + _RIDGE * np.diag(np.diag(covariance)))
+        return replace(self, related=related, related_precision=precision)
+
+    def _columns_that_inform(self, training: Training) -> list[IntArray]:
+        """Choose categorical columns, those of fewest levels first, and list the terms of each.
+
+        A level that no row has is left out.
+        """
+        n_observed = training.counts @ ~np.isnan(training.rows.values[:, ~self.schema.numeric])
+        n_levels = [len(shares) for shares in self.level_shares]
+        chosen: list[IntArray] = []
+        for column in np.argsort(n_levels, kind="stable"):
+            shares = self.level_shares[column]
+            if sum(map(len, chosen)) + len(shares) > _MOST_LEVELS:
+                continue
+            rows_of_rarest = n_observed[column] * shares[shares > 0].min()
+            if rows_of_rarest >= _FEWEST_ROWS and shares.max() < 1:
+                chosen.append(self._level_terms(column)[shares > 0])
+        return chosen
+
+    # Where each term stands, and what it is called
 
     @cached_property
     def edges(self) -> IntArray:
         """Where the terms of each categorical feature start, and where the last ones end."""
-        return 1 + np.cumsum([len(self.precision), *map(len, self.shares)])
+        return 1 + np.cumsum([len(self.precision), *map(len, self.level_shares)])
 
     @property
     def width(self) -> int:
-        return int(self.edges[-1]) + len(self.telling)
+        """The number of terms, with the constant."""
+        return int(self.edges[-1]) + len(self.informatively_missing)
+
+    @property
+    def numeric(self) -> slice:
+        """Where the numeric terms stand."""
+        return slice(1, self.edges[0])
+
+    def _level_terms(self, column: int) -> IntArray:
+        """List the terms of a column, which is counted among the categorical ones."""
+        return np.arange(self.edges[column], self.edges[column + 1])
 
     @property
     def names(self) -> list[str]:
-        """Of all but the constant."""
+        """The names of all terms but the constant."""
         numeric = self.schema.features[self.schema.numeric].tolist()
-        absent = [f"{name} is missing" for name in self.schema.features[self.telling].tolist()]
-        return [*map(str, numeric), *level_names(self.schema), *absent]
-
-    @cached_property
-    def owners(self) -> IntArray:
-        """(term,): the place of each one's column among `column_names`; -1 for the constant."""
-        numeric, n_features = self.schema.numeric, len(self.schema.features)
-        levels = np.repeat(np.flatnonzero(~numeric), np.diff(self.edges))
-        return np.r_[-1, np.flatnonzero(numeric), levels, n_features + np.arange(len(self.telling))]
+        return [*map(str, numeric), *level_names(self.schema), *self._absence_names]
 
     @property
     def column_names(self) -> list[str]:
-        """The features, and then the absences that are terms."""
-        return [*map(str, self.schema.features.tolist()), *self.names[self.edges[-1] - 1 :]]
+        """The names of the features, and then of the absences that are terms."""
+        return [*map(str, self.schema.features.tolist()), *self._absence_names]
 
-    def feature_named(self, name: Any, owner: str) -> int | None:
-        """Its place among the features; None for a column that the model leaves out."""
-        if (at := find(name, places_of(self.schema.names))) is None:
+    @property
+    def _absence_names(self) -> list[str]:
+        features = self.schema.features[self.informatively_missing].tolist()
+        return [f"{name} is missing" for name in features]
+
+    @cached_property
+    def owners(self) -> IntArray:
+        """(term,): the place of each term's column among `column_names`; -1 for the constant."""
+        is_numeric = self.schema.numeric
+        of_numbers = np.flatnonzero(is_numeric)
+        of_levels = np.repeat(np.flatnonzero(~is_numeric), np.diff(self.edges))
+        of_absences = len(self.schema.features) + np.arange(len(self.informatively_missing))
+        return np.r_[-1, of_numbers, of_levels, of_absences]
+
+    def feature_named(self, name: Hashable, owner: str) -> int | None:
+        """Give a column's place among the features, or None if the model leaves it out.
+
+        `owner` is the argument that names it, for the message.
+        """
+        place = find(name, places_of(self.schema.names))
+        if place is None:
             raise ValueError(
                 f"{owner} names the column {name!r}, which X lacks. Its columns are "
                 f"{quote(self.schema.names)}."
             )
-        return int(self.schema.used[:at].sum()) if self.schema.used[at] else None
+        if not self.schema.used[place]:
+            return None
+        return int(self.schema.used[:place].sum())
 
     def first(self, feature: int) -> int:
         """Give the code of the level that a feature's other levels are set against."""
         return int(self.schema.level_order(feature)[0])
 
     def level_named(self, feature: int, name: Any, owner: str) -> int:
+        """Give the code of a feature's level. `owner` is the argument that names it."""
         levels = self.schema.feature_levels[feature]
         assert levels is not None
-        if (at := find_level(name, levels, plain(self.schema.features[feature]))) is None:
+        code = find_level(name, levels, plain(self.schema.features[feature]))
+        if code is None:
             raise ValueError(
                 f"{owner} names the level {name!r}, which the column "
                 f"{quote(self.schema.features[[feature]])} lacks. Its levels are {quote(levels)}."
             )
-        return at
-
-    def design(self, rows: FloatArray) -> FloatArray:
-        """(obs, term), with each missing value at its expectation."""
-        result, (related, joint) = self._known(rows), self._relations
-        if self.schema.unknown(rows).any():
-            for hidden, places in incomplete(self._unknown_terms(rows)[:, related]):
-                own, at = joint[hidden], places[:, None]
-                known = own @ result[at, related].T  # the hidden terms are still 0
-                result[at, related[hidden]] = -np.linalg.solve(own[:, hidden], known).T
-        return result
-
-    def _known(self, rows: FloatArray) -> FloatArray:
-        """(obs, term), with 0 for what is missing."""
-        result, width = np.zeros((len(rows), self.width)), len(self.precision)
-        result[:, 0] = 1
-        terms = (np.isnan(rows[:, self.telling]) - self.absent) / self._absent_scale
-        result[:, self.edges[-1] :] = np.where(
-            np.isnan(rows[:, self.telling]) & ~self.absences(rows), 0, terms
-        )
-        if width:
-            numbers = np.clip(self.coordinates.standard(rows), -_FURTHEST, _FURTHEST)
-            result[:, 1 : 1 + width] = np.nan_to_num(numbers)
-        columns = rows[:, ~self.schema.numeric].T
-        for start, codes, shares in zip(self.edges, columns, self.shares, strict=False):
-            seen = np.flatnonzero(codes >= 0)
-            result[seen, start : start + len(shares)] = -shares
-            result[seen, start + codes[seen].astype(int)] += 1
-        return result
-
-    def _unknown_terms(self, rows: FloatArray) -> BoolArray:
-        result = np.zeros((len(rows), self.width), bool)
-        own = slice(1, self.edges[-1])
-        result[:, own] = self.schema.unknown(rows)[:, self.owners[own]]
-        return result
-
-    @property
-    def _relations(self) -> tuple[IntArray, FloatArray]:
-        """The tools that leave features out take the levels to be independent of all else."""
-        if self.left_out is None:
-            return self.related, self.joint
-        return np.arange(1, self.edges[0]), self.precision
-
-    def imputations(self, rows: FloatArray) -> Iterator[tuple[IntArray, IntArray, FloatArray]]:
-        """As `residuals`, at fixed points that stand for the whole distribution."""
-        if self.schema.unknown(rows).any():
-            for places, hidden, values in self.residuals(rows, *self._even_variates):
-                yield places, hidden, values - values.mean(axis=0)
-
-    @cached_property
-    def _even_variates(self) -> tuple[FloatArray, FloatArray]:
-        numeric = self.schema.numeric
-        points = _even_points(len(numeric))
-        normal = scipy.special.ndtri(points[:, numeric])
-        return normal / normal.std(axis=0), points[:, ~numeric]
-
-    def residuals(
-        self, rows: FloatArray, normal: FloatArray, uniform: FloatArray
-    ) -> Iterator[tuple[IntArray, IntArray, FloatArray]]:
-        """For each pattern of missing values: its rows, the terms that it hides, and draws of those
-        around their expectation (draw, term). The variates are (draw, numeric) and (draw,
-        categorical)."""
-        numeric, (related, joint) = self.schema.numeric, self._relations
-        unknown = self.schema.unknown(rows)
-        if self.left_out is not None and not self.imputes_unknown:
-            unknown[:, numeric] &= ~self.unknown_numbers(rows)
-        for missing, places in incomplete(unknown):
-            hidden, own = np.flatnonzero(missing[numeric]), missing[self.owners[related]]
-            covariance = np.linalg.inv(joint[own][:, own])
-            root = np.linalg.cholesky(covariance[: len(hidden), : len(hidden)])
-            terms, parts = [1 + hidden], [normal[:, hidden] @ root.T]
-            for j in np.flatnonzero(missing[~numeric]):
-                shares = self.shares[j]
-                levels = np.searchsorted(np.cumsum(shares)[:-1], uniform[:, j], "right")
-                terms.append(np.arange(self.edges[j], self.edges[j + 1]))
-                left = np.diag(covariance)[np.isin(related[own], terms[-1])]
-                unexplained = min(left.sum() / (1 - shares @ shares), 1) if len(left) else 1
-                indicators = levels[:, None] == np.arange(len(shares))
-                parts.append((indicators - shares) * np.sqrt(unexplained))
-            yield places, np.concatenate(terms), np.hstack(parts)
-
-    def unknown_numbers(self, rows: FloatArray) -> BoolArray:
-        """(obs, numeric): the missing ones whose absence is no evidence."""
-        unknown = np.isnan(rows)
-        unknown[:, self.telling] &= ~self.absences(rows)
-        return unknown[:, self.schema.numeric]
-
-    def absences(self, rows: FloatArray) -> BoolArray:
-        """(obs, telling): those that are evidence."""
-        missing = np.isnan(rows[:, self.telling])
-        return missing if self.left_out is None else missing & ~self.left_out[self.telling]
-
-    def typicality(self, rows: FloatArray, n_rows: float) -> FloatArray:
-        """(obs,): the chance of numbers further out, under one Student-t for all `n_rows` rows."""
-        result = np.ones(len(rows))
-        if not len(self.precision):
-            return result
-        # At its expectation given the other numbers, a missing one adds nothing.
-        alone = replace(self, related=np.arange(1, self.edges[0]), joint=self.precision)
-        numbers = alone.design(rows)[:, 1 : self.edges[0]]
-        squares = np.einsum("nd,nd->n", numbers @ self.precision, numbers)
-        width = (~np.isnan(rows[:, self.schema.numeric])).sum(axis=1)
-        seen = width > 0
-        result[seen] = scipy.special.fdtrc(
-            width[seen], n_rows, squares[seen] / width[seen] / (1 + 1 / n_rows)
-        )
-        return result
+        return code
 
     @property
     def to_user(self) -> FloatArray:
         """(term, term): turns coefficients into those of the features as they were given."""
         units = self.coordinates.units
-        scale = np.r_[1, units.scale, np.ones(self.edges[-1] - self.edges[0]), self._absent_scale]
+        n_levels = self.edges[-1] - self.edges[0]
+        scale = np.r_[1, units.scale, np.ones(n_levels), self._absence_sd]
+        center = np.r_[0, units.center, *self.level_shares, self.absent_shares]
         matrix = np.diag(1 / scale)
-        matrix[0] -= np.r_[0, units.center, *self.shares, self.absent] / scale
+        matrix[0] -= center / scale
         return matrix
 
     @property
-    def _absent_scale(self) -> FloatArray:
-        return np.sqrt(self.absent * (1 - self.absent))
+    def _absence_sd(self) -> FloatArray:
+        return np.sqrt(self.absent_shares * (1 - self.absent_shares))
+
+    # The design matrix
+
+    def design(self, rows: FloatArray) -> FloatArray:
+        """Give the design matrix (obs, term), with each missing value at its expectation."""
+        design = self._known_design(rows)
+        if not self.schema.unknown(rows).any():
+            return design
+        related, precision = self._relations
+        for is_missing, places in missing_patterns(self._unknown_terms(rows)[:, related]):
+            precision_rows = precision[is_missing]
+            pull = precision_rows @ design[places[:, None], related].T  # missing terms are still 0
+            expectation = -np.linalg.solve(precision_rows[:, is_missing], pull)
+            design[places[:, None], related[is_missing]] = expectation.T
+        return design
+
+    def _known_design(self, rows: FloatArray) -> FloatArray:
+        """Give the design matrix (obs, term), with 0 for what is missing."""
+        design = np.zeros((len(rows), self.width))
+        design[:, 0] = 1
+
+        if len(self.precision):
+            numbers = np.clip(self.coordinates.standard(rows), -_FURTHEST, _FURTHEST)
+            design[:, self.numeric] = np.nan_to_num(numbers)
+
+        columns = rows[:, ~self.schema.numeric].T
+        for start, codes, shares in zip(self.edges, columns, self.level_shares, strict=False):
+            observed = np.flatnonzero(codes >= 0)
+            design[observed, start : start + len(shares)] = -shares
+            design[observed, start + codes[observed].astype(int)] += 1
+
+        is_nan = np.isnan(rows[:, self.informatively_missing])
+        is_left_out = is_nan & ~self.absences(rows)
+        absence_terms = (is_nan - self.absent_shares) / self._absence_sd
+        design[:, self.edges[-1] :] = np.where(is_left_out, 0, absence_terms)
+        return design
+
+    def typicality(self, rows: FloatArray, n_rows: float) -> FloatArray:
+        """Give each row's chance of numbers further out, under one Student-t for all `n_rows`."""
+        chance = np.ones(len(rows))
+        if not len(self.precision):
+            return chance
+        # At its expectation given the other numbers, a missing one adds nothing.
+        numbers_alone = replace(
+            self, related=np.arange(1, self.edges[0]), related_precision=self.precision
+        )
+        numbers = numbers_alone.design(rows)[:, self.numeric]
+        squared_distance = np.einsum("nd,nd->n", numbers @ self.precision, numbers)
+
+        n_observed = (~np.isnan(rows[:, self.schema.numeric])).sum(axis=1)
+        has_numbers = n_observed > 0
+        dof = n_observed[has_numbers]
+        f_statistic = squared_distance[has_numbers] / dof / (1 + 1 / n_rows)
+        chance[has_numbers] = scipy.special.fdtrc(dof, n_rows, f_statistic)
+        return chance
+
+    # Missing values
+
+    def absences(self, rows: FloatArray) -> BoolArray:
+        """Mark the absences that are evidence, as (obs, informatively missing feature)."""
+        is_nan = np.isnan(rows[:, self.informatively_missing])
+        if self.left_out is None:
+            return is_nan
+        return is_nan & ~self.left_out[self.informatively_missing]
+
+    def unknown_numbers(self, rows: FloatArray) -> BoolArray:
+        """Mark the missing numbers whose absence is no evidence, as (obs, numeric feature)."""
+        unknown = np.isnan(rows)
+        unknown[:, self.informatively_missing] &= ~self.absences(rows)
+        return unknown[:, self.schema.numeric]
+
+    def _unknown_terms(self, rows: FloatArray) -> BoolArray:
+        """Mark the terms of the numbers and levels that each row lacks, as (obs, term)."""
+        unknown = np.zeros((len(rows), self.width), bool)
+        feature_terms = slice(1, self.edges[-1])
+        unknown[:, feature_terms] = self.schema.unknown(rows)[:, self.owners[feature_terms]]
+        return unknown
+
+    @property
+    def _relations(self) -> tuple[IntArray, FloatArray]:
+        """The terms that predict one another, and their precision.
+
+        The tools that leave features out take the levels to be independent of all else.
+        """
+        if self.left_out is None:
+            return self.related, self.related_precision
+        return np.arange(1, self.edges[0]), self.precision
+
+    def imputations(self, rows: FloatArray) -> Iterator[PatternResiduals]:
+        """Give `residuals` at fixed points, which stand for the whole distribution."""
+        if not self.schema.unknown(rows).any():
+            return
+        normal, uniform = self._even_variates
+        for places, missing_terms, residuals in self.residuals(rows, normal, uniform):
+            yield places, missing_terms, residuals - residuals.mean(axis=0)
+
+    @cached_property
+    def _even_variates(self) -> tuple[FloatArray, FloatArray]:
+        """Quasi-random normal variates for the numbers, and uniform ones for the levels."""
+        is_numeric = self.schema.numeric
+        points = _even_points(len(is_numeric))
+        normal = scipy.special.ndtri(points[:, is_numeric])
+        return normal / normal.std(axis=0), points[:, ~is_numeric]
+
+    def residuals(
+        self, rows: FloatArray, normal: FloatArray, uniform: FloatArray
+    ) -> Iterator[PatternResiduals]:
+        """Draw the missing terms around their expectation, for each pattern of missing values.
+
+        The variates are `normal` (draw, numeric feature) and `uniform` (draw, categorical feature).
+        """
+        is_numeric = self.schema.numeric
+        related, precision = self._relations
+        unknown = self.schema.unknown(rows)
+        if self.left_out is not None and not self.imputes_unknown:
+            unknown[:, is_numeric] &= ~self.unknown_numbers(rows)
+
+        for lacks_feature, places in missing_patterns(unknown):
+            lacks_term = lacks_feature[self.owners[related]]
+            covariance = np.linalg.inv(precision[lacks_term][:, lacks_term])  # given the others
+
+            numbers = np.flatnonzero(lacks_feature[is_numeric])
+            root = np.linalg.cholesky(covariance[: len(numbers), : len(numbers)])
+            terms: list[IntArray] = [1 + numbers]
+            residuals = [normal[:, numbers] @ root.T]
+
+            for column in np.flatnonzero(lacks_feature[~is_numeric]).tolist():
+                level_terms = self._level_terms(column)
+                variances = np.diag(covariance)[np.isin(related[lacks_term], level_terms)]
+                terms.append(level_terms)
+                residuals.append(
+                    _level_residuals(self.level_shares[column], variances, uniform[:, column])
+                )
+            yield places, np.concatenate(terms), np.hstack(residuals)
+
+    # Saving
 
     def add_to(self, record: Record) -> None:
         record.put_schema(self.schema)
         record.put("units", self.coordinates.units, _UNITS)
         record.put("maps", self.coordinates.transforms, TRANSFORM)
-        record.put_list("level_shares", self.shares)
+        record.put_list("level_shares", self.level_shares)
         record.arrays["precision"] = self.precision
         record.values["has_lone_row"] = self.has_lone_row
         if len(self.related) > len(self.precision):
-            record.arrays.update(related=self.related, joint=self.joint)
-        if len(self.telling):
-            record.arrays.update(telling=self.telling, absent=self.absent)
+            record.arrays["related"] = self.related
+            record.arrays["joint"] = self.related_precision
+        if len(self.informatively_missing):
+            record.arrays["telling"] = self.informatively_missing
+            record.arrays["absent"] = self.absent_shares
 
     @classmethod
     def read(cls, record: Record) -> "Terms":
+        """Read back what `add_to` wrote."""
         schema = record.get_schema()
         units = record.get("units", _UNITS)
         transforms = record.get("maps", TRANSFORM)
-        coordinates = Coordinates(np.flatnonzero(schema.numeric), units, transforms)
-        arrays, shares = record.arrays, record.get_list("level_shares")
+        arrays = record.arrays
         precision = arrays["precision"]
         return cls(
             schema=schema,
-            coordinates=coordinates,
+            coordinates=Coordinates(np.flatnonzero(schema.numeric), units, transforms),
             precision=precision,
-            shares=shares,
-            telling=arrays.get("telling", np.empty(0, int)),
-            absent=arrays.get("absent", np.empty(0)),
+            level_shares=record.get_list("level_shares"),
+            informatively_missing=arrays.get("telling", np.empty(0, int)),
+            absent_shares=arrays.get("absent", np.empty(0)),
             related=arrays.get("related", 1 + np.arange(len(precision))),
-            joint=arrays.get("joint", precision),
+            related_precision=arrays.get("joint", precision),
             has_lone_row=record.values.get("has_lone_row", False),
         )
 
@@ -326,45 +416,83 @@ class Terms:
         )
 
 
+def missing_patterns(missing: BoolArray) -> Iterator[tuple[BoolArray, IntArray]]:
+    """Group the incomplete rows by what they lack. Give each pattern, and the rows that have it."""
+    incomplete = np.flatnonzero(missing.any(axis=1))
+    for group in group_positions(patterns(missing[incomplete])):
+        places = incomplete[group]
+        yield missing[places[0]], places
+
+
 @cache
 def _even_points(width: int) -> FloatArray:
-    """(imputation, width), within (0, 1)."""
+    """Give quasi-random points (imputation, width), evenly spaced within (0, 1) on each axis."""
     points = scipy.stats.qmc.Sobol(width, rng=0).random(IMPUTATIONS)
-    return (points.argsort(axis=0).argsort(axis=0) + 0.5) / IMPUTATIONS
+    ranks = points.argsort(axis=0).argsort(axis=0)
+    return (ranks + 0.5) / IMPUTATIONS
 
 
-def incomplete(missing: BoolArray) -> Iterator[tuple[BoolArray, IntArray]]:
-    holed = np.flatnonzero(missing.any(axis=1))
-    for group in group_positions(patterns(missing[holed])):
-        yield missing[holed[group[0]]], holed[group]
+def _level_shares(training: Training) -> tuple[FloatArray, ...]:
+    """Give the weighted shares of each categorical feature's levels."""
+    rows = training.rows
+    weights = training.counts
+    shares = []
+    for codes, levels in zip(rows.values.T, rows.schema.feature_levels, strict=True):
+        if levels is not None:
+            is_observed = ~np.isnan(codes)
+            counts = totals(codes[is_observed].astype(int), weights[is_observed], len(levels))
+            shares.append(counts / counts.sum())
+    return tuple(shares)
+
+
+def _level_residuals(shares: FloatArray, variances: FloatArray, uniform: FloatArray) -> FloatArray:
+    """Draw a missing level by the `shares`, and give its centred indicators (draw, level).
+
+    They are shrunk to the variance that the row's other terms leave unexplained. `variances` has
+    that for each indicator, and is empty for a column that is not among the related terms.
+    """
+    levels = np.searchsorted(np.cumsum(shares)[:-1], uniform, "right")
+    indicators = levels[:, None] == np.arange(len(shares))
+    unexplained = 1.0
+    if len(variances):
+        total_variance = 1 - shares @ shares
+        unexplained = min(variances.sum() / total_variance, 1)
+    return (indicators - shares) * np.sqrt(unexplained)
 
 
 def _joint_normal(numbers: FloatArray, training: Training) -> tuple[Units, FloatArray, bool]:
-    """Give the columns' units; in those, their covariance, shrunk as a shared one is; and whether
-    that gives a row away.
+    """Fit one normal distribution to the columns, with a covariance shrunk as a shared one is.
 
-    Values may be missing more often in one class, so EM sees the labels as further columns.
+    Give the columns' units, their covariance in those, and whether that gives a row away. Values
+    may be missing more often in one class, so EM sees the labels as further columns.
     """
-    if not (width := numbers.shape[1]):
+    width = numbers.shape[1]
+    if not width:
         return Units(np.empty(0), np.empty(0)), np.empty((0, 0)), False
     if np.isnan(numbers).any():
-        sizes = training.class_rows
-        others = np.argsort(-sizes, kind="stable")[1 : 1 + _MOST_LEVELS]
-        numbers = np.c_[numbers, training.codes[:, None] == others[sizes[others] >= _FEWEST_ROWS]]
-    codes = np.zeros(len(numbers), int)
-    statistics = Statistics.of(STRUCTURES["shared"], 1, numbers, codes, False, training.mass)
-    rows = WeightedRows(numbers, codes, training.counts)
+        numbers = np.c_[numbers, _label_indicators(training)]
+
+    one_class = np.zeros(len(numbers), int)
+    statistics = Statistics.of(STRUCTURES["shared"], 1, numbers, one_class, False, training.mass)
+    rows = WeightedRows(numbers, one_class, training.counts)
     watchlist = Watchlist.of(statistics, rows, np.array(extremes(numbers)[:2]))
     if watchlist.can_hide:
         statistics = watchlist.hidden
+    has_lone_row = width > 1 and watchlist.has_lone_rows and not watchlist.can_hide
+
     units = Spread.of(statistics.by_feature).units()
     moments = whole_moments(statistics, units, ridge=1.0)
     assert moments is not None
-    strength = learn_covariances(None, None, moments).average.strength[0]
-    scatter = moments.scatter[0, 0, :width, :width] + strength * np.eye(width)
+    prior_strength = learn_covariances(None, None, moments).average.strength[0]
+    scatter = moments.scatter[0, 0, :width, :width] + prior_strength * np.eye(width)
+    covariance = scatter / (moments.dof.item() + prior_strength)
     center = units.user_mean(moments.mean).ravel()
-    return (
-        Units(center[:width], units.scale[:width]),
-        scatter / (moments.dof.item() + strength),
-        width > 1 and watchlist.has_lone_rows and not watchlist.can_hide,
-    )
+    return Units(center[:width], units.scale[:width]), covariance, has_lone_row
+
+
+def _label_indicators(training: Training) -> BoolArray:
+    """Give a 0/1 (obs, label) for each class but the largest, within the limits on levels."""
+    class_rows = training.class_rows
+    labels = np.argsort(-class_rows, kind="stable")[1 : 1 + _MOST_LEVELS]
+    labels = labels[class_rows[labels] >= _FEWEST_ROWS]
+    return training.codes[:, None] == labels

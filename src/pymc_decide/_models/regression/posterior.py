@@ -1,0 +1,135 @@
+"""The posterior of any model of the log odds, and how it classifies rows."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import logsumexp
+
+from pymc_decide._data.prevalence import Prevalence
+from pymc_decide._data.rows import Schema
+from pymc_decide._fitting.posterior import Posterior, class_shares
+from pymc_decide._models.regression.terms import Terms
+from pymc_decide._prediction.draws import Scorer, WeightedDraws
+from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogOddsPosterior(Posterior):
+    """Draws of the coefficients of the log odds. A single draw means known values.
+
+    p(label | x) over the training rows' mix of classes is p(x | label) / p(x), and so stands in for
+    the class densities.
+    """
+
+    labels: Array
+    schema: Schema
+    terms: Terms
+    prevalence: Prevalence
+    odds: FloatArray  #: (draw, K - 1, coefficient): of each further label against the first
+    seed: int
+    n_rows: float  #: in training
+    #: The labels' places from first to last, where y was an ordered categorical.
+    label_order: IntArray | None = None
+
+    @classmethod
+    def of(cls, *, terms: Terms, class_rows: FloatArray, **fields: Any) -> Self:
+        """Make a posterior whose schema, prevalence and size are those of the training rows."""
+        return cls(
+            schema=terms.schema,
+            terms=terms,
+            prevalence=class_shares(class_rows),
+            n_rows=class_rows.sum(),
+            **fields,
+        )
+
+    @abstractmethod
+    def log_probability(self, rows: FloatArray, draws: IntArray | None, fill: bool) -> FloatArray:
+        """Give log p(label | row) as (obs, label, draw), for these `draws` or for all.
+
+        With `fill`, each draw has missing values of its own. Without it, and where an absence is
+        itself the finding, each draw averages over them.
+        """
+
+    @property
+    def ordered_labels(self) -> IntArray:
+        """The labels' places from first to last. Odds are stated against the first."""
+        if self.label_order is None:
+            return np.arange(len(self.labels))
+        return self.label_order
+
+    @property
+    def n_draws(self) -> int:
+        return len(self.odds)
+
+    @property
+    def floats_per_row(self) -> int:
+        """The size of the largest array that classifying one row needs."""
+        return max(len(self.labels) * self.n_draws, self.odds.shape[2])
+
+    def scorer(self, prevalence: Prevalence | None = None) -> Scorer:
+        if prevalence is None:
+            prevalence = self.prevalence
+        return _LogOddsScorer(self, prevalence, self.seed)
+
+    def leaving_out(self, features: BoolArray) -> Self:
+        if not features.any():
+            return self
+        return replace(self, terms=replace(self.terms, left_out=features))
+
+    def informative_absences(self) -> BoolArray:
+        features = np.arange(len(self.schema.features))
+        return np.isin(features, self.terms.informatively_missing)
+
+    def typicality(self, rows: FloatArray) -> FloatArray:
+        return self.terms.typicality(rows, self.n_rows)
+
+    def log_density(
+        self, rows: FloatArray, draws: IntArray | None = None
+    ) -> tuple[FloatArray, FloatArray]:
+        """Give the log class densities (obs, label, draw), and a common part (obs, draw) of 0.
+
+        Chosen `draws` serve many rows at once, whose missing values must not move together. So
+        those are then averaged over, and not filled in.
+        """
+        log_density = self.log_probability(rows, draws, fill=draws is None)
+        log_density -= np.log(self.prevalence.mean)[:, None]
+        n_rows, _, n_draws = log_density.shape
+        return log_density, np.zeros((n_rows, n_draws))
+
+
+@dataclass
+class _LogOddsScorer(WeightedDraws):
+    """Classifies rows by the draws of the log odds."""
+
+    densities: LogOddsPosterior
+
+    def _case_densities(self, rows: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Average each draw over what a row lacks, since knowing the parameters would not show it.
+
+        The row's probability comes from other imputations, one for each draw, which is far quicker.
+        The draws are centred on that probability, so that the two errors cannot part them.
+        """
+        posterior = self.densities
+        log_density, common = posterior.log_density(rows)
+        incomplete = np.flatnonzero(posterior.schema.unknown(rows).any(axis=1))
+        if incomplete.size and posterior.n_draws > 1:
+            log_shares = np.log(posterior.prevalence.mean)[:, None]
+            filled = log_density[incomplete] + log_shares
+            averaged = posterior.log_probability(rows[incomplete], None, fill=False)
+            averaged += _log_sum_over_draws(filled) - _log_sum_over_draws(averaged)
+            log_density[incomplete] = normalised(averaged) - log_shares
+        return log_density, common
+
+
+def _log_sum_over_draws(log_probability: FloatArray) -> FloatArray:
+    """Reduce (obs, label, draw) to (obs, label, 1): the log of the mean, but for a constant."""
+    return logsumexp(log_probability, axis=2, keepdims=True)
+
+
+def normalised(logits: FloatArray) -> FloatArray:
+    """Turn logits (obs, label, draw) into log probabilities, in place."""
+    logits -= logits.max(axis=1, keepdims=True)
+    logits -= np.log(np.exp(logits).sum(axis=1, keepdims=True))
+    return logits
