@@ -1,4 +1,7 @@
-"""Say what the saved form of a discriminant would tell of single training rows."""
+"""Say what the saved form of a discriminant would tell of single training rows.
+
+Each reason completes the sentence "A training row could be read from this file: ...".
+"""
 
 import numpy as np
 
@@ -7,9 +10,17 @@ from pymc_decide._data.names import plain, quote
 from pymc_decide._statistics.normal_scores import FEWEST_ROWS
 from pymc_decide._types import Array, FloatArray
 
+INCOMPLETE_ROW = (
+    "a row lacks at least half of its numbers, which hardly any other row of its class lacks, and "
+    "the rest of it follows from the sums. Fit without it, or use BayesianLogistic"
+)
+
 
 def small_class(labels: Array, class_rows: FloatArray) -> str | None:
-    """One row is its class's mean, and two follow from their mean and scatter."""
+    """Name any class so small that its rows can be read from its moments.
+
+    One row is its class's mean, and two follow from their mean and scatter.
+    """
     is_small = (class_rows > 0) & (class_rows < FEWEST_ROWS)
     if not is_small.any():
         return None
@@ -24,8 +35,9 @@ def exposed_numbers(exposure: Exposure, labels: Array, features: Array) -> str |
     """Name the first way in which the sums of the numeric features give a row away."""
     if reason := small_class(labels, exposure.support.max(axis=1)):
         return reason
-    is_rare = (exposure.support > 0) & (exposure.support < FEWEST_ROWS)
-    for label in np.flatnonzero(is_rare.any(axis=1))[:1]:
+    is_rare = (exposure.support > 0) & (exposure.support < FEWEST_ROWS)  # (label, feature)
+    if is_rare.any():
+        label = np.flatnonzero(is_rare.any(axis=1))[0]
         return (
             f"the class {plain(labels[label])!r} has under {FEWEST_ROWS} values of "
             f"{quote(features[is_rare[label]])}, which follow from their mean and variance. Fit "
@@ -38,9 +50,3 @@ def exposed_numbers(exposure: Exposure, labels: Array, features: Array) -> str |
             "categorical=, or use covariance='diagonal'"
         )
     return None
-
-
-INCOMPLETE_ROW = (
-    "a row lacks at least half of its numbers, which hardly any other row of its class lacks, and "
-    "the rest of it follows from the sums. Fit without it, or use BayesianLogistic"
-)
