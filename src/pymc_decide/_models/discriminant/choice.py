@@ -22,11 +22,9 @@ from pymc_decide._fitting.sufficient import SufficientStatistics
 from pymc_decide._models.discriminant.categorical import CategoricalBlock, find_links
 from pymc_decide._models.discriminant.numeric import GaussianFit
 from pymc_decide._models.discriminant.prior import positive_by_label
-from pymc_decide._models.discriminant.problem import (
-    Problem,
-    Settings,
-)
+from pymc_decide._models.discriminant.problem import Problem
 from pymc_decide._models.discriminant.product import Product
+from pymc_decide._models.discriminant.settings import DiscriminantSettings
 from pymc_decide._prediction.draws import log_posterior
 from pymc_decide._runtime import slices
 from pymc_decide._statistics.moments import STRUCTURES, Structure
@@ -39,11 +37,13 @@ FOLDS = 5  #: each one costs a fit of every structure
 #: makes rare, large errors on skewed features, which few held-out rows may not show. The value was
 #: chosen with the benchmark tables in view.
 _MARGIN = 0.5
-_ROWS, _ROWS_A_FEATURE = 2000, 50  #: enough for the choice: the larger of the two
+#: The larger of these two is enough for the choice.
+_ENOUGH_ROWS = 2000
+_ENOUGH_ROWS_PER_FEATURE = 50
 _MOST_FULL_FEATURES = 500  #: beyond these, five fits of full covariances would take minutes
 _FOLD_DRAWS = 200
-#: It has its own seed, so that the rows alone decide.
-_RUN = Run(
+#: The run of each fold's fit. It has its own seed, so that the rows alone decide.
+_FOLD_RUN = Run(
     draws=_FOLD_DRAWS,
     chains=1,
     seed=0,
@@ -51,95 +51,152 @@ _RUN = Run(
     sample_kwargs={},
     effort=FULL_EFFORT.for_choice(_FOLD_DRAWS),
 )
-_LEAST_LOG = np.log(np.finfo(float).eps)
+_LEAST_LOG_PROBABILITY = np.log(np.finfo(float).eps)  #: which bounds the loss of a single row
 
 
-def choose_structure(settings: Settings, training: Training) -> tuple[Structure, Confusion | None]:
-    """From labelled rows, after any transforms; and what it said of the rows that it never saw.
-    Where none can be held out, it is the structure of `settings`."""
-    found, codes, counts = _held_out(settings, training)
-    if not found:
-        return settings.structure, None
-    losses = {name: one[:, 0] for name, one in found.items()}
+def choose_structure(
+    settings: DiscriminantSettings, training: Training
+) -> tuple[Structure, Confusion | None]:
+    """Give the structure of least held-out log loss, and what it said of the rows it never saw.
 
-    def excess(name: str) -> float:
-        mean = np.average(gaps := losses[name] - losses["shared"], weights=counts)
-        return mean + _MARGIN * np.sqrt(counts @ (gaps - mean) ** 2) / counts.sum()
-
-    best = min(losses, key=excess)
-    return STRUCTURES[best], Confusion.of(found[best][:, 1:], codes, counts)
-
-
-def _held_out(
-    settings: Settings, training: Training
-) -> tuple[dict[str, FloatArray], IntArray, FloatArray]:
-    """What `_one_fold` gives for each structure; the rows' labels, and what they count for."""
-    width = int(training.rows.schema.numeric.sum())
+    `training` holds labelled rows, after any transforms. Where none of them can be held out, the
+    structure is that of `settings`.
+    """
     if not len(training.rows):
-        return {}, training.codes, training.counts
-    training, units = Prepared(training).for_inner_folds
-    most = int(max(_ROWS, _ROWS_A_FEATURE * width) / min(training.counts.mean(), 1))
-    if len(training.rows) > most:
-        some = np.sort(np.random.default_rng(0).choice(len(training.rows), most, False))
-        training, units = training.take(some), None if units is None else units[some]
-    names = ["full", "shared", "diagonal"][width > _MOST_FULL_FEATURES : 2 + (width > 1)]
-    names = names if width else ["shared"]
-    settings = replace(settings, prior=Conjugate(), sampler="auto", run=_RUN)
+        return settings.structure, None
+    structures = _candidate_structures(int(training.rows.schema.numeric.sum()))
+    training, units = _rows_for_choice(training)
+    settings = replace(settings, prior=Conjugate(), sampler="auto", run=_FOLD_RUN)
 
     def score(prepared: Prepared, fold: Fold) -> FloatArray | None:
         with holding_warnings():
-            return _one_fold(settings, names, prepared.training, training.take(fold.test))
+            return _score_fold(
+                settings, structures, train=prepared.training, test=training.take(fold.test)
+            )
 
-    folds = folds_of(_folds(training.codes, units))
-    found, scored = [], []
-    for fold, losses in zip(folds, cross_fit(training, folds, score, None), strict=True):
-        if losses is not None:
-            found.append(losses)
-            scored += fold.test.tolist()
-    by_name = dict(zip(names, np.concatenate(found, axis=1), strict=True)) if found else {}
-    return by_name, training.codes[scored], training.counts[scored]
+    folds = folds_of(_assign_folds(training.codes, units))
+    results = cross_fit(training, folds, score, description=None)
+    fold_scores = []
+    held_out_rows = []
+    for fold, result in zip(folds, results, strict=True):
+        if result is not None:
+            fold_scores.append(result)
+            held_out_rows += fold.test.tolist()
+    if not fold_scores:
+        return settings.structure, None
+
+    scores = np.concatenate(fold_scores, axis=1)  # (structure, obs, 1 + label)
+    losses = dict(zip(structures, scores[:, :, 0], strict=True))
+    probabilities = dict(zip(structures, scores[:, :, 1:], strict=True))
+    counts = training.counts[held_out_rows]
+    best = min(structures, key=lambda name: _excess_loss(losses[name], losses["shared"], counts))
+    confusion = Confusion.of(probabilities[best], training.codes[held_out_rows], counts)
+    return STRUCTURES[best], confusion
 
 
-def _folds(codes: IntArray, units: IntArray | None) -> IntArray:
-    """Each class's rows go to the folds in turn, from the central ones outward. So the folds are
-    alike, and depend on no seed. The only row of a class has -1."""
+def _candidate_structures(n_features: int) -> list[str]:
+    """Name the structures to try. The statistics of the first give those of all the others."""
+    structures = ["shared"]
+    if 0 < n_features <= _MOST_FULL_FEATURES:
+        structures.insert(0, "full")
+    if n_features > 1:
+        structures.append("diagonal")
+    return structures
+
+
+def _rows_for_choice(training: Training) -> tuple[Training, IntArray | None]:
+    """Give no more rows than the choice needs, and the units that no fold may part."""
+    n_features = int(training.rows.schema.numeric.sum())
+    training, units = Prepared(training).for_inner_folds
+    enough_rows = max(_ENOUGH_ROWS, _ENOUGH_ROWS_PER_FEATURE * n_features)
+    # It takes more rows where they count for less than one apiece.
+    most_rows = int(enough_rows / min(training.counts.mean(), 1))
+    if len(training.rows) <= most_rows:
+        return training, units
+    rng = np.random.default_rng(0)
+    kept = np.sort(rng.choice(len(training.rows), size=most_rows, replace=False))
     if units is not None:
-        return inner_folds(codes, pd.factorize(units)[0], FOLDS, np.random.default_rng(0))
-    turn = pd.Series(codes).groupby(codes).cumcount().to_numpy()
-    return np.where(np.bincount(codes)[codes] > 1, turn % FOLDS, -1)
+        units = units[kept]
+    return training.take(kept), units
 
 
-def _one_fold(
-    settings: Settings, names: list[str], train: Training, test: Training
+def _assign_folds(codes: IntArray, units: IntArray | None) -> IntArray:
+    """Give the number of each row's fold, or -1 for the only row of a class.
+
+    Each class's rows go to the folds in turn, from the central ones outward. So the folds are
+    alike, and depend on no seed.
+    """
+    if units is not None:
+        unit_codes = pd.factorize(units)[0]
+        return inner_folds(codes, unit_codes, n_folds=FOLDS, rng=np.random.default_rng(0))
+    place_in_class = pd.Series(codes).groupby(codes).cumcount().to_numpy()
+    class_size = np.bincount(codes)[codes]
+    return np.where(class_size > 1, place_in_class % FOLDS, -1)
+
+
+def _excess_loss(losses: FloatArray, shared_losses: FloatArray, counts: FloatArray) -> float:
+    """Give a structure's mean loss less the shared one's, with the margin for chance added."""
+    differences = losses - shared_losses
+    mean = np.average(differences, weights=counts)
+    standard_error = np.sqrt(counts @ (differences - mean) ** 2) / counts.sum()
+    return mean + _MARGIN * standard_error
+
+
+def _score_fold(
+    settings: DiscriminantSettings, structures: list[str], *, train: Training, test: Training
 ) -> FloatArray | None:
-    """(structure, obs, 1 + label): each row's log loss, and its probabilities under even class
-    shares. None where the other rows leave no column that varies."""
-    given = SufficientStatistics.of(STRUCTURES[names[0]], train)
-    tally = given.select(given.useful())
-    if tally.numeric is None and not tally.levels:
+    """Fit each structure to the `train` rows, and score it on the `test` rows.
+
+    The result is (structure, obs, 1 + label): each row's log loss, and its probabilities under even
+    class shares. It is None where the training rows leave no column that varies.
+    """
+    all_columns = SufficientStatistics.of(STRUCTURES[structures[0]], train)
+    sufficient = all_columns.select(all_columns.useful())
+    if sufficient.numeric is None and not sufficient.levels:
         return None
-    rows, numeric = test.rows.used_by(tally.schema).values, tally.schema.numeric
-    concentration = positive_by_label(settings.concentration, tally.labels, "concentration")
-    shares = Prevalence.from_counts(concentration + tally.rows)
-    common: FloatArray = np.zeros((len(rows), len(tally.labels)))
-    found = []
-    if tally.levels:
-        links = find_links(tally.levels, tally.pairs)
-        common = CategoricalBlock.of(tally.schema, tally.levels, links, 1, 0).log_predictive(rows)
-    each = (
-        (train.rows.used_by(tally.schema).values[:, numeric], train.codes, train.counts)
-        if settings.student
-        else None
+    schema = sufficient.schema
+    test_rows = test.rows.used_by(schema).values
+    concentration = positive_by_label(settings.concentration, sufficient.labels, "concentration")
+    prevalence = Prevalence.from_counts(concentration + sufficient.rows)
+    categorical_log_density = _categorical_log_density(sufficient, test_rows)
+
+    student_rows = None
+    if settings.student:
+        numeric_values = train.rows.used_by(schema).values[:, schema.numeric]
+        student_rows = (numeric_values, train.codes, train.counts)
+
+    scores = []
+    for name in structures:
+        log_density = categorical_log_density
+        if sufficient.numeric is not None:
+            problem = Problem.of(
+                replace(settings, structure=STRUCTURES[name]),
+                sufficient.with_structure(STRUCTURES[name]),
+                concentration=concentration,
+                transforms=None,
+                rows=student_rows,
+            )
+            fit, _ = GaussianFit.of(problem)
+            posterior = Product(
+                labels=sufficient.labels, schema=schema, blocks=(fit.block,), prevalence=prevalence
+            )
+            batches = slices(len(test_rows), fit.block.floats_per_row)
+            numeric_log_density = [posterior.log_predictive(test_rows[batch]) for batch in batches]
+            log_density = log_density + np.concatenate(numeric_log_density)
+
+        log_probability = log_posterior(log_density, prevalence.mean)
+        of_true_label = log_probability[np.arange(len(test_rows)), test.codes]
+        log_loss = -np.maximum(of_true_label, _LEAST_LOG_PROBABILITY)
+        scores.append(np.c_[log_loss, softmax(log_density, axis=1)])
+    return np.array(scores)
+
+
+def _categorical_log_density(sufficient: SufficientStatistics, rows: FloatArray) -> FloatArray:
+    """Give the categorical columns' log predictive density (obs, label) under any structure."""
+    if not sufficient.levels:
+        return np.zeros((len(rows), len(sufficient.labels)))
+    links = find_links(sufficient.levels, sufficient.pairs)
+    block = CategoricalBlock.of(
+        schema=sufficient.schema, counts=sufficient.levels, links=links, size=1, seed=0
     )
-    for structure in (STRUCTURES[name] for name in names):
-        logs = common
-        if tally.numeric is not None:
-            own = replace(settings, structure=structure)
-            problem = Problem.of(own, tally.with_structure(structure), concentration, None, each)
-            block = GaussianFit.of(problem)[0].block
-            numbers = Product(tally.labels, tally.schema, (block,), shares)
-            parts = slices(len(rows), block.floats_per_row)
-            logs = logs + np.concatenate([numbers.log_predictive(rows[part]) for part in parts])
-        truth = log_posterior(logs, shares.mean)[np.arange(len(rows)), test.codes]
-        found.append(np.c_[-np.maximum(truth, _LEAST_LOG), softmax(logs, axis=1)])
-    return np.array(found)
+    return block.log_predictive(rows)

@@ -10,31 +10,34 @@ from pymc_decide._data.rows import Schema
 from pymc_decide._fitting.diagnostics import Diagnostics
 from pymc_decide._fitting.posterior import Degenerate
 from pymc_decide._fitting.run import Run
+from pymc_decide._models.discriminant.checks import singularity, warn_of_conflict
 from pymc_decide._models.discriminant.conjugate import Conjugates, NormalInverseWishart
 from pymc_decide._models.discriminant.gaussians import Gaussians
-from pymc_decide._models.discriminant.methods import choose_method
+from pymc_decide._models.discriminant.methods import Solution, choose_method
 from pymc_decide._models.discriminant.posterior import ConjugateBlock, GaussianBlock, GaussianDraws
 from pymc_decide._models.discriminant.prior import Prior
-from pymc_decide._models.discriminant.problem import (
-    Problem,
-    singularity,
-    warn_of_conflict,
-)
+from pymc_decide._models.discriminant.problem import Problem
 from pymc_decide._saving.record import TRANSFORM, Layout, Record
 from pymc_decide._statistics.missing_values import MissingPatterns, Statistics, whole_moments
 from pymc_decide._statistics.moments import STRUCTURES, Moments, pool
 from pymc_decide._statistics.normal_scores import FEWEST_ROWS, Coordinates, Units
 from pymc_decide._types import Array, FloatArray, IntArray
 
-MOMENTS: Layout = Moments, ("count", "mean", "scatter")
-PATTERNS: Layout = MissingPatterns, ("label", "observed", "count", "mean", "scatter")
-_UNITS: Layout = Units, ("center", "scale")
-_DRAWS: Layout = Gaussians, ("mean", "cov", "dof")
-_STACK: Layout = NormalInverseWishart, ("mean", "kappa", "nu", "psi")
+MOMENTS: Layout = (Moments, ("count", "mean", "scatter"))
+PATTERNS: Layout = (MissingPatterns, ("label", "observed", "count", "mean", "scatter"))
+_UNITS: Layout = (Units, ("center", "scale"))
+_DRAWS: Layout = (Gaussians, ("mean", "cov", "dof"))
+_STACK: Layout = (NormalInverseWishart, ("mean", "kappa", "nu", "psi"))
+_MIXTURE: Layout = (Conjugates, ("weights", "tied", "drift"))
+
+_TOLERANCE = 1e-6  #: in standard units, within which two tables have the same moments
+_ROUNDING = 1e-14  #: of a feature's centre. It widens that tolerance for a feature far from 0
 
 
 @dataclass(frozen=True)
 class GaussianFit:
+    """The posterior of the numeric columns, with all else that their fit has to remember."""
+
     block: GaussianBlock
     by_feature: Moments  #: before standardising: enough to recognise the training rows
     #: Behind the maximum-likelihood estimate, if there is one. A refit leaves its EM for later.
@@ -47,24 +50,19 @@ class GaussianFit:
 
     @classmethod
     def of(cls, problem: Problem) -> tuple["GaussianFit", FloatArray | None]:
-        """The fit, and the draws of the class probabilities if its sampler made any."""
-        run = problem.settings.run
-        solution = choose_method(problem)(problem)
-        block: GaussianBlock
-        if solution.members is None:
-            assert solution.draws is not None
-            block = GaussianDraws(problem.coordinates, solution.draws)
-        else:
-            block = ConjugateBlock(
-                coordinates=problem.coordinates,
-                members=solution.members,
-                size=run.case_draws,
-                seed=run.seed,
-                sampled=solution.draws,
-                is_imputed=solution.diagnostics is not None,
+        """Give the fit, and the draws of the class probabilities if its sampler made any."""
+        solve = choose_method(problem)
+        solution = solve(problem)
+        block = _block_of(solution, problem)
+        if not problem.settings.run.effort.is_refit:
+            warn_of_conflict(
+                block,
+                prior=problem.settings.prior,
+                beliefs=problem.beliefs,
+                moments=problem.expected,
+                labels=problem.labels,
+                features=problem.schema.features,
             )
-        if not run.effort.is_refit:
-            warn_of_conflict(problem, block)
         if solution.diagnostics is not None:
             solution.diagnostics.warn()
 
@@ -89,24 +87,35 @@ class GaussianFit:
 
     @property
     def learned(self) -> dict[str, float]:
+        """What a conjugate prior learned from the rows, by name."""
         return {} if self.prior is None else self.prior.learned
 
     def was_fitted_to(self, rows: FloatArray, codes: IntArray) -> bool:
-        """Whether each feature has the counts, means and scatter of the training rows."""
-        coordinates, n_labels = self.block.coordinates, len(self.by_feature.count)
-        given = Moments.of(STRUCTURES["diagonal"], n_labels, coordinates.standard(rows), codes)
-        fitted = self.by_feature.standardised(coordinates.units)
-        slack = 1e-6 + 1e-14 * abs(coordinates.units.center / coordinates.units.scale).max()
-        same_scatter = self.exposure.n_cells_apart > 0 or np.allclose(
-            given.scatter.sum(axis=0), fitted.scatter.sum(axis=0), slack, slack
+        """Say whether each feature has the counts, means and scatter of the training rows."""
+        coordinates = self.block.coordinates
+        units = coordinates.units
+        candidate = Moments.of(
+            structure=STRUCTURES["diagonal"],
+            n_labels=len(self.by_feature.count),
+            values=coordinates.standard(rows),
+            codes=codes,
         )
-        return (
-            np.array_equal(given.count, fitted.count)
-            and np.allclose(given.mean, fitted.mean, slack, slack)
-            and same_scatter
-        )
+        fitted = self.by_feature.standardised(units)
+        tolerance = _TOLERANCE + _ROUNDING * abs(units.center / units.scale).max()
 
-    def sample_estimate(self, unbiased: bool, labels: Array, features: Array) -> GaussianDraws:
+        def are_close(left: FloatArray, right: FloatArray) -> bool:
+            return np.allclose(left, right, rtol=tolerance, atol=tolerance)
+
+        if not np.array_equal(candidate.count, fitted.count):
+            return False
+        if not are_close(candidate.mean, fitted.mean):
+            return False
+        if self.exposure.n_cells_apart > 0:  # then the fitted scatter is not that of the rows
+            return True
+        return are_close(candidate.scatter.sum(axis=0), fitted.scatter.sum(axis=0))
+
+    def sample_estimate(self, labels: Array, features: Array, *, unbiased: bool) -> GaussianDraws:
+        """Give the sample means and covariances as one draw, or raise if there are none."""
         sample = self.sample
         if sample is None and self.exposure.n_cells_apart:
             raise Degenerate(
@@ -117,22 +126,21 @@ class GaussianFit:
         if isinstance(sample, Statistics):
             sample = whole_moments(sample, self.block.coordinates.units, ridge=0)
         if sample is None:
-            fault: str | None = "the observed values are too few, or collinear, for a maximum"
-        else:
-            fault = singularity(sample, labels, features)
-        if sample is None or fault is not None:
-            raise Degenerate(
-                f"The sample plug-in is undefined, since its covariance is singular: {fault}.",
-                "Use plug_in('posterior_mean') with the default prior, or drop such columns.",
-            )
+            raise _singular_plug_in("the observed values are too few, or collinear, for a maximum")
+        fault = singularity(sample, labels, features)
+        if fault is not None:
+            raise _singular_plug_in(fault)
+
         divisor = sample.dof if unbiased else pool(sample.count, len(sample.scatter))
-        known = Gaussians(sample.mean[None], (sample.scatter / divisor[..., None, None])[None])
-        return GaussianDraws(self.block.coordinates, known)
+        cov = sample.scatter / divisor[..., None, None]
+        return GaussianDraws(self.block.coordinates, Gaussians(sample.mean[None], cov[None]))
 
     def posterior_mean(self) -> GaussianDraws:
+        """Give the posterior means of the classes' means and covariances, as one draw."""
         if isinstance(self.block, GaussianDraws):
             return self.block.average()
         members = self.block.members
+        # An inverse-Wishart(nu, psi) matrix of size p has the mean psi / (nu - p - 1), if any.
         if (members.stack.nu <= members.stack.size + 1).any():
             raise Degenerate(
                 "With so few rows the covariance has no posterior mean under Reference().",
@@ -141,6 +149,22 @@ class GaussianFit:
         average = members.average
         cov = average.psi / (average.nu - average.size - 1)[..., None, None]
         return GaussianDraws(self.block.coordinates, Gaussians(average.mean[None], cov[None]))
+
+
+def _block_of(solution: Solution, problem: Problem) -> GaussianBlock:
+    """Give the posterior in closed form if the solution has one, and otherwise as draws."""
+    if solution.members is None:
+        assert solution.draws is not None
+        return GaussianDraws(problem.coordinates, solution.draws)
+    run = problem.settings.run
+    return ConjugateBlock(
+        coordinates=problem.coordinates,
+        members=solution.members,
+        size=run.case_draws,
+        seed=run.seed,
+        sampled=solution.draws,
+        is_imputed=solution.diagnostics is not None,
+    )
 
 
 def _classical_moments(problem: Problem) -> Moments | Statistics | None:
@@ -152,14 +176,35 @@ def _classical_moments(problem: Problem) -> Moments | Statistics | None:
     return whole_moments(problem.statistics, problem.units, ridge=0)
 
 
+def _singular_plug_in(fault: str) -> Degenerate:
+    return Degenerate(
+        f"The sample plug-in is undefined, since its covariance is singular: {fault}.",
+        "Use plug_in('posterior_mean') with the default prior, or drop such columns.",
+    )
+
+
 def record_fit(fit: GaussianFit) -> Record:
-    block, checks = fit.block, fit.diagnostics
-    diagnostics = checks and [checks.divergences, checks.r_hat, checks.ess, checks.sampler]
-    record = Record({"learned": fit.learned, "diagnostics": diagnostics})
-    record.values["exposes_a_row"] = fit.exposes_a_row
-    record.values["has_lone_row"] = fit.exposure.has_lone_row
-    record.values["n_cells_apart"] = fit.exposure.n_cells_apart
-    record.arrays["support"] = fit.exposure.support
+    """Give the saved form of the fit, without the sample moments if they would give a row away."""
+    diagnostics = None
+    if fit.diagnostics is not None:
+        diagnostics = [
+            fit.diagnostics.divergences,
+            fit.diagnostics.r_hat,
+            fit.diagnostics.ess,
+            fit.diagnostics.sampler,
+        ]
+    record = Record(
+        values={
+            "learned": fit.learned,
+            "diagnostics": diagnostics,
+            "exposes_a_row": fit.exposes_a_row,
+            "has_lone_row": fit.exposure.has_lone_row,
+            "n_cells_apart": fit.exposure.n_cells_apart,
+        },
+        arrays={"support": fit.exposure.support},
+    )
+
+    block = fit.block
     record.put("units", block.coordinates.units, _UNITS)
     record.put("maps", block.coordinates.transforms, TRANSFORM)
     if isinstance(block, ConjugateBlock):
@@ -167,6 +212,7 @@ def record_fit(fit: GaussianFit) -> Record:
         record.put("draws", block.sampled, _DRAWS)
     else:
         record.put("draws", block.classes, _DRAWS)
+
     if fit.prior is not None:
         _put_members(record, "prior", fit.prior.members)
         record.put("prior_average", fit.prior.average, _STACK)
@@ -178,37 +224,66 @@ def record_fit(fit: GaussianFit) -> Record:
 
 
 def read_fit(record: Record, schema: Schema, run: Run) -> GaussianFit:
-    units, transforms = record.get("units", _UNITS), record.get("maps", TRANSFORM)
-    coordinates = Coordinates(np.flatnonzero(schema.numeric), units, transforms)
-    members, draws = _get_members(record, "posterior"), record.get("draws", _DRAWS)
-    block: GaussianBlock = GaussianDraws(coordinates, draws)
-    if members is not None:
-        is_imputed = bool(record.values["diagnostics"])
-        block = ConjugateBlock(coordinates, members, run.size, run.seed, draws, is_imputed)
-    prior, average = _get_members(record, "prior"), record.get("prior_average", _STACK)
+    """Rebuild the fit that `record_fit` wrote."""
+    diagnostics = None
+    if record.values["diagnostics"]:
+        diagnostics = Diagnostics(*record.values["diagnostics"])
+
+    coordinates = Coordinates(
+        columns=np.flatnonzero(schema.numeric),
+        units=record.get("units", _UNITS),
+        transforms=record.get("maps", TRANSFORM),
+    )
+    members = _get_members(record, "posterior")
+    draws = record.get("draws", _DRAWS)
+    block: GaussianBlock
+    if members is None:
+        block = GaussianDraws(coordinates, draws)
+    else:
+        block = ConjugateBlock(
+            coordinates=coordinates,
+            members=members,
+            size=run.size,
+            seed=run.seed,
+            sampled=draws,
+            is_imputed=diagnostics is not None,
+        )
+
+    prior = None
+    prior_members = _get_members(record, "prior")
+    if prior_members is not None:
+        prior = Prior(
+            members=prior_members,
+            average=record.get("prior_average", _STACK),
+            learned=record.values["learned"],
+        )
+
     return GaussianFit(
-        block,
-        record.get("features", MOMENTS),
-        record.get("sample", MOMENTS),
-        None if prior is None else Prior(prior, average, record.values["learned"]),
-        Exposure(
+        block=block,
+        by_feature=record.get("features", MOMENTS),
+        sample=record.get("sample", MOMENTS),
+        prior=prior,
+        exposure=Exposure(
             support=record.arrays["support"],
             has_lone_row=record.values["has_lone_row"],
             n_cells_apart=record.values["n_cells_apart"],
         ),
-        record.get_statistics(),
-        record.values["diagnostics"] and Diagnostics(*record.values["diagnostics"]),
-        record.values.get("exposes_a_row", False),
+        sample_stats=record.get_statistics(),
+        diagnostics=diagnostics,
+        exposes_a_row=record.values.get("exposes_a_row", False),
     )
 
 
 def _put_members(record: Record, name: str, members: Conjugates) -> None:
     record.put(name, members.stack, _STACK)
-    record.put(name, members, (Conjugates, ("weights", "tied", "drift")))
+    record.put(name, members, _MIXTURE)
 
 
 def _get_members(record: Record, name: str) -> Conjugates | None:
-    if (stack := record.get(name, _STACK)) is None:
+    stack = record.get(name, _STACK)
+    if stack is None:
         return None
-    own = record.part(name).arrays
-    return Conjugates(own["weights"], stack, own["tied"], own.get("drift"))
+    arrays = record.part(name).arrays
+    return Conjugates(
+        weights=arrays["weights"], stack=stack, tied=arrays["tied"], drift=arrays.get("drift")
+    )
