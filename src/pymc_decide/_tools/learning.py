@@ -1,76 +1,112 @@
-"""How the plug-in and Bayes compare as the training set grows."""
+"""`learning_curve`: how the plug-in and Bayes compare as the training set grows.
+
+Here the splits are scored and summarised. They are drawn in `learning_splits.py`.
+"""
 
 from contextlib import suppress
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
-from pymc_decide._data.names import fix_seed, quote, whole_number
-from pymc_decide._data.prevalence import log, stated_prevalence
-from pymc_decide._data.repeats import are_whole
-from pymc_decide._data.rows import Rows
-from pymc_decide._data.training import Training
+from pymc_decide._data.arguments import (
+    Estimator,
+    IntervalKind,
+    OutcomeLike,
+    PrevalenceLike,
+    TableLike,
+    VectorLike,
+)
+from pymc_decide._data.names import fix_seed, whole_number
+from pymc_decide._data.prevalence import Prevalence, log, stated_prevalence
+from pymc_decide._decision.costs import Costs
 from pymc_decide._decision.loss import Loss, costs_for
 from pymc_decide._fitting.cross_fit import Split, cross_fit
-from pymc_decide._fitting.posterior import Degenerate, class_shares
+from pymc_decide._fitting.posterior import Degenerate, Fit, Posterior, class_shares
 from pymc_decide._fitting.prepared import Prepared
+from pymc_decide._fitting.refit import Refits
 from pymc_decide._models.base import seeded
 from pymc_decide._models.outside.adapter import refits_for, require_classifier, require_refittable
 from pymc_decide._results import Intervals, Variables
-from pymc_decide._runtime import require_memory
 from pymc_decide._scores.rates import log_losses
 from pymc_decide._scores.sample import ScoredRows
-from pymc_decide._types import BoolArray, FloatArray, IntArray, Seed
+from pymc_decide._tools.learning_splits import (
+    draw_splits,
+    expand_rows,
+    read_sizes,
+    strata_for_splits,
+)
+from pymc_decide._types import FloatArray, IntArray, Seed
 
 _MODELS = ["plug-in", "posterior-mean plug-in", "Bayes"]
-#: Each difference, as the places of its two models.
-_DIFFERENCES = {"risk_diff": (2, 0), "shrinkage_diff": (1, 0), "integration_diff": (2, 1)}
-_DRAWS = 1000
-_SIZES = 6  #: by default, in a geometric series: enough to show the curve's bend
-_RAREST_ROWS = 3  #: of the rarest class at the smallest of them, so that it has a spread
-_TRAINING_SHARE = 0.7  #: at the largest of them, which leaves enough rows to test on
-_TRIES = 200  #: at random, for groups that leave every class on both sides
+#: The lines of a split's scores: those three models, and the baseline that ignores the features.
+_PLUG_IN, _POSTERIOR_MEAN, _BAYES, _BASELINE = range(4)
+_SCORES_SHAPE = (4, 2)  #: those lines, by risk and log loss
+_DRAWS = 1000  #: for the fit to each split
 
 
 def learning_curve(
-    model: Any,
-    X: Any,
-    y: Any,
+    model: Estimator,
+    X: TableLike,
+    y: OutcomeLike,
     loss: Loss | None = None,
     *,
-    sample_weight: Any = None,
-    groups: Any = None,
-    sizes: Any = None,
+    sample_weight: VectorLike | None = None,
+    groups: VectorLike | None = None,
+    sizes: ArrayLike | None = None,
     repeats: int = 50,
     estimate: str | None = None,
-    prevalence: Any = None,
+    prevalence: PrevalenceLike | None = None,
     n_jobs: int | None = None,
     ci_prob: float = 0.95,
-    ci_kind: str = "eti",
+    ci_kind: IntervalKind = "eti",
     random_state: Seed = 0,
 ) -> xr.Dataset:
     """Train on repeated stratified splits of each size, and test on the other rows.
 
+    Each fit predicts in three ways. The plug-in takes an estimate of the parameters as known, the
+    posterior-mean plug-in takes their posterior mean, and Bayes averages over the posterior.
+
     Parameters
     ----------
-    model
+    model : classifier
         Gives the settings. It is cloned, and not changed.
-    sample_weight, groups
-        As in :func:`validate`. No group has rows on both sides of a split.
-    sizes
-        Training rows in all. By default six, up to 70% of the rows.
-    repeats
-        The number of splits at each size.
-    estimate
-        The plug-in's, as in ``plug_in``. By default ``"mle"``, or ``"posterior_mean"`` for a model
-        that has no other.
-    n_jobs
-        The number of processes, as in scikit-learn.
-    X, y, loss, prevalence, ci_prob, ci_kind, random_state
-        As in :func:`evaluate`.
+    X : table
+        The features of all the rows.
+    y : array-like or Horizon
+        Each row's label, or its follow-up.
+    loss : Loss, optional
+        The cost of each action under each true label. By default it is the zero-one loss, whose
+        risk is the error rate.
+    sample_weight : array-like, optional
+        How many rows each one stands for, in every fit and in the scores. The cases on one line of
+        a frequency table may fall on both sides of a split.
+    groups : array-like, optional
+        The unit that is independent, such as the patient. No group has rows on both sides of a
+        split. Without it, rows that are copies in their continuous columns are kept together.
+    sizes : int or array-like of int, optional
+        The numbers of training rows, of all classes together. By default six, up to 70% of the
+        rows.
+    repeats : int, default=50
+        The number of splits at each size, at least 2.
+    estimate : {"mle", "posterior_mean"}, optional
+        What the plug-in takes as known: the classical estimate, or the posterior mean, which keeps
+        the prior's shrinkage. By default ``"mle"``, or ``"posterior_mean"`` for a model that has no
+        other.
+    prevalence : mapping, priors.Dirichlet or xarray.Dataset, optional
+        The class mix to predict for, and to reweight the test rows to: a mapping by label, a
+        ``priors.Dirichlet``, or the result of :func:`estimate_prevalence`. By default the rows'
+        own.
+    n_jobs : int, optional
+        The number of processes, as in scikit-learn: None is one, unless a joblib context says
+        otherwise, and -1 is one for each processor.
+    ci_prob : float, default=0.95
+        The share of the splits that each interval spans.
+    ci_kind : {"eti", "hdi"}, default="eti"
+        Whether an interval has equal tails, or is the shortest.
+    random_state : int, numpy.random.Generator, numpy.random.RandomState or None, default=0
+        The seed of the splits, and of a model that has none.
 
     Returns
     -------
@@ -84,141 +120,136 @@ def learning_curve(
         Each quantity has its single splits in ``_splits``. Its ``_ci`` spans those, so it says what
         one study of that size could get. ``undefined(model, size)`` is the share of splits with no
         such estimate, as with a singular covariance; where it is above 0, the means are NaN.
+
+    See Also
+    --------
+    validate : Score every row by fits to nearly all the others.
+
+    Examples
+    --------
+    With few rows, Bayes has the lower log loss.
+
+    >>> from sklearn.datasets import load_iris
+    >>> from pymc_decide import BayesianDiscriminant, learning_curve
+    >>> X, y = load_iris(return_X_y=True)
+    >>> curve = learning_curve(BayesianDiscriminant("shared"), X, y, sizes=[9, 60], repeats=5)
+    >>> curve["model"].values.tolist()
+    ['plug-in', 'posterior-mean plug-in', 'Bayes']
+    >>> curve["log_loss_diff"].sel(size=9).item() < 0
+    True
     """
     require_classifier(model)
     require_refittable(model)
-    intervals, seed = Intervals(ci_prob, ci_kind), fix_seed(random_state)
+    intervals = Intervals(ci_prob, ci_kind)
+    seed = fix_seed(random_state)
     refits, table = refits_for(seeded(model, seed), X, y, sample_weight, groups, _DRAWS)
     training = refits.training
     costs = costs_for(loss, training.labels, (len(training.rows), training.rows.index))
-    pieces, rows, units = _cases(training, table)
-    refits = replace(refits, training=pieces)
+
+    expanded_rows, source_row, units = expand_rows(training, table)
     sample = ScoredRows(
-        pieces.labels, pieces.codes, rows, np.ones(len(rows)), pieces.weights, units
+        labels=expanded_rows.labels,
+        codes=expanded_rows.codes,
+        rows=source_row,
+        counts=np.ones(len(source_row)),
+        weights=expanded_rows.weights,
+        groups=units,
     )
-    strata, follow_up = _strata(sample, pieces.unknown), pieces.target.follow_up
-    grid, stated = _sizes(sizes, strata), stated_prevalence(prevalence, sample.labels)
+    strata = strata_for_splits(sample, expanded_rows.unknown)
+    training_sizes = read_sizes(sizes, strata)
+    study = _PlugInStudy(
+        refits=replace(refits, training=expanded_rows),
+        sample=sample,
+        costs=costs,
+        prevalence=stated_prevalence(prevalence, sample.labels),
+        estimate=estimate,
+    )
 
-    def score(logs: FloatArray, test: IntArray) -> tuple[Any, Any]:
-        held = replace(sample.take(test), pieces=np.arange(len(test)))
-        held = replace(held.of_known_outcome(follow_up and follow_up.take(test)), stated=stated)
-        logs = logs[held.places]
-        own = costs.at(held.rows)
-        incurred = own.incurred(own.choose(np.exp(logs)), held.codes)
-        return held.mean(incurred), held.mean(log_losses(logs, held.codes))
+    n_repeats = whole_number(repeats, "repeats", least=2)
+    splits = draw_splits(strata, training_sizes, n_repeats=n_repeats, seed=seed)
+    split_scores = cross_fit(expanded_rows, splits, study.score_split, "Fitting splits", n_jobs)
+    scores = np.reshape(split_scores, (len(training_sizes), n_repeats, *_SCORES_SHAPE))
+    risk, log_loss = scores.transpose(3, 1, 2, 0)  # each is (split, line, size)
 
-    def one_split(prepared: Prepared, split: Split) -> FloatArray:
-        """(the three models and the baseline, the two scores). What is undefined stays NaN."""
-        test, result = split.test, np.full((4, 2), np.nan)
-        shares = (stated or class_shares(prepared.as_given.class_rows)).mean
-        result[3] = score(np.tile(log(shares), (len(test), 1)), test)
-        with suppress(Degenerate):
-            fit = refits.fit(prepared)
-            result[2] = score(refits.log_probability(fit.posterior, test, stated), test)
-            first = estimate or ("mle" if "mle" in fit.estimates else "posterior_mean")
-            for m, name in enumerate((first, "posterior_mean")):
-                with suppress(Degenerate):
-                    result[m] = score(refits.log_probability(fit.plug_in(name), test, stated), test)
-        return result
-
-    jobs = [(size, i) for size in grid for i in range(whole_number(repeats, "repeats", least=2))]
-    states = [int(np.random.default_rng([seed, *job]).integers(2**31)) for job in jobs]
-    splits_of_rows = [
-        Split(*_split(strata, size, state)) for (size, _), state in zip(jobs, states, strict=True)
-    ]
-    results = cross_fit(pieces, splits_of_rows, one_split, "Fitting splits", n_jobs)
-    risk, log_loss = np.reshape(results, (len(grid), repeats, 4, 2)).transpose(3, 1, 2, 0)
-    splits = {"risk": risk[:, :3], "baseline_risk": risk[:, 3]}
-    splits |= {name: risk[:, a] - risk[:, b] for name, (a, b) in _DIFFERENCES.items()}
-    splits |= {"log_loss": log_loss[:, :3], "log_loss_diff": log_loss[:, 2] - log_loss[:, 0]}
-    variables: Variables = {"undefined": (("model", "size"), np.isnan(risk[:, :3]).mean(axis=0))}
-    for name, values in splits.items():
-        dims = ("model", "size")[3 - values.ndim :]
-        variables |= intervals.variables(name, values.mean(axis=0), values, dims)
-        variables[f"{name}_splits"] = (*dims, "split"), np.moveaxis(values, 0, -1)
+    variables = _summarise(risk, log_loss, intervals)
+    coords = {"model": _MODELS, "size": training_sizes}
     covers = "the results of single splits of these rows"
-    return intervals.dataset(variables, {"model": _MODELS, "size": grid}, covers, repeats=repeats)
+    return intervals.dataset(variables, coords, covers, repeats=repeats)
 
 
-def _cases(training: Training, table: Rows | None) -> tuple[Training, IntArray, IntArray | None]:
-    """One piece for each case that a whole weight stands for, its row, and the units that no split
-    parts."""
-    if training.groups is not None and not np.ptp(training.groups):
-        raise ValueError("groups has only one group, so none can be held out.")
-    require_memory(4 * training.counts.sum(), "The rows behind these weights", "Scale them down.")
-    kept = np.flatnonzero(training.counts)
-    pieces, rows, units = training.take(kept).for_folds(np.inf, table and table.take(kept))
-    if units is None or pieces.weights is None or not are_whole(pieces.weights):
-        return pieces, kept[rows], units
-    each = np.repeat(np.arange(len(units)), pieces.weights.astype(int))
-    return pieces.take(each).weighed(None), kept[rows[each]], units[each]
+@dataclass(frozen=True)
+class _PlugInStudy:
+    """What it takes to fit one split of the expanded rows, and to score its predictions."""
+
+    refits: Refits
+    sample: ScoredRows
+    costs: Costs  #: of the table's rows
+    prevalence: Prevalence | None  #: the stated one
+    estimate: str | None
+
+    def score_split(self, prepared: Prepared, split: Split) -> FloatArray:
+        """Give the risk and the log loss of the three models and the baseline, as (line, score).
+
+        What is undefined stays NaN.
+        """
+        scores = np.full(_SCORES_SHAPE, np.nan)
+        scores[_BASELINE] = self._score_baseline(prepared, split.test)
+        with suppress(Degenerate):
+            fit = self.refits.fit(prepared)
+            scores[_BAYES] = self._score_posterior(fit.posterior, split.test)
+            estimates = {_PLUG_IN: self._plug_in_estimate(fit), _POSTERIOR_MEAN: "posterior_mean"}
+            for line, estimate in estimates.items():
+                with suppress(Degenerate):
+                    scores[line] = self._score_posterior(fit.plug_in(estimate), split.test)
+        return scores
+
+    def _plug_in_estimate(self, fit: Fit) -> str:
+        if self.estimate:
+            return self.estimate
+        return "mle" if "mle" in fit.estimates else "posterior_mean"
+
+    def _score_baseline(self, prepared: Prepared, test: IntArray) -> tuple[float, float]:
+        """Score the prediction that gives every row the prevalence, whatever its features."""
+        prevalence = self.prevalence
+        if prevalence is None:
+            prevalence = class_shares(prepared.as_given.class_rows)
+        return self._score(np.tile(log(prevalence.mean), (len(test), 1)), test)
+
+    def _score_posterior(self, posterior: Posterior, test: IntArray) -> tuple[float, float]:
+        return self._score(self.refits.log_probability(posterior, test, self.prevalence), test)
+
+    def _score(self, log_probability: FloatArray, test: IntArray) -> tuple[float, float]:
+        """Give the mean cost of the best actions on the test rows, and the mean log loss."""
+        test_rows = replace(self.sample.take(test), pieces=np.arange(len(test)))
+        follow_up = self.refits.training.target.follow_up
+        if follow_up is not None:
+            test_rows = test_rows.of_known_outcome(follow_up.take(test))
+        test_rows = replace(test_rows, stated=self.prevalence)
+        log_probability = log_probability[test_rows.places]
+
+        costs = self.costs.at(test_rows.rows)
+        actions = costs.choose(np.exp(log_probability))
+        risk = test_rows.mean(costs.incurred(actions, test_rows.codes))
+        log_loss = test_rows.mean(log_losses(log_probability, test_rows.codes))
+        return risk, log_loss
 
 
-def _strata(sample: ScoredRows, censored: BoolArray) -> ScoredRows:
-    """Censored rows are a class of their own in a split, unless they would be the rarest."""
-    if censored.sum() < max(np.bincount(sample.codes[~censored]).min(), 2):
-        return sample
-    labels = np.array([*sample.labels, "censored"], object)
-    return replace(
-        sample, labels=labels, codes=np.where(censored, len(sample.labels), sample.codes)
-    )
-
-
-def _sizes(sizes: Any, sample: ScoredRows) -> list[int]:
-    if sizes is None:
-        least = _RAREST_ROWS * len(sample.codes) / max(np.bincount(sample.codes).min(), 1)
-        most = _TRAINING_SHARE * len(sample.codes)
-        if sample.groups is not None:
-            most = min(most, len(sample.codes) - np.bincount(sample.groups).max())
-        sizes = np.geomspace(min(least, most), most, _SIZES).astype(int)
-    grid = sorted({whole_number(size, "Each of sizes") for size in np.atleast_1d(sizes).tolist()})
-    n_labels, n_rows = len(sample.labels), len(sample.codes)
-    if not grid or grid[0] <= n_labels or grid[-1] > n_rows - n_labels:
-        raise ValueError(f"sizes must lie between {n_labels + 1} and {n_rows - n_labels}: {grid}.")
-    return grid
-
-
-def _split(sample: ScoredRows, size: int, state: int) -> tuple[IntArray, IntArray]:
-    from sklearn.model_selection import train_test_split
-
-    if sample.groups is None:
-        every = np.arange(len(sample.codes))
-        train, test = train_test_split(
-            every, train_size=size, stratify=sample.codes, random_state=state
-        )
-    else:
-        train, test = _split_groups(sample.codes, sample.groups, size, state)
-    if lacking := sorted(set(sample.codes.tolist()) - set(sample.codes[train].tolist())):
-        raise ValueError(
-            f"A stratified sample of {size} rows has none of the class "
-            f"{quote(sample.labels[lacking])}. Pass larger sizes=."
-        )
-    return train, test
-
-
-def _split_groups(
-    codes: IntArray, groups: IntArray, size: int, state: int
-) -> tuple[IntArray, IntArray]:
-    """Whole groups train, and as many rows of one more as make up the size. Its others sit out."""
-    rng, n_groups, n_labels = np.random.default_rng(state), groups.max() + 1, len(np.unique(codes))
-    rarest = np.full(n_groups, len(codes))
-    np.minimum.at(rarest, groups, np.bincount(codes)[codes])
-    for attempt in range(_TRIES):
-        turn = _interleaved(rarest * (attempt == 0), rng)[groups]
-        within = _interleaved(groups * (codes.max() + 1) + codes, rng)
-        train = np.lexsort([within, turn])[:size]
-        test = np.flatnonzero(turn > turn[train].max())
-        if len(np.unique(codes[train])) == len(np.unique(codes[test])) == n_labels:
-            return train, test
-    raise ValueError(
-        f"No groups give {size} training rows of every class, and leave every class to test on. "
-        "Pass other sizes=."
-    )
-
-
-def _interleaved(strata: IntArray, rng: np.random.Generator) -> FloatArray:
-    """A random place from 0 to 1 for each, evenly spaced within a stratum."""
-    order, place = rng.permutation(len(strata)), np.empty(len(strata))
-    members = pd.Series(strata[order]).groupby(strata[order])
-    place[order] = (members.cumcount() + rng.random(len(strata))) / members.transform("size")
-    return place
+def _summarise(risk: FloatArray, log_loss: FloatArray, intervals: Intervals) -> Variables:
+    """Give each quantity's mean, interval and single splits, from scores (split, line, size)."""
+    models = slice(len(_MODELS))
+    by_split = {
+        "risk": risk[:, models],
+        "baseline_risk": risk[:, _BASELINE],
+        "risk_diff": risk[:, _BAYES] - risk[:, _PLUG_IN],
+        "shrinkage_diff": risk[:, _POSTERIOR_MEAN] - risk[:, _PLUG_IN],
+        "integration_diff": risk[:, _BAYES] - risk[:, _POSTERIOR_MEAN],
+        "log_loss": log_loss[:, models],
+        "log_loss_diff": log_loss[:, _BAYES] - log_loss[:, _PLUG_IN],
+    }
+    undefined_share = np.isnan(by_split["risk"]).mean(axis=0)
+    variables: Variables = {"undefined": (("model", "size"), undefined_share)}
+    for name, values in by_split.items():
+        dims = ("model", "size") if values.ndim == 3 else ("size",)
+        variables |= intervals.variables(name, values.mean(axis=0), values, dims)
+        variables[f"{name}_splits"] = ((*dims, "split"), np.moveaxis(values, 0, -1))
+    return variables
