@@ -4,8 +4,6 @@ A graph that ignores new rows, or mixes them, gives plausible wrong numbers. So 
 convention is checked, and its error shows the line to change.
 """
 
-import re
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,197 +18,126 @@ from pytensor.tensor.elemwise import DimShuffle
 from scipy.special import logsumexp, softmax
 
 from pymc_decide._data.names import quote
-from pymc_decide._data.prevalence import Prevalence, log
 from pymc_decide._data.rows import Schema
-from pymc_decide._data.training import Training
-from pymc_decide._fitting.inference_data import inference_data, with_statistics
-from pymc_decide._fitting.run import Run
-from pymc_decide._models.custom import graphs
-from pymc_decide._models.custom.graphs import Template, Tensor
-from pymc_decide._models.custom.sampled import (
+from pymc_decide._models.custom.draws import Draws, count_draws, join_chains, take_draws
+from pymc_decide._models.custom.posterior import (
     CHECKED_DRAWS,
     TOLERANCE,
-    CustomFit,
-    CustomPosterior,
-    Draws,
-    as_the_model_has_it,
     depends_on_other_rows,
-    diagnose,
-    observed_data,
-    read_idata,
     require_complete,
-    stacked,
-    take,
 )
+from pymc_decide._models.custom.template import Template, Tensor
 from pymc_decide._types import Array, FloatArray
 
-_MOST_RECORDED = 2**26  #: rows times labels times draws, up to which `idata_` has Deterministics
-_SCALE = 'z = (pm.Data("X", X) - X.mean().values) / X.std().values'
-_NO_CLASS_PROB = (
-    "The model does not show the class probabilities inside log_joint. Name them: "
-    'pm.Deterministic("class_prob", ...), with one for each label.'
-)
+_HOW_TO_SCALE = 'z = (pm.Data("X", X) - X.mean().values) / X.std().values'
+_DATA_TOLERANCE = 1e-6  #: relative, between the values in a pm.Data and those in the table
 
 
-def fit_graph(build: Callable[..., Any], training: Training, run: Run, idata: Any) -> CustomFit:
-    frame = training.rows.schema.frame(training.rows.values, categoricals=True)
-    model, n_rows = _built(build, frame, training), len(frame)
-    function = RowFunction.read(
-        model, training.rows.schema, _as_numbers(frame), len(training.labels)
-    )
-    training = as_the_model_has_it(training, function.schema)
-    rows, free = training.rows.values, [one.name for one in model.free_RVs]
-    require_complete(rows, function.schema)
-    if given := idata is not None:
-        posterior, stats = read_idata(idata, model, function.parameters)
-        _require_shapes(model, posterior, function.parameters)
-    else:
-        graphs.weigh_rows(model, training.mass, generative=function.name == "log_joint")
-        posterior, stats = graphs.sample(model, model.free_RVs, run, n_rows)
-    if not given and not run.effort.is_refit:
-        if model.deterministics and n_rows * function.n_labels * run.size <= _MOST_RECORDED:
-            derived = pm.compute_deterministics(posterior, model=model, progressbar=False)
-            posterior = posterior.merge(derived, compat="override")
-        groups = with_statistics(posterior, stats) | {"observed_data": observed_data(model)}
-        idata = inference_data(groups)
-    draws = stacked(posterior, function.parameters)
-    function.check(rows, draws, posterior)
-    found = CustomPosterior.of(training, draws, function, run.seed)
-    if function.name == "p":
-        found = found.with_mean_as_prevalence(training)
-    elif (shares := _class_probabilities(model, function, rows, draws)) is not None:
-        found = replace(found, prevalence=Prevalence.from_samples(shares))
-    else:
-        found = replace(found, fault=_NO_CLASS_PROB)
-    checks = diagnose(posterior, [name for name in free if name in posterior], stats)
-    return CustomFit.of(
-        found, training, "a model written in PyMC", None if given else run, checks, idata
-    )
-
-
-def _built(build: Any, frame: pd.DataFrame, training: Training) -> pm.Model:
-    if isinstance(build, pm.Model) or not callable(build):
-        raise TypeError(
-            "build must be a function, since every fold needs a model of its own rows: "
-            "def build(X, y): with pm.Model() as model: ...; return model."
-        )
-    try:
-        model = build(frame.copy(), training.codes.copy())
-    except NotImplementedError:  # as pm.Data refuses NaN
-        require_complete(training.rows.values, training.rows.schema)
-        raise
-    except (TypeError, ValueError) as error:
-        levels = frame.select_dtypes("category").columns
-        if len(levels) and re.search(r"dtype.*object|string to float", str(error)):
-            raise TypeError(
-                f"{error}. A categorical column enters by its codes, as in: "
-                f'pm.Data("{levels[0]}", X["{levels[0]}"].cat.codes).'
-            ) from error
-        raise
-    if not isinstance(model, pm.Model):
-        raise TypeError(f"build returned {model!r:.60}. End it with: return model.")
-    _require_the_labels_order(model, training)
-    return model
-
-
-def _require_the_labels_order(model: pm.Model, training: Training) -> None:
-    """Ordered cut points on the codes of sorted labels would rank those by the alphabet."""
-    ranks, ordered = training.target.ranks, pm.distributions.transforms.Ordered
-    if ranks is None or (np.diff(ranks) > 0).all() or (np.diff(ranks) < 0).all():
-        return
-    as_given = any(np.array_equal(one, training.codes) for one in observed_data(model).values())
-    if as_given and any(isinstance(one, ordered) for one in model.rvs_to_transforms.values()):
-        raise ValueError(
-            f"y holds each label's place among the sorted {quote(training.labels)}, which is not "
-            f"their order. Write rank = np.array({ranks.tolist()}), observe rank[y], and give "
-            "p[:, rank] as p. Or number the labels in their order."
-        )
-
-
-def _as_numbers(frame: pd.DataFrame) -> FloatArray:
-    """With the codes of the categorical columns."""
-    columns = (one.cat.codes if one.dtype == "category" else one for _, one in frame.items())
-    return np.column_stack([one.to_numpy(float) for one in columns])
-
-
-def _require_shapes(model: pm.Model, posterior: xr.Dataset, names: list[str]) -> None:
-    for name in names:
-        wanted, found = (
-            tuple(model[name].shape.eval(mode="FAST_COMPILE").tolist()),
-            posterior[name].shape[2:],
-        )
-        if wanted != found:
-            raise ValueError(f"In idata {name!r} has the shape {found}, and in the model {wanted}.")
+def as_numbers(frame: pd.DataFrame) -> FloatArray:
+    """Give the table as an array, with the codes of its categorical columns."""
+    columns = []
+    for _, column in frame.items():
+        if column.dtype == "category":
+            column = column.cat.codes
+        columns.append(column.to_numpy(float))
+    return np.column_stack(columns)
 
 
 @dataclass(frozen=True)
 class RowFunction:
-    """The model's ``p`` or ``log_joint``, for any rows."""
+    """The model's ``p`` or ``log_joint``, as a function of any rows and draws."""
 
-    name: str
+    name: str  #: "p" or "log_joint"
     template: Template
-    parameters: list[str]
+    parameters: list[str]  #: the free variables that it depends on
     schema: Schema  #: with the columns that it uses
-    columns: list[Any]  #: for each pm.Data: its place among those, or a slice of all
+    columns: list[int | slice]  #: for each pm.Data: its place among those, or a slice of all
     n_labels: int
-    indices: dict[int, tuple[float, float]]  #: the range of each numeric column that is an index
+    index_ranges: dict[int, tuple[float, float]]  #: of each numeric column that is an index
 
     @classmethod
     def read(
         cls, model: pm.Model, schema: Schema, numbers: FloatArray, n_labels: int
     ) -> "RowFunction":
-        name, output = _output(model, n_labels)
-        reached = set(ancestors([output], blockers=model.basic_RVs))
-        if used := [one.name for one in model.observed_RVs if one in reached]:
+        """Cut the function out of a model that was built on `numbers`, the training rows."""
+        name, output = _find_output(model, n_labels)
+        upstream = set(ancestors([output], blockers=model.basic_RVs))
+        if observed := [variable.name for variable in model.observed_RVs if variable in upstream]:
             raise ValueError(
-                f"{name} depends on the observed {quote(used)}, which new rows lack. Make it from "
-                "the features and the parameters alone."
+                f"{name} depends on the observed {quote(observed)}, which new rows lack. Make it "
+                "from the features and the parameters alone."
             )
-        data = _features(model, name, reached, schema, numbers)
-        if not (parameters := [one for one in model.free_RVs if one in reached]):
+        data_variables = [variable for variable in model.data_vars if variable in upstream]
+        feature_of_data = _match_features(data_variables, name, schema, numbers)
+        parameters = [variable for variable in model.free_RVs if variable in upstream]
+        if not parameters:
             raise ValueError(f"{name} depends on no parameter, so there is nothing to learn.")
-        if None not in data.values():
-            schema = schema.using(list(data.values()))
+
+        if None not in feature_of_data.values():
+            schema = schema.using(list(feature_of_data.values()))
         schema = replace(schema, new_levels=("error",) * len(schema.names))
-        names = schema.features.tolist()
-        columns = [
-            slice(None) if column is None else names.index(column) for column in data.values()
+        features = schema.features.tolist()
+        columns: list[int | slice] = [
+            slice(None) if feature is None else features.index(feature)
+            for feature in feature_of_data.values()
         ]
-        inputs, indexing, indices = {one: one.type() for one in parameters}, _indices(output), {}
-        for one, column in zip(data, columns, strict=True):
-            places, values = (
-                np.atleast_1d(np.arange(len(names))[column]),
-                one.get_value().reshape(len(numbers), -1),
-            )
-            for j, own in zip(places.tolist(), values.T, strict=True):
-                if one in indexing and schema.numeric[j] and not (own % 1).any():
-                    indices[j] = own.min(), own.max()
+
+        inputs = {parameter: parameter.type() for parameter in parameters}
+        indexing = _indexing_variables(output)
+        index_ranges: dict[int, tuple[float, float]] = {}
+        for data, column in zip(feature_of_data, columns, strict=True):
+            is_index = data in indexing
+            if is_index:
+                values = data.get_value().reshape(len(numbers), -1)
+                index_ranges |= _ranges_of_whole_columns(values, column, schema)
             # Whole numbers in training may have fractions later, unless they are an index.
-            measured = schema.numeric[column].all() and one not in indexing
-            dtype = "float64" if measured else one.dtype
-            inputs[one] = pt.tensor(dtype=dtype, shape=(None, *one.type.shape[1:]))
-        template = Template.of([output], inputs, len(numbers))
+            is_measured = schema.numeric[column].all() and not is_index
+            dtype = "float64" if is_measured else data.dtype
+            inputs[data] = pt.tensor(dtype=dtype, shape=(None, *data.type.shape[1:]))
+
         return cls(
-            name, template, [one.name for one in parameters], schema, columns, n_labels, indices
+            name=name,
+            template=Template.of([output], inputs, n_rows=len(numbers)),
+            parameters=[parameter.name for parameter in parameters],
+            schema=schema,
+            columns=columns,
+            n_labels=n_labels,
+            index_ranges=index_ranges,
         )
 
+    @property
+    def is_generative(self) -> bool:
+        return self.name == "log_joint"
+
     def __call__(self, rows: FloatArray, draws: Draws) -> FloatArray:
+        """Give log p, or ``log_joint``, as (obs, label, draw)."""
         require_complete(rows, self.schema)
         if not self.schema.numeric.all():
-            rows = _as_numbers(self.schema.frame(rows, categoricals=True))
-        for j, (least, most) in self.indices.items():  # compiled code checks no bounds
-            if (rows[:, j] % 1).any() or rows[:, j].min() < least or rows[:, j].max() > most:
+            rows = as_numbers(self.schema.frame(rows, categoricals=True))
+        self._require_valid_indices(rows)
+        data = [rows[:, column] for column in self.columns]
+        with np.errstate(all="ignore"):
+            by_draw = self.template.over_draws(list(draws.values()), count_draws(draws), *data)
+        return np.moveaxis(by_draw, 0, -1)
+
+    def _require_valid_indices(self, rows: FloatArray) -> None:
+        """Raise if an index is not whole or not in range, since compiled code checks no bounds."""
+        for place, (least, most) in self.index_ranges.items():
+            values = rows[:, place]
+            if (values % 1).any() or values.min() < least or values.max() > most:
                 raise ValueError(
-                    f"The model uses the column {quote(self.schema.features[[j]])} as an index, "
-                    f"from {least:g} to {most:g}, and it has other values here. Give it a "
+                    f"The model uses the column {quote(self.schema.features[[place]])} as an "
+                    f"index, from {least:g} to {most:g}, and it has other values here. Give it a "
                     "categorical type that declares every level."
                 )
-        data, own = [rows[:, column] for column in self.columns], list(draws.values())
-        with np.errstate(all="ignore"):
-            return np.moveaxis(self.template.over_draws(own, len(own[0]), *data), 0, -1)
 
-    def check(self, rows: FloatArray, draws: Draws, posterior: xr.Dataset) -> None:
-        logs, name = self(rows, take(draws, slice(CHECKED_DRAWS))), self.name
+    def check(self, rows: FloatArray, draws: Draws, samples: xr.Dataset) -> None:
+        """Try the function on the training rows, and raise if it breaks the convention.
+
+        If the `samples` hold its values too, it must give those.
+        """
+        name = self.name
+        logs = self(rows, take_draws(draws, slice(CHECKED_DRAWS)))
         if logs.shape[:2] != (len(rows), self.n_labels):
             raise ValueError(_wrong_shape(name, self.n_labels))
         if name == "p" and not np.allclose(logsumexp(logs, axis=1), 0, atol=TOLERANCE):
@@ -223,120 +150,131 @@ class RowFunction:
                 f"A row's {name} depends on the other rows, so it would be wrong for new ones. "
                 "Every column must enter through pm.Data, and no parameter may have a value for "
                 "each row. Take the number of rows from that data's shape[0], and not from len(X). "
-                f"Centre by constants of the training rows, as in: {_SCALE}."
+                f"Centre by constants of the training rows, as in: {_HOW_TO_SCALE}."
             )
-        if name in posterior and not _agree(logs, stacked(posterior, [name])[name], name):
+        if name in samples and not self._agrees(logs, join_chains(samples, [name])[name]):
             raise ValueError(
                 f"The {name} in idata is not what build(X, y) gives for its draws, so they are of "
                 "another model, or of other rows."
             )
 
+    def _agrees(self, logs: FloatArray, recorded: Array) -> bool:
+        """Say whether `logs` (obs, label, draw) match the first of the `recorded` draws."""
+        probability = np.moveaxis(recorded[: logs.shape[2]], 0, -1)
+        if self.is_generative:
+            probability = softmax(probability, axis=1)
+        elif probability.ndim == 2 or probability.shape[1] == 1:
+            of_last_label = probability.reshape(len(probability), -1)
+            probability = np.stack([1 - of_last_label, of_last_label], axis=1)
+        if probability.shape != logs.shape:
+            return False
+        return np.allclose(probability, softmax(logs, axis=1), rtol=0, atol=TOLERANCE)
 
-def _agree(logs: FloatArray, recorded: Array, name: str) -> bool:
-    own = np.moveaxis(recorded[: logs.shape[2]], 0, -1)
-    if name == "log_joint":
-        own = softmax(own, axis=1)
-    elif own.ndim == 2 or own.shape[1] == 1:
-        own = np.stack([1 - own.reshape(len(own), -1), own.reshape(len(own), -1)], axis=1)
-    return own.shape == logs.shape and np.allclose(own, softmax(logs, axis=1), 0, TOLERANCE)
 
-
-def _output(model: pm.Model, n_labels: int) -> tuple[str, Tensor]:
-    """Its name, and its logarithm (obs, label)."""
-    known = {one.name: one for one in model.deterministics}
-    if (name := next((name for name in ("log_joint", "p") if name in known), None)) is None:
+def _find_output(model: pm.Model, n_labels: int) -> tuple[str, Tensor]:
+    """Give the name of the model's output, and that output in logarithms (obs, label)."""
+    deterministics = {variable.name: variable for variable in model.deterministics}
+    name = "log_joint" if "log_joint" in deterministics else "p"
+    if name not in deterministics:
         raise ValueError(
             "The model has no Deterministic named 'p' or 'log_joint'. Add the probability of the "
             'last label, as in: p = pm.Deterministic("p", pm.math.sigmoid(...)).'
         )
-    output = pt.as_tensor(getattr(known[name], "values", known[name]))
-    if name == "p" and n_labels == 2 and (output.ndim == 1 or output.type.shape[1:] == (1,)):
-        output = output if output.ndim == 1 else output[:, 0]
-        return name, pt.stack([pt.log1p(-output), pt.log(output)], axis=1)
+    variable = deterministics[name]
+    output = pt.as_tensor(getattr(variable, "values", variable))
+
+    has_one_column = output.ndim == 1 or output.type.shape[1:] == (1,)
+    if name == "p" and n_labels == 2 and has_one_column:
+        of_last_label = output if output.ndim == 1 else output[:, 0]
+        return name, pt.stack([pt.log1p(-of_last_label), pt.log(of_last_label)], axis=1)
     if output.ndim != 2:
         raise ValueError(_wrong_shape(name, n_labels))
-    return name, pt.log(output) if name == "p" else output
+    if name == "p":
+        output = pt.log(output)
+    return name, output
 
 
 def _wrong_shape(name: str, n_labels: int) -> str:
-    alone = ", or for two labels one value for each row" if name == "p" else ""
+    """Give the message for an output that is not (obs, label)."""
+    shortcut = ", or for two labels one value for each row" if name == "p" else ""
     return (
         f"{name} must have a row for each row of X and a column for each of the {n_labels} labels"
-        f'{alone}, as in: pm.Deterministic("{name}", pt.stack([...], axis=1)).'
+        f'{shortcut}, as in: pm.Deterministic("{name}", pt.stack([...], axis=1)).'
     )
 
 
-def _features(
-    model: pm.Model, name: str, reached: set[Tensor], schema: Schema, numbers: FloatArray
+def _match_features(
+    data_variables: list[Tensor], output_name: str, schema: Schema, numbers: FloatArray
 ) -> dict[Tensor, Any]:
-    """Each pm.Data through which features enter, and its column; None for all of them."""
-    places, found = {str(column): j for j, column in enumerate(schema.features.tolist())}, {}
-    for data in (one for one in model.data_vars if one in reached):
-        whole = data.name == "X" and (data.ndim == 2 or "X" not in places)
-        if not whole and data.name not in places:
-            continue
-        expected, value = numbers if whole else numbers[:, places[data.name]], data.get_value()
-        if value.shape != expected.shape or not np.allclose(value, expected, 1e-6, 0):
-            codes = "" if whole or schema.numeric[places[data.name]] else ".cat.codes"
-            line = _SCALE if whole else f'pm.Data("{data.name}", X["{data.name}"]{codes})'
-            raise ValueError(
-                f'pm.Data("{data.name}") must hold the values as they are in X, or the codes of a '
-                f"categorical column, since new rows take their place. Transform it afterwards: "
-                f"{line}."
-            )
-        found[data] = None if whole else schema.features.tolist()[places[data.name]]
-    if not found:
-        first = next(iter(places))
+    """Map each pm.Data through which features enter to its column's name, or to None for all."""
+    features = schema.features.tolist()
+    place_of_name = {str(feature): place for place, feature in enumerate(features)}
+    feature_of_data: dict[Tensor, Any] = {}
+    for data in data_variables:
+        is_whole_table = data.name == "X" and (data.ndim == 2 or "X" not in place_of_name)
+        if is_whole_table:
+            _require_unchanged_values(data, numbers, remedy=_HOW_TO_SCALE)
+            feature_of_data[data] = None
+        elif data.name in place_of_name:
+            place = place_of_name[data.name]
+            codes = "" if schema.numeric[place] else ".cat.codes"
+            remedy = f'pm.Data("{data.name}", X["{data.name}"]{codes})'
+            _require_unchanged_values(data, numbers[:, place], remedy)
+            feature_of_data[data] = features[place]
+
+    if not feature_of_data:
+        first = next(iter(place_of_name))
         raise ValueError(
-            f'{name} must be made from pm.Data("X", X), or from one pm.Data for each column, named '
-            f'after it, as in pm.Data("{first}", X["{first}"]). Otherwise it ignores new rows.'
+            f'{output_name} must be made from pm.Data("X", X), or from one pm.Data for each '
+            f'column, named after it, as in pm.Data("{first}", X["{first}"]). Otherwise it ignores '
+            "new rows."
         )
-    return found
+    return feature_of_data
 
 
-def _indices(output: Tensor) -> set[Tensor]:
-    """All that indexes an array: as it is, or cast, shifted or taken from a table."""
+def _require_unchanged_values(data: Tensor, expected: FloatArray, remedy: str) -> None:
+    """Raise unless a pm.Data holds the table's values. `remedy` is the line to write instead."""
+    values = data.get_value()
+    has_the_shape = values.shape == expected.shape
+    if not has_the_shape or not np.allclose(values, expected, rtol=_DATA_TOLERANCE, atol=0):
+        raise ValueError(
+            f'pm.Data("{data.name}") must hold the values as they are in X, or the codes of a '
+            "categorical column, since new rows take their place. Transform it afterwards: "
+            f"{remedy}."
+        )
 
-    def takes(op: Any) -> bool:
-        return "Subtensor" in type(op).__name__
 
-    waiting = [one for node in toposort([output]) if takes(node.op) for one in node.inputs[1:]]
-    found = set(waiting)
+def _ranges_of_whole_columns(
+    values: Array, column: int | slice, schema: Schema
+) -> dict[int, tuple[float, float]]:
+    """Give, by place, the range of each numeric feature that holds whole numbers alone.
+
+    `values` are (obs, k), and `column` picks those k among the features.
+    """
+    places = np.atleast_1d(np.arange(len(schema.features))[column])
+    ranges = {}
+    for place, column_values in zip(places.tolist(), values.T, strict=True):
+        if schema.numeric[place] and not (column_values % 1).any():
+            ranges[place] = (column_values.min(), column_values.max())
+    return ranges
+
+
+def _indexing_variables(output: Tensor) -> set[Tensor]:
+    """Find all that indexes an array: as it is, or cast, shifted or taken from a table."""
+    waiting = [
+        index for node in toposort([output]) if _is_lookup(node.op) for index in node.inputs[1:]
+    ]
+    indexing = set(waiting)
     while waiting:
-        if (node := waiting.pop().owner) is None:
+        node = waiting.pop().owner
+        if node is None:
             continue
-        shifts = isinstance(getattr(node.op, "scalar_op", None), Add | Cast | Sub)
-        if shifts or takes(node.op) or isinstance(node.op, DimShuffle):
-            waiting += [one for one in node.inputs if one not in found]
-            found |= set(node.inputs)
-    return found
+        shifts_or_casts = isinstance(getattr(node.op, "scalar_op", None), Add | Cast | Sub)
+        if shifts_or_casts or _is_lookup(node.op) or isinstance(node.op, DimShuffle):
+            waiting += [operand for operand in node.inputs if operand not in indexing]
+            indexing.update(node.inputs)
+    return indexing
 
 
-def _class_probabilities(
-    model: pm.Model, function: RowFunction, rows: FloatArray, draws: Draws
-) -> FloatArray | None:
-    """(draw, label): ``class_prob``; or else the parameter whose logarithm is a term of
-    log_joint."""
-    size, n_labels = len(next(iter(draws.values()))), function.n_labels
-    if "class_prob" in model.named_vars:
-        inputs = {model[name]: model[name].type() for name in draws}
-        template = Template.of([1.0 * model["class_prob"]], inputs, -1)
-        shares = template.over_draws(list(draws.values()), size)
-        if shares.shape == (size, n_labels) and np.allclose(shares.sum(axis=1), 1):
-            return shares
-    few = take(draws, slice(CHECKED_DRAWS))
-    for name, values in draws.items():
-        options = [values] if values.ndim == 2 else []
-        if values.ndim == 1:
-            options = [np.c_[1 - values, values], np.c_[values, 1 - values]]
-        for shares in options:
-            if (
-                shares.shape[1] == n_labels
-                and (shares > 0).all()
-                and np.allclose(shares.sum(axis=1), 1)
-            ):
-                even = few | {name: np.full_like(few[name], 1 / n_labels)}
-                change = function(rows[:2], few) - function(rows[:2], even)
-                if np.allclose(change, log(n_labels * shares[:CHECKED_DRAWS].T), 0, TOLERANCE):
-                    return shares
-    return None
+def _is_lookup(op: Any) -> bool:
+    return "Subtensor" in type(op).__name__
