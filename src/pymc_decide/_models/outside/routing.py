@@ -27,17 +27,17 @@ def fit_outside(
     estimator: Any, X: Any, y: Any, weights: FloatArray | None, groups: IntArray | None
 ) -> None:
     """Fit a clone, whose splitters and scorers are changed so that they respect the design."""
-    parts = parts_of(estimator)
-    for part in parts:
-        if groups is not None:
+    estimators = parts_of(estimator)
+    if groups is not None:
+        for part in estimators:
             _group_its_folds(part, groups)
     if weights is not None:
         _require_weighted_fit(estimator)
     with config_context(enable_metadata_routing=True):
         if weights is not None:
-            for part in parts:
+            for part in estimators:
                 _weigh_its_scorers(part)
-        if all(map(_supports_routing, parts)):
+        if all(map(_supports_routing, estimators)):
             _fit_with_routing(estimator, X, y, {"sample_weight": weights, "groups": groups})
             return
     with config_context(enable_metadata_routing=False):
@@ -54,18 +54,19 @@ def _supports_routing(part: Any) -> bool:
 
 
 def _fit_with_routing(estimator: Any, X: Any, y: Any, design: dict[str, Any]) -> None:
-    given = {name: values for name, values in design.items() if values is not None}
+    """Have each part request the weights or groups that it can take, and then fit."""
+    metadata = {name: values for name, values in design.items() if values is not None}
     for part in parts_of(estimator):
-        requests = {name: True for name in given if has_fit_parameter(part, name)}
+        requests = {name: True for name in metadata if has_fit_parameter(part, name)}
         if requests and hasattr(part, "set_fit_request"):
             part.set_fit_request(**requests)
-        scores_by_weight = "sample_weight" in given and hasattr(part, "set_score_request")
+        scores_by_weight = "sample_weight" in metadata and hasattr(part, "set_score_request")
         if scores_by_weight and "sample_weight" in signature(part.set_score_request).parameters:
             part.set_score_request(sample_weight=True)
     routing = get_routing_for_object(estimator)
     taken = {
         name: values
-        for name, values in given.items()
+        for name, values in metadata.items()
         if has_fit_parameter(estimator, name) or routing.consumes("fit", [name])
     }
     estimator.fit(X, y, **taken)
@@ -78,7 +79,7 @@ def _plain_arguments(estimator: Any, weights: FloatArray | None) -> dict[str, Fl
     if not hasattr(estimator, "steps"):
         return {"sample_weight": weights}
     *transformers, last = estimator.steps
-    weighted = [pair for pair in transformers if _names_weights(pair[1])]
+    weighted = [(name, step) for name, step in transformers if _names_weights(step)]
     return {
         f"{name}__{key}": values
         for name, step in [*weighted, last]
@@ -87,6 +88,7 @@ def _plain_arguments(estimator: Any, weights: FloatArray | None) -> dict[str, Fl
 
 
 def _names_weights(step: Any) -> bool:
+    """Say whether the step has a `fit` that names `sample_weight` among its arguments."""
     return hasattr(step, "fit") and has_fit_parameter(step, "sample_weight")
 
 
@@ -123,6 +125,7 @@ def _weigh_its_scorers(part: Any) -> None:
 
 
 def _weighted(scoring: Any, part: Any) -> Any:
+    """Give the scorer for one of the part's metrics, set to request the weights."""
     scorer = get_scorer(scoring)
     if not hasattr(scorer, "set_score_request"):
         raise ValueError(
@@ -133,13 +136,17 @@ def _weighted(scoring: Any, part: Any) -> Any:
 
 
 def _group_its_folds(part: Any, groups: IntArray) -> None:
-    """Folds that the user laid out, by a list or by time, stay as they are."""
+    """Have a part that makes inner folds keep each group in one of them.
+
+    Folds that the user laid out, by a list or by time, stay as they are.
+    """
     cv = getattr(part, "cv", "")
-    cv = cv.cv if isinstance(cv, GroupedFolds) else cv
+    if isinstance(cv, GroupedFolds):
+        cv = cv.cv
     if isinstance(cv, PredefinedSplit | TimeSeriesSplit):
         return
-    asks = hasattr(cv, "get_n_splits") and _asks_for_groups(cv)
-    if not asks and len(np.unique(groups)) in (1, len(groups)):
+    needs_groups = hasattr(cv, "get_n_splits") and _asks_for_groups(cv)
+    if not needs_groups and len(np.unique(groups)) in (1, len(groups)):
         return
     if cv is None or isinstance(cv, int | np.integer) or hasattr(cv, "get_n_splits"):
         part.cv = GroupedFolds(check_cv(cv), groups)
@@ -150,34 +157,42 @@ def _asks_for_groups(cv: Any) -> bool:
 
 
 class GroupedFolds(BaseCrossValidator):
-    """Stands in for a splitter. Some estimators route no groups to theirs, so it has its own."""
+    """A stand-in for the splitter `cv`, whose folds keep each group together.
+
+    Some estimators route no groups to their splitter, so it holds those of all rows itself.
+    """
 
     __metadata_request__split: ClassVar = {"groups": True}
 
-    def __init__(self, cv: Any, known: IntArray) -> None:
-        self.cv, self.known = cv, known
+    def __init__(self, cv: Any, all_groups: IntArray) -> None:
+        self.cv = cv
+        self.all_groups = all_groups
 
     def __repr__(self) -> str:
         return f"{self.cv!r} by groups"
 
     def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Any, Any]]:
         n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
-        if groups is None and n_rows != len(self.known):
+        if groups is None and n_rows != len(self.all_groups):
             raise ValueError(
                 f"The groups cannot reach the inner {self.cv!r}, since its estimator gets only "
                 "some rows and routes no metadata. Take that estimator out of the one around it."
             )
-        groups = self.known if groups is None else groups
+        if groups is None:
+            groups = self.all_groups
         if _asks_for_groups(self.cv):
             yield from self.cv.split(X, y, groups)
             return
-        labelled = y is not None and type_of_target(y) in ("binary", "multiclass")
-        codes = np.unique(y, return_inverse=True)[1] if labelled else np.zeros(n_rows, int)
-        fold = grouped_folds(
-            codes, groups, max(self.cv.get_n_splits(X, y), 2), np.random.default_rng(0)
-        )
-        for f in np.unique(fold):
-            yield np.flatnonzero(fold != f), np.flatnonzero(fold == f)
+        if y is not None and type_of_target(y) in ("binary", "multiclass"):
+            codes = np.unique(y, return_inverse=True)[1]
+        else:
+            codes = np.zeros(n_rows, int)
+        n_folds = max(self.cv.get_n_splits(X, y), 2)
+        fold_of_row = grouped_folds(codes, groups, n_folds, np.random.default_rng(0))
+        for fold in np.unique(fold_of_row):
+            yield np.flatnonzero(fold_of_row != fold), np.flatnonzero(fold_of_row == fold)
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
-        return len(list(self.split(self.known if X is None else X, y, groups)))
+        if X is None:
+            X = self.all_groups
+        return len(list(self.split(X, y, groups)))
