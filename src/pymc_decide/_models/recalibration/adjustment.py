@@ -4,7 +4,8 @@ The new ones are intercept + slope * old, renormalised. Three models are average
 intercepts alone, and a new slope too. So a few rows change little, and many change what they must.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import scipy
@@ -15,17 +16,21 @@ from pymc_decide._results import spread_out
 from pymc_decide._saving.record import Layout
 from pymc_decide._types import FloatArray, IntArray
 
-#: The priors' standard deviations: of the change in the log odds of an average case, which may well
-#: be a factor of three; and of the slope around 1, which may well be halved.
-SHIFT_SD, SLOPE_SD = 1.0, 0.5
-CHANGES = "nothing", "intercept", "intercept and slope"  #: each with the same prior probability
+#: The prior's standard deviation of the change in the log odds of an average case, which may well
+#: be a factor of three.
+SHIFT_SD = 1.0
+SLOPE_SD = 0.5  #: that of the slope around 1, which may well be halved
+CHANGES = ("nothing", "intercept", "intercept and slope")  #: each with the same prior probability
 DRAWS = 1024
 #: What a probability of 0 stands for: half the least other one that occurs, within these limits.
-_FLOORS = np.finfo(float).tiny, 0.01
+_LOWEST_FLOOR = np.finfo(float).tiny
+_HIGHEST_FLOOR = 0.01
 
 
 @dataclass(frozen=True)
 class Adjustment:
+    """Draws of the intercepts and the slope that turn old log probabilities into new ones."""
+
     intercept: FloatArray  #: (label, draw)
     slope: FloatArray  #: (draw,)
     chances: FloatArray  #: of the `CHANGES`, given the rows
@@ -33,91 +38,153 @@ class Adjustment:
 
     @classmethod
     def learn(cls, logs: FloatArray, codes: IntArray, counts: FloatArray) -> "Adjustment":
-        """From the old model's log probabilities (obs, label), by Laplace's approximation."""
-        floor = _floor(logs)
-        regression = _Regression.of(_bounded(logs, floor), codes, counts)
+        """Fit it to the old model's log probabilities (obs, label), by Laplace's approximation.
+
+        `codes` and `counts` are the new rows' labels and weights.
+        """
         n_labels = logs.shape[1]
-        fits = [regression.laplace(size) for size in (0, n_labels - 1, n_labels)]
-        chances = softmax([evidence for *_, evidence in fits])
-        normal = ndtri(scipy.stats.qmc.Sobol(n_labels, rng=0).random(DRAWS))
+        floor = _find_floor(logs)
+        regression = _AdjustmentRegression.of(_floored(logs, floor), codes, counts)
+        sizes = (0, n_labels - 1, n_labels)  # the number of parameters in each of the CHANGES
+        fits = [regression.laplace(size) for size in sizes]
+        chances = softmax([fit.log_evidence for fit in fits])
+
+        # Each model gets its share of the draws, in which the parameters that it lacks are 0.
+        standard_normal = ndtri(scipy.stats.qmc.Sobol(n_labels, rng=0).random(DRAWS))
         points = np.zeros((DRAWS, n_labels))
-        ends = np.cumsum([0, *apportion(chances, DRAWS)])
-        for (mode, root, _), start, stop in zip(fits, ends, ends[1:], strict=False):
-            points[start:stop, : len(mode)] = mode + normal[start:stop, : len(mode)] @ root.T
+        start = 0
+        for fit, size, n_draws in zip(fits, sizes, apportion(chances, DRAWS), strict=True):
+            block = slice(start, start + n_draws)
+            points[block, :size] = fit.mode + standard_normal[block, :size] @ fit.covariance_root.T
+            start += n_draws
+
         intercept, slope = regression.coefficients(np.random.default_rng(0).permutation(points))
-        return cls(intercept.T.copy(), slope, chances, np.array([floor]))
+        return cls(
+            intercept=intercept.T.copy(), slope=slope, chances=chances, floor=np.array([floor])
+        )
 
     def apply(self, logs: FloatArray, draws: IntArray) -> FloatArray:
-        """Log probabilities (obs, label, draw or 1) -> (obs, label, draw), under these `draws`."""
-        adjusted = self.slope[draws] * _bounded(logs, self.floor.item()) + self.intercept[:, draws]
+        """Adjust log probabilities (obs, label, draw or 1) by these `draws`: (obs, label, draw)."""
+        adjusted = self.slope[draws] * _floored(logs, self.floor.item()) + self.intercept[:, draws]
         return log_softmax(adjusted, axis=1)
 
     def thinned(self, most: int) -> "Adjustment":
-        kept = spread_out(min(most, len(self.slope)), len(self.slope))
-        return Adjustment(self.intercept[:, kept], self.slope[kept], self.chances, self.floor)
+        n_draws = len(self.slope)
+        kept = spread_out(min(most, n_draws), n_draws)
+        return replace(self, intercept=self.intercept[:, kept], slope=self.slope[kept])
 
 
-ADJUSTMENT: Layout = Adjustment, ("intercept", "slope", "chances", "floor")
+ADJUSTMENT: Layout = (Adjustment, ("intercept", "slope", "chances", "floor"))
 
 
-def _bounded(logs: FloatArray, floor: float) -> FloatArray:
-    return np.where(np.isneginf(logs), floor, np.maximum(logs, np.log(_FLOORS[0])))
+def _find_floor(logs: FloatArray) -> float:
+    """Choose the log probability that stands for a probability of 0.
+
+    A forest's 0 says only that no tree voted so, and one such row would decide the slope.
+    """
+    half_the_least = logs[np.isfinite(logs)].min() - np.log(2)
+    lowest, highest = np.log([_LOWEST_FLOOR, _HIGHEST_FLOOR])
+    return float(np.clip(half_the_least, lowest, highest))
 
 
-def _floor(logs: FloatArray) -> float:
-    """A forest's 0 says only that no tree voted so, and one such row would decide the slope."""
-    return float(np.clip(logs[np.isfinite(logs)].min() - np.log(2), *np.log(_FLOORS)))
+def _floored(logs: FloatArray, floor: float) -> FloatArray:
+    """Put the floor in place of log 0, and keep all other values from below the lowest floor."""
+    return np.where(np.isneginf(logs), floor, np.maximum(logs, np.log(_LOWEST_FLOOR)))
+
+
+class _ChangePosterior(NamedTuple):
+    """Laplace's approximation under one of the `CHANGES`."""
+
+    mode: FloatArray
+    covariance_root: FloatArray
+    log_evidence: float
+
+
+class _AdjustmentEnergy(NamedTuple):
+    """Minus the log posterior at one point, with its derivatives."""
+
+    value: float
+    gradient: FloatArray
+    hessian: FloatArray
 
 
 @dataclass(frozen=True)
-class _Regression:
-    """A point is K - 1 contrasts of the shift and then the slope's change, all standard normal."""
+class _AdjustmentRegression:
+    """The posterior of the intercepts and the slope, for K labels.
 
-    logs: FloatArray
+    A point is K - 1 contrasts of the shift and then the slope's change, all standard normal under
+    the prior.
+    """
+
+    logs: FloatArray  #: (obs, label): the old model's log probabilities
     center: FloatArray  #: (label,): the average case, around which the slope turns
     codes: IntArray
     counts: FloatArray
     contrasts: FloatArray  #: (K - 1, label)
 
     @classmethod
-    def of(cls, logs: FloatArray, codes: IntArray, counts: FloatArray) -> "_Regression":
+    def of(cls, logs: FloatArray, codes: IntArray, counts: FloatArray) -> "_AdjustmentRegression":
+        # The difference between any two labels' shifts has the standard deviation SHIFT_SD.
         contrasts = scipy.linalg.helmert(logs.shape[1]) * SHIFT_SD / np.sqrt(2)
-        return cls(logs, np.average(logs, 0, counts), codes, counts, contrasts)
+        center = np.average(logs, axis=0, weights=counts)
+        return cls(logs=logs, center=center, codes=codes, counts=counts, contrasts=contrasts)
 
     def coefficients(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """(..., K) -> the intercepts (..., label), and the slope."""
-        change = SLOPE_SD * points[..., -1]
-        return points[..., :-1] @ self.contrasts - change[..., None] * self.center, 1 + change
+        """Turn points (..., K) into the intercepts (..., label), and the slope."""
+        shift = points[..., :-1] @ self.contrasts
+        slope_change = SLOPE_SD * points[..., -1]
+        return shift - slope_change[..., None] * self.center, 1 + slope_change
 
-    def laplace(self, size: int) -> tuple[FloatArray, FloatArray, float]:
-        """For the first `size` parameters: the mode, a root of the covariance, and the evidence."""
-        point = np.zeros(size)
-        if size:
-            point = scipy.optimize.minimize(
-                lambda at: self._energy(at)[:2],
-                point,
+    def laplace(self, size: int) -> _ChangePosterior:
+        """Approximate the posterior of the first `size` parameters, with the others at 0."""
+
+        def value_and_gradient(point: FloatArray) -> tuple[float, FloatArray]:
+            energy = self._energy(point)
+            return energy.value, energy.gradient
+
+        mode = np.zeros(size)
+        if size > 0:
+            mode = scipy.optimize.minimize(
+                value_and_gradient,
+                mode,
                 method="trust-exact",
                 jac=True,
-                hess=lambda at: self._energy(at)[2],
+                hess=lambda point: self._energy(point).hessian,
             ).x
-        energy, _, curvature = self._energy(point)
-        root = np.linalg.cholesky(np.linalg.inv(curvature))
-        return point, root, np.log(np.diag(root)).sum() - energy
+        energy = self._energy(mode)
+        covariance_root = np.linalg.cholesky(np.linalg.inv(energy.hessian))
+        log_evidence = np.log(np.diag(covariance_root)).sum() - energy.value
+        return _ChangePosterior(mode, covariance_root, log_evidence)
 
-    def _energy(self, point: FloatArray) -> tuple[float, FloatArray, FloatArray]:
-        """Minus the log posterior, with its gradient and its Hessian."""
-        size, counts, rows = len(point), self.counts, np.arange(len(self.codes))
-        intercept, slope = self.coefficients(np.pad(point, (0, len(self.center) - size)))
-        logs = log_softmax(intercept + slope * self.logs, axis=1)
-        expected = counts[:, None] * (fitted := np.exp(logs))
-        terms = SLOPE_SD * (self.logs - self.center)
-        terms -= (fitted * terms).sum(axis=1, keepdims=True)
-        excess = expected.sum(axis=0) - np.bincount(self.codes, counts, len(self.center))
-        gradient = np.r_[self.contrasts @ excess, -counts @ terms[rows, self.codes]]
-        shifts = self.contrasts @ (np.diag(expected.sum(axis=0)) - expected.T @ fitted)
-        mixed = self.contrasts @ (expected * terms).sum(axis=0)
-        curvature = np.block(
-            [[shifts @ self.contrasts.T, mixed[:, None]], [mixed, (expected * terms**2).sum()]]
+    def _energy(self, point: FloatArray) -> _AdjustmentEnergy:
+        """Evaluate minus the log posterior. A short point has 0 for its other parameters."""
+        size = len(point)
+        n_labels = len(self.center)
+        true_label = (np.arange(len(self.codes)), self.codes)
+
+        intercept, slope = self.coefficients(np.pad(point, (0, n_labels - size)))
+        log_probability = log_softmax(intercept + slope * self.logs, axis=1)
+        probability = np.exp(log_probability)
+        expected = self.counts[:, None] * probability  # (obs, label)
+        expected_rows = expected.sum(axis=0)
+        observed_rows = np.bincount(self.codes, weights=self.counts, minlength=n_labels)
+        # (obs, label): the derivative of each log probability by the slope's parameter.
+        slope_score = SLOPE_SD * (self.logs - self.center)
+        slope_score -= (probability * slope_score).sum(axis=1, keepdims=True)
+
+        shift_gradient = self.contrasts @ (expected_rows - observed_rows)
+        slope_gradient = -self.counts @ slope_score[true_label]
+        gradient = np.r_[shift_gradient, slope_gradient]
+
+        label_covariance = np.diag(expected_rows) - expected.T @ probability
+        shift_block = self.contrasts @ label_covariance @ self.contrasts.T
+        cross_block = self.contrasts @ (expected * slope_score).sum(axis=0)
+        slope_block = (expected * slope_score**2).sum()
+        hessian = np.block([[shift_block, cross_block[:, None]], [cross_block, slope_block]])
+
+        # The terms in `point`, and the identity matrix, are those of the prior.
+        return _AdjustmentEnergy(
+            value=point @ point / 2 - self.counts @ log_probability[true_label],
+            gradient=gradient[:size] + point,
+            hessian=hessian[:size, :size] + np.eye(size),
         )
-        value = point @ point / 2 - counts @ logs[rows, self.codes]
-        return value, gradient[:size] + point, curvature[:size, :size] + np.eye(size)

@@ -1,4 +1,4 @@
-"""A weighted pool of posteriors of any family."""
+"""A weighted pool of posteriors of any family, and the weights that stacking gives them."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,18 +18,29 @@ from pymc_decide._results import spread_out
 from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
 
 PRIOR_ROWS = 0.5  #: on each member, so that a few held-out rows cannot put its weight at 0
-_MOST_STEPS, _LAST_STEP = 2000, 1e-6  #: of EM. The weights are far less sure than that
+#: EM ends after so many steps, or at a step this small. The weights are far less sure than that.
+_MOST_STEPS = 2000
+_LAST_STEP = 1e-6
+_TINY = 1e-300  #: keeps a divisor, or the argument of a logarithm, above 0
+#: These set each use of random numbers apart from the others of the same seed.
+_ORDER_STREAM = 8
+_PREVALENCE_STREAM = 9
 
 
 def stacking_weights(logs: FloatArray, counts: FloatArray) -> FloatArray:
-    """(member, obs) held-out log p(label | x) -> the weights of the best log score, by EM.
+    """Find, by EM, the members' weights that give the best log score.
 
-    The marginal likelihood would reward the fit to x, and not to the label.
+    `logs` are the held-out log p(label | x), as (member, obs), and `counts` the rows' weights. The
+    marginal likelihood would reward the fit to x, and not to the label.
     """
-    chances, weights = softmax(logs, axis=0), np.full(len(logs), 1 / len(logs))
+    n_members = len(logs)
+    likelihood = softmax(logs, axis=0)  # up to a factor for each row, which cancels
+    weights = np.full(n_members, 1 / n_members)
     for _ in range(_MOST_STEPS):
-        rows = weights * (chances @ (counts / (weights @ chances))) + PRIOR_ROWS
-        previous, weights = weights, rows / rows.sum()
+        pooled_likelihood = weights @ likelihood
+        rows_of_member = weights * (likelihood @ (counts / pooled_likelihood)) + PRIOR_ROWS
+        previous = weights
+        weights = rows_of_member / rows_of_member.sum()
         if abs(weights - previous).max() < _LAST_STEP:
             break
     return weights
@@ -37,43 +48,81 @@ def stacking_weights(logs: FloatArray, counts: FloatArray) -> FloatArray:
 
 @dataclass(frozen=True)
 class Pool(Posterior):
+    """Several posteriors, whose class probabilities are averaged with fixed weights."""
+
     labels: Array
-    schema: Schema
+    schema: Schema  #: with every column that some member uses
     prevalence: Prevalence
     members: tuple[Posterior, ...]
     weights: FloatArray
     seed: int
 
+    @classmethod
+    def of(
+        cls, members: list[Posterior], weights: FloatArray, *, schema: Schema, seed: int
+    ) -> "Pool":
+        """Pool members that were fitted to one table, of this `schema`."""
+        prevalences = np.array([member.prevalence.mean for member in members])
+        is_used = np.any([member.schema.used for member in members], axis=0)
+        return cls(
+            labels=members[0].labels,
+            schema=replace(schema, used=is_used),
+            prevalence=Prevalence(weights @ prevalences),
+            members=tuple(members),
+            weights=weights,
+            seed=seed,
+        )
+
     def scorer(self, prevalence: Prevalence | None = None) -> Scorer:
-        return PoolScorer(self, prevalence or self.prevalence)
+        if prevalence is None:
+            prevalence = self.prevalence
+        return PoolScorer(self, prevalence)
 
     @property
     def unknown_prevalence(self) -> str | None:
-        return next(filter(None, (member.unknown_prevalence for member in self.members)), None)
+        for member in self.members:
+            if reason := member.unknown_prevalence:
+                return reason
+        return None
+
+    def features_of(self, member: Posterior) -> BoolArray:
+        """Say which of the pool's features a member uses."""
+        return member.schema.used[self.schema.used]
 
     def leaving_out(self, features: BoolArray) -> "Pool":
-        members = (m.leaving_out(features[m.schema.used[self.schema.used]]) for m in self.members)
-        return replace(self, members=tuple(members))
+        members = tuple(
+            member.leaving_out(features[self.features_of(member)]) for member in self.members
+        )
+        return replace(self, members=members)
 
     def informative_absences(self) -> BoolArray:
-        found = np.zeros(len(self.schema.names), bool)
+        is_informative = np.zeros(len(self.schema.names), bool)
         for member in self.members:
-            found[member.schema.used] |= member.informative_absences()
-        return found[self.schema.used]
+            is_informative[member.schema.used] |= member.informative_absences()
+        return is_informative[self.schema.used]
 
     def thinned(self, most: int) -> "Pool":
         return replace(self, members=tuple(member.thinned(most) for member in self.members))
 
     def feature_model(self) -> FeatureModel | None:
-        """That of the member of most weight which has one of all the features."""
-        for member in (self.members[m] for m in np.argsort(-self.weights)):
-            if (member.schema.used == self.schema.used).all() and (own := member.feature_model()):
-                return replace(own, log_density=None)
+        """Give that of the member of most weight which has one of all the features."""
+        for member in self._heaviest_first():
+            if not (member.schema.used == self.schema.used).all():
+                continue
+            feature_model = member.feature_model()
+            if feature_model is not None:
+                return replace(feature_model, log_density=None)
         return None
 
     def generative_part(self) -> Any:
-        parts = (self.members[m].generative_part() for m in np.argsort(-self.weights))
-        return next((part for part in parts if part is not None), None)
+        for member in self._heaviest_first():
+            part = member.generative_part()
+            if part is not None:
+                return part
+        return None
+
+    def _heaviest_first(self) -> list[Posterior]:
+        return [self.members[place] for place in np.argsort(-self.weights)]
 
 
 @dataclass
@@ -101,87 +150,123 @@ class PoolScorer(Scorer):
 
     @property
     def least_ess(self) -> float:
-        weighted = [scorer.least_ess for scorer in self._scorers if scorer.weighted]
-        return min([super().least_ess, *weighted])
+        of_members = [scorer.least_ess for scorer in self._scorers if scorer.weighted]
+        return min([super().least_ess, *of_members])
 
     @property
     def covers(self) -> str:
-        fixed = self.n_parameter_draws > 1 and any(one.n_draws == 1 for one in self._scorers)
-        taken = "; members without draws are taken as exact" if fixed else ""
-        return f"{super().covers}, and the members' disagreement{taken}"
+        text = f"{super().covers}, and the members' disagreement"
+        if self.n_parameter_draws > 1 and any(scorer.n_draws == 1 for scorer in self._scorers):
+            text += "; members without draws are taken as exact"
+        return text
 
     @property
     def floats_per_row(self) -> int:
         return max(scorer.floats_per_row for scorer in self._scorers)
 
     def integrate(self, rows: FloatArray) -> tuple[FloatArray, FloatArray]:
-        logs, noise = [], np.full(len(rows), 1e-300)
-        for m, (scorer, weight) in enumerate(zip(self._scorers, self.pool.weights, strict=True)):
-            log_likelihood, ess = scorer.integrate(self._rows_for(m, rows))
-            logs.append(np.log(weight) + log_posterior(log_likelihood, scorer.prior.mean))
-            noise += weight**2 / ess * (scorer.n_draws > 1)
-        pooled = logsumexp(logs, axis=0) - np.log(self.pool.prevalence.mean)
-        return pooled, np.minimum(1 / noise, self.n_draws)
+        """Give the log of the pooled probabilities over the pool's prevalence, and their ESS.
+
+        The Monte Carlo variances of the members add up, each by the square of its weight.
+        """
+        weighted_logs = []
+        variance = np.full(len(rows), _TINY)
+        for place, scorer in enumerate(self._scorers):
+            weight = self.pool.weights[place]
+            log_likelihood, ess = scorer.integrate(self._rows_for(place, rows))
+            weighted_logs.append(np.log(weight) + log_posterior(log_likelihood, scorer.prior.mean))
+            if scorer.n_draws > 1:
+                variance += weight**2 / ess
+        pooled = logsumexp(weighted_logs, axis=0) - np.log(self.pool.prevalence.mean)
+        return pooled, np.minimum(1 / variance, self.n_draws)
 
     def case_draws(self, rows: FloatArray) -> tuple[FloatArray, FloatArray]:
-        if self.n_parameter_draws == 1:
-            logs = self.integrate(rows)[0][..., None] + self._log_prior
-            return softmax(logs, axis=1), softmax(logsumexp(logs, axis=1), axis=1)
-        draws = np.empty((len(rows), len(self.prior.mean), self.n_draws))
+        if self.n_parameter_draws == 1:  # only the prevalence can be uncertain
+            log_likelihood, _ = self.integrate(rows)
+            log_joint = log_likelihood[..., None] + self._log_prior
+            return softmax(log_joint, axis=1), softmax(logsumexp(log_joint, axis=1), axis=1)
+
+        probability = np.empty((len(rows), len(self.prior.mean), self.n_draws))
         weights = np.empty((len(rows), self.n_draws))
-        for m, scorer in enumerate(self._drawers):
-            if (places := np.flatnonzero(self._owners == m)).size:
-                probability, own = scorer.case_draws(self._rows_for(m, rows))
-                kept = spread_out(len(places), probability.shape[2])
-                own = own[:, kept] + 1e-300
-                draws[..., places] = probability[..., kept]
-                weights[:, places] = own * len(places) / own.sum(axis=1, keepdims=True)
-        logs = log(draws) + self._shift
-        return logs, _kernels.draws.normalise_and_weigh(logs, np.log(weights))
+        for place, scorer in enumerate(self._thinned_scorers):
+            draws = np.flatnonzero(self._member_of_draw == place)
+            if not draws.size:
+                continue
+            member_probability, member_weights = scorer.case_draws(self._rows_for(place, rows))
+            kept = spread_out(len(draws), member_probability.shape[2])
+            probability[..., draws] = member_probability[..., kept]
+            # A member's weights add up to the number of its draws.
+            kept_weights = member_weights[:, kept] + _TINY
+            weights[:, draws] = kept_weights * len(draws) / kept_weights.sum(axis=1, keepdims=True)
+
+        moved = log(probability) + self._log_prior_ratio
+        # The kernel turns these logarithms into probabilities, in place.
+        weights = _kernels.draws.normalise_and_weigh(moved, np.log(weights))
+        return moved, weights
 
     def log_joint(self, rows: FloatArray, draws: IntArray) -> FloatArray:
         if self.n_parameter_draws == 1:
-            return self.integrate(rows)[0][..., None] + self._log_prior[:, draws]
-        result = np.empty((len(rows), len(self.prior.mean), len(draws)))
-        for m, scorer in enumerate(self._scorers):
-            if (own := self._owners[draws] == m).any():
-                chosen = draws[own] % scorer.n_parameter_draws
-                result[..., own] = scorer.log_joint(self._rows_for(m, rows), chosen)
-        return result + self._shift[:, draws]
+            log_likelihood, _ = self.integrate(rows)
+            return log_likelihood[..., None] + self._log_prior[:, draws]
+
+        log_joint = np.empty((len(rows), len(self.prior.mean), len(draws)))
+        for place, scorer in enumerate(self._scorers):
+            is_of_member = self._member_of_draw[draws] == place
+            if is_of_member.any():
+                chosen = draws[is_of_member] % scorer.n_parameter_draws
+                log_joint[..., is_of_member] = scorer.log_joint(self._rows_for(place, rows), chosen)
+        return log_joint + self._log_prior_ratio[:, draws]
 
     @property
     def knows_typicality(self) -> bool:
         return any(scorer.knows_typicality for scorer in self._scorers)
 
     def typicality(self, rows: FloatArray) -> FloatArray:
-        """The weighted mean over the generative members, if there are any. The others know only
-        the features of all classes together, between which an unknown class can hide."""
-        able = [m for m, scorer in enumerate(self._scorers) if scorer.knows_typicality]
-        able = [m for m in able if self.pool.members[m].generative_part()] or able
-        found = [self._scorers[m].typicality(self._rows_for(m, rows)) for m in able]
-        return np.average(found, 0, self.pool.weights[able])
+        """Give the weighted mean over the generative members, if there are any.
 
-    def _rows_for(self, member: int, rows: FloatArray) -> FloatArray:
-        kept = self.pool.members[member].schema.used[self.pool.schema.used]
+        The others know only the features of all classes together, between which an unknown class
+        can hide.
+        """
+        places = [place for place, scorer in enumerate(self._scorers) if scorer.knows_typicality]
+        generative = [
+            place for place in places if self.pool.members[place].generative_part() is not None
+        ]
+        if generative:
+            places = generative
+        by_member = [
+            self._scorers[place].typicality(self._rows_for(place, rows)) for place in places
+        ]
+        return np.average(by_member, axis=0, weights=self.pool.weights[places])
+
+    def _rows_for(self, place: int, rows: FloatArray) -> FloatArray:
+        """Give the rows in the columns that the member at this place uses."""
+        kept = self.pool.features_of(self.pool.members[place])
         return rows if kept.all() else rows[:, kept]
 
     @cached_property
-    def _owners(self) -> IntArray:
-        """(draw,): the member that each one comes from."""
+    def _member_of_draw(self) -> IntArray:
+        """The place of the member that each draw comes from, as (draw,)."""
         counts = apportion(self.pool.weights, self.n_draws)
-        order = interleaving(counts, np.random.default_rng([self.pool.seed, 8]))
+        order = interleaving(counts, np.random.default_rng([self.pool.seed, _ORDER_STREAM]))
         return np.repeat(np.arange(len(counts)), counts)[order]
 
     @cached_property
-    def _drawers(self) -> list[Scorer]:
-        """Each member's scorer, with no more draws than its share."""
-        counts = np.bincount(self._owners, minlength=len(self.pool.members)).clip(2).tolist()
-        return [one.thinned(n).scorer() for one, n in zip(self.pool.members, counts, strict=True)]
+    def _thinned_scorers(self) -> list[Scorer]:
+        """Each member's scorer, with no more draws than its share, or than two."""
+        members = self.pool.members
+        counts = np.bincount(self._member_of_draw, minlength=len(members)).clip(2)
+        return [
+            member.thinned(count).scorer()
+            for member, count in zip(members, counts.tolist(), strict=True)
+        ]
 
     @cached_property
     def _log_prior(self) -> FloatArray:
-        return self.prior.log_draws(self.n_draws, np.random.default_rng([self.pool.seed, 9])).T
+        """The logarithm of the prevalence to classify for, as (label, draw)."""
+        rng = np.random.default_rng([self.pool.seed, _PREVALENCE_STREAM])
+        return self.prior.log_draws(self.n_draws, rng).T
 
     @cached_property
-    def _shift(self) -> FloatArray:
+    def _log_prior_ratio(self) -> FloatArray:
+        """What Bayes' rule adds to move from the pool's prevalence to that, as (label, draw)."""
         return np.ascontiguousarray(self._log_prior - log(self.pool.prevalence.mean)[:, None])
