@@ -11,6 +11,7 @@ import pytest
 from matplotlib import pyplot
 
 import pymc_decide
+from pymc_decide import BambiClassifier, PyMCClassifier
 
 ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"
@@ -50,6 +51,15 @@ def test_the_docstrings_examples_give_what_they_say():
     results = [doctest.testmod(import_module(module.name)) for module in found]
     assert sum(result.attempted for result in results) > 30
     assert sum(result.failed for result in results) == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("owner", [PyMCClassifier, BambiClassifier, BambiClassifier.fit])
+@pytest.mark.filterwarnings("default::pymc_decide.DecideWarning")
+def test_the_examples_that_compile_a_model_run_too(owner):
+    lines = doctest.DocTestParser().get_examples(owner.__doc__)
+    assert any(line.options.get(doctest.SKIP) for line in lines)
+    exec("".join(line.source for line in lines), {})
 
 
 def test_the_reference_lists_every_public_name():

@@ -33,11 +33,8 @@ from pymc_decide._scores.cost_curves import cost_curve, decision_curve
 from pymc_decide._scores.evaluate import evaluate
 from pymc_decide._scores.operating_points import operating_points
 from pymc_decide._scores.roc import roc
-from pymc_decide._tools.checks import (
-    compare_covariances,
-    covariance_difference,
-    predictive_check,
-)
+from pymc_decide._tools.checks import predictive_check
+from pymc_decide._tools.covariances import compare_covariances, covariance_difference
 from pymc_decide._tools.effects import effects
 from pymc_decide._tools.explain import explain
 from pymc_decide._tools.heterogeneity import heterogeneity

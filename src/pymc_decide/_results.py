@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from pymc_decide import _kernels
-from pymc_decide._data.names import fix_seed, number, one_of, whole_number
+from pymc_decide._data.options import fix_seed, number, one_of, whole_number
 from pymc_decide._runtime import require_memory
 from pymc_decide._types import FloatArray, Seed
 

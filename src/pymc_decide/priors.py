@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pymc_decide._data.names import as_mapping, positive_number
+from pymc_decide._data.names import as_mapping
+from pymc_decide._data.options import positive_number
 from pymc_decide._data.prevalence import Dirichlet
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from pymc_decide._fitting.inference_data import arviz, group_of
 from pymc_decide._fitting.prepared import Prepared
 from pymc_decide._models.logistic import sampler
 from pymc_decide._models.logistic.fit import prepare
-from pymc_decide._models.regression.model import Settings
+from pymc_decide._models.regression.model import RegressionSettings
 from tests import data
 from tests.benchmarks.coefficients import (
     missing_beside_a_level,
@@ -151,7 +151,7 @@ def test_one_wild_cell_does_not_tighten_the_prior():
     spreads = []
     for values in (x, np.r_[x[:-1], 25]):
         training = Prepared(BayesianLogistic()._read_training(values[:, None], y))
-        terms, _, prior = prepare(Settings.read(vars(BayesianLogistic())), training)
+        terms, _, prior = prepare(RegressionSettings.read(vars(BayesianLogistic())), training)
         spreads.append(prior.spread[1] * terms.coordinates.units.scale.item())
     assert_allclose(*spreads, rtol=0.05)
 

@@ -10,10 +10,10 @@ from sklearn.utils.estimator_checks import check_estimator
 import pymc_decide as pdc
 from pymc_decide import BayesianLogistic, GaussianProcess, decide
 from pymc_decide._fitting.prepared import Prepared
-from pymc_decide._models.process import estimator, relevance, sites
+from pymc_decide._models.process import fit, relevance, sites
 from pymc_decide._models.process.basis import Expansion, Scales
 from pymc_decide._models.regression.likelihood import Regression
-from pymc_decide._models.regression.model import Settings
+from pymc_decide._models.regression.model import RegressionSettings
 from tests.benchmarks.process import TRUTHS, against_nuts, covered, simulate
 from tests.simulation import mixed, with_gaps
 
@@ -22,8 +22,8 @@ FEW = {"draws": 100, "random_state": 0}
 
 def prepared(X, y):
     model = GaussianProcess(random_state=0)
-    return estimator.prepare(
-        Settings.read(vars(model)), Prepared(model._read_training(X, y)), keep_order=True
+    return fit.prepare(
+        RegressionSettings.read(vars(model)), Prepared(model._read_training(X, y)), keep_order=True
     )
 
 

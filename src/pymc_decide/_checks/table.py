@@ -12,7 +12,7 @@ from pymc_decide._data.repeats import are_whole, totals
 from pymc_decide._data.rows import Rows
 from pymc_decide._data.text import looks_like_a_data_row, looks_like_an_index
 from pymc_decide._data.training import Training
-from pymc_decide._statistics.absences import require_no_telling_blanks
+from pymc_decide._statistics.absences import require_no_informative_blanks
 from pymc_decide._types import FloatArray, IntArray
 from pymc_decide._warnings import DataWarning, warn
 
@@ -110,7 +110,7 @@ def require_useful_columns(training: Training) -> None:
         has_level = codes >= 0
         level_counts = totals(codes[has_level].astype(int), counts[has_level])
         require_no_identifier(plain(schema.features[feature]), level_counts * rows_per_count)
-    require_no_telling_blanks(training.sample())
+    require_no_informative_blanks(training.sample())
 
 
 def require_no_identifier(name: Any, level_counts: FloatArray) -> None:

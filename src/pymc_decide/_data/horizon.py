@@ -14,7 +14,8 @@ from pymc_decide._data.labels import (
     require_none_wrong,
     require_same_order,
 )
-from pymc_decide._data.names import counted, positive_number, quote
+from pymc_decide._data.names import counted, quote
+from pymc_decide._data.options import positive_number
 from pymc_decide._types import BoolArray, FloatArray
 from pymc_decide._warnings import DataWarning, warn
 

@@ -8,7 +8,8 @@ import numpy as np
 import xarray as xr
 from scipy.special import log_softmax
 
-from pymc_decide._data.names import as_mapping, by_label, number, plain, positive_number
+from pymc_decide._data.names import as_mapping, by_label, plain
+from pymc_decide._data.options import number, positive_number
 from pymc_decide._types import Array, FloatArray
 
 _SUM_TOLERANCE = 1e-6  #: by which stated probabilities may miss a sum of 1

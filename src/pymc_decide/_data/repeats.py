@@ -128,7 +128,7 @@ def _expected_twins(distinct: FloatArray) -> FloatArray:
     return expected
 
 
-def are_notable(units: IntArray, weights: FloatArray | None) -> bool:
+def has_many_copies(units: IntArray, weights: FloatArray | None) -> bool:
     """Say whether enough rows are copies to make the rows no sample of independent cases."""
     counts = weights if are_whole(weights) else None
     unit_sizes = totals(units, counts)

@@ -139,10 +139,10 @@ class Schema:
             )
         return np.flatnonzero(self.used)
 
-    def encode(self, cells: Any, index: Any, *, own_levels: bool = False) -> "Rows":
+    def encode(self, cells: Any, index: Any, *, learn_levels: bool = False) -> "Rows":
         """Read a frame or matrix of the features, in order. `index` names its rows in errors.
 
-        With `own_levels` these are training rows, and the result's schema has their levels and
+        With `learn_levels` these are training rows, and the result's schema has their levels and
         ranges. Otherwise they are new rows, which are read by this schema's.
         """
         cells = unmasked(cells)
@@ -150,11 +150,11 @@ class Schema:
             values = _as_floats(cells)
             levels = tuple(self.levels)
         else:
-            values, levels = self._encode_by_column(cells, own_levels)
+            values, levels = self._encode_by_column(cells, learn_levels)
         least, most, has_missing = extremes(values)
         if np.isneginf(least).any() or np.isposinf(most).any():
             _refuse_infinity(values, self.features, index)
-        if own_levels:
+        if learn_levels:
             schema = replace(self, levels=levels)._with_ranges(values, least, most)
         else:
             self.require_no_codes(values, index, ends=(least, most))
@@ -167,7 +167,7 @@ class Schema:
             _read=(values, np.array([least, most])),
         )
 
-    def _encode_by_column(self, cells: Any, own_levels: bool) -> tuple[FloatArray, Levels]:
+    def _encode_by_column(self, cells: Any, learn_levels: bool) -> tuple[FloatArray, Levels]:
         """Give the values (obs, feature), and the levels of every column."""
         frame = pd.DataFrame(cells)
         values = np.empty(cells.shape)
@@ -177,10 +177,10 @@ class Schema:
             name = plain(self.names[place])
             if levels[place] is None:
                 values[:, feature] = read_numbers(column, name)
-            elif self.verbatim and own_levels:
+            elif self.verbatim and learn_levels:
                 values[:, feature], levels[place] = read_verbatim(column)
             else:
-                known = None if own_levels else levels[place]
+                known = None if learn_levels else levels[place]
                 on_new_level = "warning" if self.new_levels is None else self.new_levels[place]
                 values[:, feature], levels[place] = read_levels(
                     column, name, known=known, on_new_level=on_new_level
@@ -383,18 +383,18 @@ def read_rows(X: Any, categorical: Any = None, *, verbatim: bool = False) -> Row
         verbatim=verbatim,
         declared=declared,
     )
-    return _rows_of(cells, schema, table.index, own_levels=True)
+    return _rows_of(cells, schema, table.index, learn_levels=True)
 
 
 def read_rows_for(
-    X: Any, schema: Schema, model: str = "the model", *, own_levels: bool = False
+    X: Any, schema: Schema, model: str = "the model", *, learn_levels: bool = False
 ) -> Rows:
-    """Read the features that a model uses, in its order, and by its levels unless `own_levels`."""
-    read = partial(_read_features, schema=schema, model=model, own_levels=own_levels)
+    """Read the features of a model, in its order and by its levels, unless `learn_levels`."""
+    read = partial(_read_features, schema=schema, model=model, learn_levels=learn_levels)
     return with_all_faults(read, X)
 
 
-def _read_features(X: Any, schema: Schema, model: str, own_levels: bool) -> Rows:
+def _read_features(X: Any, schema: Schema, model: str, learn_levels: bool) -> Rows:
     if isinstance(X, pd.Series) and schema.named and set(schema.features) <= set(X.index):
         X = X.to_frame().T  # one row, as from iloc
     table = read_table(X, one_feature=len(schema.names) == 1)
@@ -410,7 +410,7 @@ def _read_features(X: Any, schema: Schema, model: str, own_levels: bool) -> Rows
         warn(f"X has no column names, so they are taken to be, in order, {order}.", DataWarning)
     if not np.array_equal(places, np.arange(n_columns)):
         cells = cells.iloc[:, places] if isinstance(cells, pd.DataFrame) else cells[:, places]
-    return _rows_of(cells, schema, table.index, own_levels=own_levels)
+    return _rows_of(cells, schema, table.index, learn_levels=learn_levels)
 
 
 def outline_of(X: Any) -> Rows | None:
@@ -437,11 +437,11 @@ def outline_of(X: Any) -> Rows | None:
     return Rows(values, Schema.of(names, tuple(levels)))
 
 
-def _rows_of(cells: Any, schema: Schema, index: pd.Index | None, own_levels: bool) -> Rows:
+def _rows_of(cells: Any, schema: Schema, index: pd.Index | None, learn_levels: bool) -> Rows:
     """Encode the cells. A Dask array waits for that, in chunks of whole rows."""
     if is_lazy(cells):
         return Rows(cells.rechunk({1: -1}), schema, index)
-    return schema.encode(cells, index, own_levels=own_levels)
+    return schema.encode(cells, index, learn_levels=learn_levels)
 
 
 def _require_columns(cells: Any) -> None:

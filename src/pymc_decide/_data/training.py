@@ -297,7 +297,7 @@ class LazyTraining:
         summary, *picked = compute(summaries[0], *picks)
 
         picked_cells, picked_labels = zip(*picked, strict=True)
-        rows = self.rows.schema.encode(np.concatenate(picked_cells), sampled, own_levels=True)
+        rows = self.rows.schema.encode(np.concatenate(picked_cells), sampled, learn_levels=True)
         target = read_labels(pd.concat(picked_labels).array, len(rows), index=None)
         return summary, Training(rows, target)
 
@@ -330,7 +330,7 @@ class _ChunkReader:
     def read(self, cells: Array, y: Any, start: int) -> Any:
         """Read and summarise the chunk whose first row is at `start` in the whole table."""
         index = range(start, start + len(cells))
-        rows = self.schema.encode(cells, index, own_levels=True)
+        rows = self.schema.encode(cells, index, learn_levels=True)
         training = Training.of(rows, y)
         return self.work(replace(training, rows=replace(rows, index=None)))
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import scipy
 
-from pymc_decide._data.names import number
+from pymc_decide._data.options import number
 from pymc_decide._results import percent
 from pymc_decide._types import FloatArray
 

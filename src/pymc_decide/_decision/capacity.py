@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from pymc_decide import _kernels
-from pymc_decide._data.names import as_mapping, counted, locate, number, plain
+from pymc_decide._data.names import as_mapping, counted, locate, plain
+from pymc_decide._data.options import number
 from pymc_decide._types import Array, FloatArray, IntArray
 
 #: By action: a number of rows, or a share of them.

@@ -1,7 +1,7 @@
 """A loss laid out against one model's labels and rows, and the choice of the action of least risk.
 
 Actions and labels are given here by their places, not by their names. A rule, or another library's
-model, may bring actions that take the place of those of least risk: see `own_actions`.
+model, may bring actions that take the place of those of least risk: see `preset_actions`.
 """
 
 from dataclasses import dataclass
@@ -56,7 +56,7 @@ class Costs:
         is_best = regret <= regret.min(axis=1, keepdims=True) * (1 + TIE)
         return np.argmax(is_best, axis=1)
 
-    def choose_each(self, probabilities: FloatArray) -> IntArray:
+    def choose_by_repeat(self, probabilities: FloatArray) -> IntArray:
         """Choose the actions in each repeat: (repeat, obs, label) -> (repeat, obs)."""
         return np.array([self.choose(probability) for probability in probabilities])
 
@@ -119,12 +119,12 @@ def most_probable(probability: FloatArray) -> IntArray:
     return np.argmax(is_best, axis=1)
 
 
-def own_actions(cases: Cases, costs: Costs) -> IntArray | None:
+def preset_actions(cases: Cases, costs: Costs) -> IntArray | None:
     """Give the actions that came with the cases, as (repeat, obs).
 
     The result is None unless they take the place of the actions of least risk under these costs.
     """
-    preset = cases.own
+    preset = cases.preset
     if preset is None:
         return None
     if preset.rule is not None:
@@ -143,7 +143,7 @@ def case_actions(cases: Cases, costs: Costs) -> IntArray:
     It is that of least risk, unless the case has its own actions. Of those it gets the one that
     most repeats took.
     """
-    actions_by_repeat = own_actions(cases, costs)
+    actions_by_repeat = preset_actions(cases, costs)
     if actions_by_repeat is None:
         return costs.choose(np.exp(cases.log_probability))
     votes = np.eye(len(costs.actions))[actions_by_repeat].sum(axis=0)  # (obs, action)

@@ -14,11 +14,10 @@ import xarray as xr
 
 from pymc_decide import _kernels
 from pymc_decide._data.arguments import IntervalKind
-from pymc_decide._decision.atypical import too_many_atypical as too_many_atypical
 from pymc_decide._decision.atypical import warn_of_atypical_rows
 from pymc_decide._decision.capacity import CapacityLike, allocate, read_capacity
-from pymc_decide._decision.costs import TIE, Costs, case_actions, own_actions
-from pymc_decide._decision.loss import Loss, costs_for, ruling_loss
+from pymc_decide._decision.costs import TIE, Costs, case_actions, preset_actions
+from pymc_decide._decision.loss import Loss, costs_for, loss_in_force
 from pymc_decide._decision.policy import ATYPICAL
 from pymc_decide._prediction.draws import RowJob, Scorer, log_posterior
 from pymc_decide._prediction.prediction import Cases, Prediction, cases_of, warn_of_weights
@@ -104,7 +103,7 @@ def decide(
     ['discharge', 'treat']
     """
     cases = cases_of(prediction)
-    costs = costs_for(ruling_loss(loss, cases), cases.labels, (len(cases), cases.rows.index))
+    costs = costs_for(loss_in_force(loss, cases), cases.labels, (len(cases), cases.rows.index))
     intervals = None if ci_prob is None else Intervals(ci_prob, ci_kind)
     room = None
     if capacity is not None:
@@ -173,20 +172,20 @@ def _point_decisions(cases: Cases, costs: Costs) -> _PointDecisions:
     )
     chosen, risk, ess, typicality = job.on(cases.rows)
     chosen = chosen.astype(int)
-    preset_actions = own_actions(cases, costs)  # (repeat, obs)
+    preset = preset_actions(cases, costs)  # (repeat, obs)
 
     if is_lazy:
         decision = chosen.map_blocks(partial(_name_actions, costs.actions), meta=costs.actions[:0])
     else:
-        if preset_actions is not None:
+        if preset is not None:
             chosen = case_actions(cases, costs)
         decision = costs.actions[chosen]
         warn_of_weights(ess, scorer)
     variables: Variables = {"decision": ("obs", decision), "risk": (("obs", "action"), risk)}
 
     rule_acted_on_atypical = False
-    if preset_actions is not None and cases.rule is not None:
-        first_agreeing_repeat = (preset_actions == chosen).argmax(axis=0)
+    if preset is not None and cases.rule is not None:
+        first_agreeing_repeat = (preset == chosen).argmax(axis=0)
         reasons = cases.rule.reasons[first_agreeing_repeat, np.arange(len(cases))]
         variables["reason"] = ("obs", reasons)
         rule_acted_on_atypical = ATYPICAL in reasons

@@ -12,7 +12,8 @@ import xarray as xr
 
 from pymc_decide._data.arguments import Label, TableLike
 from pymc_decide._data.labels import sort_labels
-from pymc_decide._data.names import counted, locate, name_array, number, quote
+from pymc_decide._data.names import counted, locate, name_array, quote
+from pymc_decide._data.options import number
 from pymc_decide._decision.costs import Costs
 from pymc_decide._decision.loss_scorer import LossScorer
 from pymc_decide._decision.loss_table import LossTable, read_loss
@@ -270,7 +271,7 @@ def table_of(loss: Any) -> LossTable:
     return loss._table
 
 
-def ruling_loss(loss: Loss | None, *all_cases: Cases | None) -> Loss | None:
+def loss_in_force(loss: Loss | None, *all_cases: Cases | None) -> Loss | None:
     """Give the stated loss, or if there is none, that of the rules which decided these cases."""
     rules = [cases.rule for cases in all_cases if cases is not None and cases.rule is not None]
     if loss is not None or not rules:

@@ -14,11 +14,11 @@ from pymc_decide._data.names import (
     by_label,
     locate,
     name_array,
-    number,
     plain,
     quote,
     require_distinct,
 )
+from pymc_decide._data.options import number
 from pymc_decide._data.tables import as_frame, by_label_columns, draw_dimensions, row_index
 from pymc_decide._types import Array, FloatArray
 

@@ -91,7 +91,7 @@ def describe(fit: Fit, design: StudyDesign | None) -> Description:
     return replace(description, method=method)
 
 
-def discounted(training: Training) -> Training:
+def with_design_effect(training: Training) -> Training:
     """Let each row count for the inverse of its group's design effect, unless it does already."""
     if training.independent_share is not None:
         return training

@@ -26,7 +26,7 @@ _SAMPLERS = {
 }
 
 
-def worst_of(values: FloatArray) -> tuple[float, float]:
+def worst_rhat_and_ess(values: FloatArray) -> tuple[float, float]:
     """Give ArviZ's largest rank-normalised R-hat and least bulk ESS (Vehtari et al. 2021).
 
     `values` is (chain, draw, parameter). The R-hat of a single chain is NaN.
@@ -56,7 +56,7 @@ class Diagnostics:
 
         Only NUTS has `stats`. Where there are none, `other` names the sampler.
         """
-        r_hat, ess = worst_of(_suspects(values))
+        r_hat, ess = worst_rhat_and_ess(_suspects(values))
         if stats is None:
             return cls(divergences=0, r_hat=r_hat, ess=ess, sampler=other)
         divergences = int(np.sum(stats.get("diverging", 0)))

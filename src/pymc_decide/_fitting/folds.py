@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_decide._data.names import counted, quote
-from pymc_decide._data.repeats import are_notable
+from pymc_decide._data.repeats import has_many_copies
 from pymc_decide._data.rows import Rows
 from pymc_decide._data.training import Training
 from pymc_decide._types import Array, BoolArray, IntArray
@@ -145,7 +145,7 @@ def _partition_units(
     repeats = _deal_units(has_class, n_folds, n_repeats, rng)
     fold_of_unit = _numbered(_distinct(repeats))
     fold_of_row = _with_weightless(fold_of_unit, unit_has_weight)[:, units]
-    if not are_groups and not are_notable(units, expanded.weights):
+    if not are_groups and not has_many_copies(units, expanded.weights):
         return Partition(fold_of_row)
 
     paired = None

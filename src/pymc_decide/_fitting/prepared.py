@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from pymc_decide._data.training import SAMPLED_ROWS, Training
-from pymc_decide._fitting.design_effect import discounted
+from pymc_decide._fitting.design_effect import with_design_effect
 from pymc_decide._fitting.sufficient import Screening, SufficientStatistics
 from pymc_decide._statistics.absences import Absence, find_absences
 from pymc_decide._types import IntArray
@@ -29,7 +29,7 @@ class Prepared:
     @cached_property
     def training(self) -> Training:
         """The rows that have a label and a weight, with their groups' design effect allowed for."""
-        return discounted(self._labelled)
+        return with_design_effect(self._labelled)
 
     @cached_property
     def as_given(self) -> Training:

@@ -9,18 +9,19 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from pymc_decide._data.prevalence import Prevalence, log
-from pymc_decide._data.repeats import are_notable
+from pymc_decide._data.repeats import has_many_copies
 from pymc_decide._data.rows import Rows
+from pymc_decide._data.tables import row_name
 from pymc_decide._data.training import Training
 from pymc_decide._fitting.cross_fit import Fold, cross_fit, folds_of
 from pymc_decide._fitting.effort import FULL_EFFORT, Effort
 from pymc_decide._fitting.folds import Partition, in_turn, partition
-from pymc_decide._fitting.posterior import Fit, Posterior
+from pymc_decide._fitting.posterior import Degenerate, Fit, Posterior
 from pymc_decide._fitting.prepared import Prepared
 from pymc_decide._fitting.shares import NothingVaries, SharesFit
 from pymc_decide._prediction.draws import Scorer, log_probability
 from pymc_decide._prediction.held_out import Folds, HeldOutScorer
-from pymc_decide._prediction.prediction import Cases, OwnActions
+from pymc_decide._prediction.prediction import Cases, PresetActions
 from pymc_decide._runtime import TooLarge, one_blas_thread
 from pymc_decide._types import Array, FloatArray, IntArray
 from pymc_decide._warnings import holding_warnings
@@ -82,7 +83,7 @@ class HeldOut:
     partition: Partition
     folds: Folds
     fits: list[Fit] | None  #: None for a model that has no draws, which may be large
-    actions: OwnActions | None  #: None where each row's action is its most probable label
+    actions: PresetActions | None  #: None where each row's action is its most probable label
     _scorers: dict[int, Scorer] = field(default_factory=dict)
 
     def cases(self, prior: Prevalence, stated: Prevalence | None) -> Cases:
@@ -103,14 +104,14 @@ class HeldOut:
             index = index[first]
         actions = None
         if self.actions is not None:
-            actions = OwnActions(self.actions.codes[:, first])
+            actions = PresetActions(self.actions.codes[:, first])
         return Cases(
             scorer=scorer,
             rows=Rows.positions(len(first), index),
             stated=stated,
             labels=training.labels,
             folds=self.folds,
-            own=actions,
+            preset=actions,
         )
 
     def plug_in(self, estimate: str) -> "HeldOut":
@@ -171,12 +172,15 @@ def hold_out(
             follow_up.take(train).require_reach(
                 refits.training.counts[train], "the groups that one fit is left with"
             )
-        fit = refits.fit(prepared)
+        try:
+            fit = refits.fit(prepared)
+        except Degenerate as error:
+            raise ValueError(f"{_without(refits.training, train)}: {error}") from error
         posterior = fit.posterior
         scored, logs = _score_rows(refits, posterior, scored, prior)
         is_needed_later = bool(fit.estimates) or posterior.scorer().n_parameter_draws > 1
         if act is None:
-            actions = posterior.own_actions(refits.rows(posterior, scored))
+            actions = posterior.preset_actions(refits.rows(posterior, scored))
         else:
             actions = act(train, scored, posterior, logs)
         return _FoldScores(
@@ -187,6 +191,13 @@ def hold_out(
         )
 
     return _score_folds(refits, parts, score_fold, prior=prior, n_jobs=n_jobs, ranked=ranked)
+
+
+def _without(training: Training, train: IntArray) -> str:
+    """Name the rows that a fit lacks, to open an error."""
+    held_out = np.setdiff1d(np.arange(len(training.rows)), train)
+    first = f"Without row {row_name(training.rows.index, held_out[0])}"
+    return first if len(held_out) == 1 else f"{first} and the rest of its fold"
 
 
 def _score_rows(
@@ -281,7 +292,7 @@ def _score_folds(
         partition=layout,
         folds=folds,
         fits=fits if len(fits) == len(results) else None,
-        actions=OwnActions(action_codes[:n_repeats]) if has_actions else None,
+        actions=PresetActions(action_codes[:n_repeats]) if has_actions else None,
     )
 
 
@@ -358,6 +369,6 @@ def folds_for_ranking(
 def notable_copies(training: Training) -> IntArray | None:
     """Give the units to leave out together, where leaving out one row would hide nothing."""
     _, _, units = training.for_folds(np.inf)
-    if units is None or not are_notable(units, None):
+    if units is None or not has_many_copies(units, None):
         return None
     return units

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pymc_decide._data.names import fix_seed, quote, whole_number
+from pymc_decide._data.names import quote
+from pymc_decide._data.options import fix_seed, whole_number
 from pymc_decide._fitting.effort import FULL_EFFORT, Effort
 
 _OWN_ARGUMENTS = {"draws", "chains", "random_seed", "progressbar", "model", "return_inferencedata"}

@@ -431,7 +431,7 @@ def _draw_student_weights(
 
 @kernel
 def sweep(
-    pieces: Arrays,
+    pattern_groups: Arrays,
     whole: Arrays,
     prior: Arrays,
     state: Arrays,
@@ -442,21 +442,21 @@ def sweep(
 ) -> None:
     """Advance `state` (mean, precision, dof), and fill `draws` (mean, cov, dof) from its path.
 
-    `pieces` is the groups, and `whole` is the sums of the complete rows. Each draw takes `thin`
+    `whole` is the sums of the complete rows, which are in no group. Each draw takes `thin`
     sweeps. An infinite dof means normal classes. `posterior` is left as that of the last imputed
     data set.
     """
     mean, precision, dof = state
     mean_draws, cov_draws, dof_draws = draws
     weight, first_moment, second_moment, n_rows = whole
-    label = pieces[3]
+    label = pattern_groups[3]
     root_weight = np.ones(label.size)
     for s in range(dof_draws.size):
         for _ in range(thin):
             if np.isfinite(dof[0]):
-                _draw_student_weights(pieces, prior, state, root_weight, rng)
+                _draw_student_weights(pattern_groups, prior, state, root_weight, rng)
             sums = (weight.copy(), first_moment.copy(), second_moment.copy(), n_rows.copy())
-            add_imputed(pieces, root_weight, mean, precision, sums, rng, is_drawn=True)
+            add_imputed(pattern_groups, root_weight, mean, precision, sums, rng, is_drawn=True)
             _conjugate_update(prior, sums, posterior)
             _draw_parameters(posterior, mean, cov_draws[s], precision, rng)
 

@@ -18,7 +18,8 @@ from pymc_decide._checks.table import check_table, require_useful_columns
 from pymc_decide._data.arguments import OutcomeLike, PrevalenceLike, TableLike, VectorLike
 from pymc_decide._data.faults import with_all_faults
 from pymc_decide._data.labels import read_labels
-from pymc_decide._data.names import find, flag, places_of, quote
+from pymc_decide._data.names import find, places_of, quote
+from pymc_decide._data.options import flag
 from pymc_decide._data.reader import read_training
 from pymc_decide._data.rows import Rows, Schema, read_rows, read_rows_for
 from pymc_decide._data.training import LazyTraining, Training
@@ -28,7 +29,7 @@ from pymc_decide._fitting.effort import FULL_EFFORT, Effort, carried_effort
 from pymc_decide._fitting.posterior import Fit, Posterior
 from pymc_decide._fitting.prepared import Prepared
 from pymc_decide._fitting.refit import LEFT_OUT_DRAWS, Refits, folds_for_ranking, leave_each_out
-from pymc_decide._prediction.prediction import Cases, Origin, OwnActions, Prediction
+from pymc_decide._prediction.prediction import Cases, Origin, Prediction, PresetActions
 from pymc_decide._saving.file import read_file, write_file
 from pymc_decide._saving.record import Record
 from pymc_decide._saving.registry import kind_saved_as, saved_name
@@ -482,7 +483,7 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
     def _require_rows_for_refits(self, training: Training) -> None:
         """Raise if the table cannot be split into folds, for a reason of this model's own."""
 
-    def _takes_wild_cells(self) -> bool:
+    def _tolerates_outliers(self) -> bool:
         """Say whether one outlying value leaves its fit much as it is."""
         return False
 
@@ -520,7 +521,7 @@ class Classifier(Model, ClassifierMixin, BaseEstimator):
 
     def _check(self, training: Training) -> None:
         """Raise or warn if the labelled rows look like a mistake."""
-        check_table(training, robust=self._takes_wild_cells())
+        check_table(training, robust=self._tolerates_outliers())
         if self._uses_every_column:
             require_useful_columns(training)
 
@@ -699,8 +700,8 @@ def cases_for(
 ) -> Cases:
     """Pair rows that have been read with this posterior's scorer, at the stated prevalence."""
     stated = posterior.read_prevalence(prevalence)
-    action_codes = posterior.own_actions(rows.values)
-    actions = None if action_codes is None else OwnActions(action_codes[None])
+    action_codes = posterior.preset_actions(rows.values)
+    actions = None if action_codes is None else PresetActions(action_codes[None])
     return Cases(
         scorer=posterior.scorer(stated),
         rows=rows,
@@ -708,7 +709,7 @@ def cases_for(
         labels=posterior.labels,
         knows_prior=posterior.unknown_prevalence is None,
         trained_on=trained_on,
-        own=actions,
+        preset=actions,
     )
 
 

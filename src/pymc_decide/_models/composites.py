@@ -11,7 +11,7 @@ def final_step(estimator: Any) -> Any:
     return estimator
 
 
-def parts_of(model: Any) -> list[Any]:
+def estimators_within(model: Any) -> list[Any]:
     """List the model and all the estimators within it, also those that a search will try."""
     params = model.get_params() if hasattr(model, "get_params") else {}
     estimators = [model, *filter(_is_estimator, params.values())]
@@ -19,7 +19,7 @@ def parts_of(model: Any) -> list[Any]:
     for estimator in estimators:
         for value in searched_values(estimator):
             if _is_estimator(value):
-                candidates += parts_of(value)
+                candidates += estimators_within(value)
     return estimators + candidates
 
 

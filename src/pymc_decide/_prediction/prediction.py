@@ -46,7 +46,7 @@ class Cases:
     #: Recognises training rows, from their labels and how often each occurred.
     trained_on: Callable[[Rows, IntArray, FloatArray | None], bool] | None = None
     origin: "Origin | None" = None
-    own: "OwnActions | None" = None
+    preset: "PresetActions | None" = None
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -59,7 +59,7 @@ class Cases:
     @property
     def rule(self) -> "Ruling | None":
         """What is known of the rule that decided these cases, if one did."""
-        return None if self.own is None else self.own.rule
+        return None if self.preset is None else self.preset.rule
 
     @property
     def shares_draws(self) -> bool:
@@ -117,7 +117,7 @@ class Cases:
             pareto_k=None if self.pareto_k is None else self.pareto_k[positions],
             folds=None if self.folds is None else self.folds.take(positions),
             given=None if self.given is None else self.given[positions],
-            own=None if self.own is None else self.own.take(positions),
+            preset=None if self.preset is None else self.preset.take(positions),
         )
 
     def warn_of_weights(self) -> None:
@@ -156,7 +156,7 @@ class Cases:
 
 
 @dataclass(frozen=True)
-class OwnActions:
+class PresetActions:
     """Actions that come with the cases, and do not follow from their probabilities."""
 
     codes: IntArray  #: (repeat, obs)
@@ -165,7 +165,7 @@ class OwnActions:
     given: bool = False
     rule: "Ruling | None" = None
 
-    def take(self, positions: IntArray) -> "OwnActions":
+    def take(self, positions: IntArray) -> "PresetActions":
         """Keep the actions of the cases at these positions."""
         rule = self.rule
         if rule is not None:

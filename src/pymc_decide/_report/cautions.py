@@ -10,7 +10,7 @@ import xarray as xr
 from scipy.special import ndtri
 
 from pymc_decide._data.names import counted, listed
-from pymc_decide._decision.decide import too_many_atypical
+from pymc_decide._decision.atypical import too_many_atypical
 from pymc_decide._decision.words import named
 from pymc_decide._prediction.prediction import rough_rows
 from pymc_decide._report.finding import label_name

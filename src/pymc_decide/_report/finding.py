@@ -47,7 +47,7 @@ def paragraphs(results: Results) -> list[str]:
 
 def rule(results: Results) -> str:
     """State how each case gets its action."""
-    fixed_actions = results.cases.own
+    fixed_actions = results.cases.preset
     if fixed_actions is not None and not results.by_least_risk:
         if fixed_actions.rule is not None:
             return fixed_actions.rule.words

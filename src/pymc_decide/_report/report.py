@@ -17,7 +17,7 @@ from pymc_decide._data.arguments import (
     TableLike,
     VectorLike,
 )
-from pymc_decide._data.names import flag
+from pymc_decide._data.options import flag
 from pymc_decide._decision.loss import Loss
 from pymc_decide._models.base import Model
 from pymc_decide._prediction.prediction import Prediction, cases_of

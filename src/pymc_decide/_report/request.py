@@ -20,7 +20,7 @@ from pymc_decide._decision.loss import Loss, costs_for
 from pymc_decide._fitting.refit import FEW_FOLDS
 from pymc_decide._models.base import Classifier, Model
 from pymc_decide._models.outside.adapter import outside_cases
-from pymc_decide._prediction.prediction import OwnActions, Prediction, cases_of
+from pymc_decide._prediction.prediction import Prediction, PresetActions, cases_of
 from pymc_decide._results import Intervals, MonteCarlo
 from pymc_decide._rule.rule import Rule
 from pymc_decide._scores.evaluate import read_decisions
@@ -177,4 +177,4 @@ def with_decisions(
     n_rows = len(cases)
     costs = costs_for(loss, cases.labels, (n_rows, cases.rows.index))
     codes = read_decisions(decisions, costs, n_rows, cases.rows.index)
-    return Prediction(replace(cases, own=OwnActions(codes[None], given=True)))
+    return Prediction(replace(cases, preset=PresetActions(codes[None], given=True)))

@@ -17,7 +17,7 @@ from pymc_decide._data.labels import find_side, read_groups, side_name
 from pymc_decide._data.names import counted, locate, plain
 from pymc_decide._data.prevalence import Prevalence
 from pymc_decide._data.rows import Rows
-from pymc_decide._decision.costs import Costs, case_actions, own_actions
+from pymc_decide._decision.costs import Costs, case_actions, preset_actions
 from pymc_decide._decision.decide import decide
 from pymc_decide._decision.loss import costs_for
 from pymc_decide._fitting.posterior import Degenerate, Description, Posterior
@@ -204,7 +204,7 @@ class Results:
     @property
     def by_least_risk(self) -> bool:
         """Whether the actions follow from the probabilities and the costs."""
-        return own_actions(self.cases, self.costs) is None
+        return preset_actions(self.cases, self.costs) is None
 
     @cached_property
     def decisions(self) -> xr.Dataset:

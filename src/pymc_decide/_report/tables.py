@@ -228,13 +228,13 @@ def _cost_sensitivity(results: Results) -> pd.DataFrame | None:
     sample = results.sample
     costs = results.costs.at(sample.rows)
     probability = results.evaluation.only.probability(sample)
-    present_actions = costs.choose_each(probability)  # (repeat, obs)
+    present_actions = costs.choose_by_repeat(probability)  # (repeat, obs)
 
     rows = []
     for title, cells in _costs_to_vary(costs, results.cases.labels.tolist()):
         for factor in _COST_FACTORS:
             varied = replace(costs, expected=costs.expected * np.where(cells, factor, 1))
-            new_actions = varied.choose_each(probability)
+            new_actions = varied.choose_by_repeat(probability)
             n_changed = (new_actions != present_actions).mean(axis=0) @ sample.counts
             cost_if_kept = sample.mean(incurred_cost(varied, present_actions, sample.codes))
             cost_if_new = sample.mean(incurred_cost(varied, new_actions, sample.codes))

@@ -231,6 +231,6 @@ def _usable_rows(expanded_rows: Training, fold_plan: Partition) -> tuple[ScoredR
     sample = sample.take(kept)
     follow_up = expanded_rows.target.follow_up
     if follow_up is not None:
-        sample = replace(sample, pieces=kept).of_known_outcome(follow_up.take(kept))
+        sample = replace(sample, fold_places=kept).of_known_outcome(follow_up.take(kept))
         kept = sample.places
     return sample, kept

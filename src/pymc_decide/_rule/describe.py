@@ -8,7 +8,7 @@ from pymc_decide._data.names import listed
 from pymc_decide._decision.costs import Costs
 from pymc_decide._decision.policy import MISSES, REASONS, Policy
 from pymc_decide._decision.words import in_words, named
-from pymc_decide._prediction.prediction import OwnActions, Ruling
+from pymc_decide._prediction.prediction import PresetActions, Ruling
 from pymc_decide._results import percent
 from pymc_decide._rule.cuts import FOLDS
 from pymc_decide._rule.requirements import Requirements
@@ -22,7 +22,7 @@ def described_actions(
     costs: Costs,
     actions: IntArray,
     reasons: IntArray,
-) -> OwnActions:
+) -> PresetActions:
     """Join a rule's actions to its description, for a prediction to carry.
 
     `actions` and `reasons` are (repeat, obs), and hold positions in `costs.actions` and `REASONS`.
@@ -38,7 +38,7 @@ def described_actions(
         words=describe_rule(requirements, policy, costs),
         method=_describe_method(requirements),
     )
-    return OwnActions(actions, given=True, rule=ruling)
+    return PresetActions(actions, given=True, rule=ruling)
 
 
 def describe_rule(requirements: Requirements, policy: Policy, costs: Costs) -> str:

@@ -83,8 +83,8 @@ class RuleInFolds:
 
     def attach_actions(self, cases: Cases) -> Cases:
         """Replace the codes that `act` gave by the rule's actions, reasons and description."""
-        assert cases.own is not None
-        actions, reasons = np.divmod(cases.own.codes, len(REASONS))
+        assert cases.preset is not None
+        actions, reasons = np.divmod(cases.preset.codes, len(REASONS))
         rule_actions = described_actions(
             self.requirements,
             policy=self.whole_policy,
@@ -92,7 +92,7 @@ class RuleInFolds:
             actions=actions,
             reasons=reasons,
         )
-        return replace(cases, own=rule_actions)
+        return replace(cases, preset=rule_actions)
 
     def _policy_of_fold(self, train: IntArray) -> Policy:
         refits = replace(self.fold_refits, training=self.fold_refits.training.take(train))

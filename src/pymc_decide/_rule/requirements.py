@@ -16,7 +16,8 @@ from pymc_decide._data.labels import find_side
 from pymc_decide._data.names import find, name_array, places_of, quote
 from pymc_decide._decision.bounds import open_share
 from pymc_decide._decision.costs import Costs
-from pymc_decide._decision.loss import Loss, LossTable, from_table, table_of
+from pymc_decide._decision.loss import Loss, from_table, table_of
+from pymc_decide._decision.loss_table import LossTable
 from pymc_decide._decision.policy import ALARMS, MISSES, Policy, errors_of
 from pymc_decide._prediction.draws import Scorer
 from pymc_decide._runtime import slices

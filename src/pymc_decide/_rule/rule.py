@@ -22,7 +22,8 @@ from pymc_decide._data.arguments import (
 )
 from pymc_decide._data.prevalence import Dirichlet, Prevalence, stated_prevalence
 from pymc_decide._decision.decide import decide
-from pymc_decide._decision.loss import Loss, LossTable, costs_for, from_table, table_of
+from pymc_decide._decision.loss import Loss, costs_for, from_table, table_of
+from pymc_decide._decision.loss_table import LossTable
 from pymc_decide._decision.policy import Policy
 from pymc_decide._fitting.prepared import Prepared
 from pymc_decide._fitting.refit import common_prior
@@ -260,7 +261,7 @@ class Rule(BaseEstimator):
             actions=actions[None],
             reasons=reasons[None],
         )
-        return Prediction(replace(cases, own=rule_actions))
+        return Prediction(replace(cases, preset=rule_actions))
 
     def decide(
         self, X: TableLike, *, ci_prob: float | None = 0.95, ci_kind: IntervalKind = "eti"
@@ -330,7 +331,7 @@ class Rule(BaseEstimator):
         >>> rule.predict([[5.1, 3.5, 1.4, 0.2], [6.3, 3.3, 6.0, 2.5]]).tolist()
         ['keep', 'discard']
         """
-        rule_actions = cases_of(self.classify(X)).own
+        rule_actions = cases_of(self.classify(X)).preset
         assert rule_actions is not None
         assert rule_actions.rule is not None
         return rule_actions.rule.actions[rule_actions.codes[0]]

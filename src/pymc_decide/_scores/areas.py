@@ -10,7 +10,7 @@ import xarray as xr
 
 from pymc_decide import _kernels
 from pymc_decide._data.labels import side_name
-from pymc_decide._data.names import fraction, one_of
+from pymc_decide._data.options import fraction, one_of
 from pymc_decide._results import Intervals, Variables, with_bounds
 from pymc_decide._scores.sample import ScoredRows
 from pymc_decide._types import Array, FloatArray, IntArray, Side

@@ -17,7 +17,7 @@ from pymc_decide._data.arguments import (
 from pymc_decide._data.labels import side_name
 from pymc_decide._data.tables import as_coordinate
 from pymc_decide._decision.costs import Costs, case_actions
-from pymc_decide._decision.loss import Loss, costs_for, ruling_loss
+from pymc_decide._decision.loss import Loss, costs_for, loss_in_force
 from pymc_decide._prediction.prediction import Prediction
 from pymc_decide._results import DRAWS, Intervals, MonteCarlo, Variables, storable
 from pymc_decide._scores.bootstrap import Bootstrap, widened
@@ -133,7 +133,7 @@ def compare(
     evaluation = Evaluation.of_several(predictions, y, weighting, allow_markers=True)
     models = list(evaluation.models.values())
     n_rows = len(evaluation.codes)
-    loss = ruling_loss(loss, *(model.cases for model in models))
+    loss = loss_in_force(loss, *(model.cases for model in models))
 
     is_prediction = np.array([model.cases is not None for model in models])
     has_markers = not is_prediction.all()
@@ -281,7 +281,7 @@ def _are_copies(first: Predictor, second: Predictor, sample: ScoredRows) -> bool
         return False
     if (first.folds is None) != (second.folds is None):
         return False
-    if first.cases.own is not second.cases.own:
+    if first.cases.preset is not second.cases.preset:
         return False
     first_logs = first.log_probability(sample)
     second_logs = second.log_probability(sample)

@@ -17,7 +17,7 @@ from pymc_decide._data.arguments import (
     VectorLike,
 )
 from pymc_decide._data.labels import side_name
-from pymc_decide._data.names import finite_array
+from pymc_decide._data.options import finite_array
 from pymc_decide._data.prevalence import log
 from pymc_decide._prediction.draws import of_side
 from pymc_decide._prediction.prediction import Prediction

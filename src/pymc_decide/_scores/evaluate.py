@@ -16,7 +16,7 @@ from pymc_decide._data.arguments import (
 from pymc_decide._data.labels import read_column, side_name
 from pymc_decide._data.names import find, places_of, quote
 from pymc_decide._decision.costs import Costs
-from pymc_decide._decision.loss import Loss, costs_for, ruling_loss
+from pymc_decide._decision.loss import Loss, costs_for, loss_in_force
 from pymc_decide._prediction.prediction import Prediction
 from pymc_decide._results import DRAWS, Intervals, MonteCarlo, Variables, with_bounds
 from pymc_decide._scores.bootstrap import Bootstrap
@@ -167,7 +167,7 @@ def evaluate(
     labels = evaluation.labels
     n_rows = len(evaluation.codes)
 
-    loss = ruling_loss(loss, model.cases)
+    loss = loss_in_force(loss, model.cases)
     side = evaluation.positive(positive, required=False)
     all_costs = costs_for(loss, labels, (n_rows, evaluation.index))
     stated_actions = None
@@ -251,7 +251,7 @@ def _baseline_actions(evaluation: Evaluation, costs: Costs, sample: ScoredRows) 
     folds = evaluation.only.folds_of(sample)
     if folds is None or folds.shares is None:
         return prior_only_actions(costs, known_mix(evaluation, sample), len(sample))[None]
-    return costs.choose_each(folds.shares[folds.fit])
+    return costs.choose_by_repeat(folds.shares[folds.fit])
 
 
 def known_mix(evaluation: Evaluation, sample: ScoredRows) -> FloatArray:

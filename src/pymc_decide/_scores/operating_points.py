@@ -15,7 +15,7 @@ from pymc_decide._data.arguments import (
     VectorLike,
 )
 from pymc_decide._data.labels import side_name
-from pymc_decide._data.names import fraction, number
+from pymc_decide._data.options import fraction, number
 from pymc_decide._decision.bounds import allowed_share, open_share
 from pymc_decide._decision.loss import Loss, costs_for
 from pymc_decide._decision.threshold import error_costs, require_two_by_two

@@ -12,7 +12,7 @@ from scipy.special import logit
 from pymc_decide._data.arguments import VectorLike
 from pymc_decide._data.labels import read_marker
 from pymc_decide._data.names import quote
-from pymc_decide._decision.costs import Costs, own_actions
+from pymc_decide._decision.costs import Costs, preset_actions
 from pymc_decide._prediction.draws import log_odds, of_side
 from pymc_decide._prediction.held_out import Folds
 from pymc_decide._prediction.prediction import Cases, Prediction, cases_of
@@ -91,10 +91,10 @@ class Predictor:
         `costs` are those of the sample's rows.
         """
         assert self.cases is not None
-        preset_actions = own_actions(self.cases, costs)
-        if preset_actions is not None:
-            return preset_actions[:, sample.rows]
-        return costs.choose_each(self.probability(sample))
+        preset = preset_actions(self.cases, costs)
+        if preset is not None:
+            return preset[:, sample.rows]
+        return costs.choose_by_repeat(self.probability(sample))
 
     def can_rank(self, label: Side) -> bool:
         """Say whether rows can be ranked for `label`, which a prevalence of 0 or 1 rules out."""

@@ -78,7 +78,7 @@ def referral_curve(
         expected = costs.expected.copy()
         expected[:, referral] = price
         repriced = Costs(costs.actions, expected)
-        actions = repriced.choose_each(probability)
+        actions = repriced.choose_by_repeat(probability)
 
         if costs.per_case:
             cells = boot.sample

@@ -10,7 +10,8 @@ from scipy import sparse
 from scipy.special import ndtri
 
 from pymc_decide._data.arguments import IntervalKind, OutcomeLike, Positive, VectorLike
-from pymc_decide._data.names import one_of, quote
+from pymc_decide._data.names import quote
+from pymc_decide._data.options import one_of
 from pymc_decide._prediction.draws import log_odds
 from pymc_decide._prediction.prediction import Cases, Prediction
 from pymc_decide._results import DRAWS, Intervals, MonteCarlo, Variables, spread_out

@@ -60,7 +60,9 @@ class ScoredRows:
     weights: FloatArray | None = None  #: sampling weights, whose scale means nothing
     groups: IntArray | None = None  #: the independent units, where those are not the rows
     stated: Prevalence | None = None  #: the class mix to reweight to
-    pieces: IntArray | None = None  #: their places in the folds, where validation expanded rows
+    fold_places: IntArray | None = (
+        None  #: their places in the folds, where validation expanded rows
+    )
     alike: float = 1.0  #: the intraclass correlation of the labels, where there are groups
     censoring: Censoring | None = None
 
@@ -85,7 +87,7 @@ class ScoredRows:
     @property
     def places(self) -> IntArray:
         """The rows' positions in the folds of a validated prediction."""
-        return self.rows if self.pieces is None else self.pieces
+        return self.rows if self.fold_places is None else self.fold_places
 
     @property
     def n_groups(self) -> int:
@@ -170,7 +172,7 @@ class ScoredRows:
             weights=None if self.weights is None else self.weights[positions],
             groups=None if self.groups is None else self.groups[positions],
             stated=self.stated,
-            pieces=None if self.pieces is None else self.pieces[positions],
+            fold_places=None if self.fold_places is None else self.fold_places[positions],
             alike=self.alike,
             censoring=self.censoring,
         )

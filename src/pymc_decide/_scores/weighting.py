@@ -202,8 +202,10 @@ def _expanded_as_in_folds(
     if folds.row is None or folds.weights is None:
         return sample
     if not has_counts:
-        return replace(sample, pieces=folds.first)
-    return replace(sample.take(folds.row), counts=folds.weights, pieces=np.arange(len(folds.row)))
+        return replace(sample, fold_places=folds.first)
+    return replace(
+        sample.take(folds.row), counts=folds.weights, fold_places=np.arange(len(folds.row))
+    )
 
 
 def _choose_groups(

@@ -214,7 +214,7 @@ def needs_all_rows(
     return clear_columns[0] not in explained_by_label_alone
 
 
-def require_no_telling_blanks(training: Training) -> None:
+def require_no_informative_blanks(training: Training) -> None:
     """Raise if a column has only one value, and whether it is blank depends on the label.
 
     Such a column of ticks and blanks is constant, and would be left out with all that it says.

@@ -296,7 +296,7 @@ class Imputation:
     """
 
     anchor: FloatArray  #: (K, B, p)
-    pieces: Arrays  #: the kernel's groups
+    pattern_groups: Arrays  #: the kernel's groups
     whole: Arrays  #: the kernel's sums, of the rows that are in no group
 
     @classmethod
@@ -314,7 +314,7 @@ class Imputation:
             )
         else:
             groups = _groups_of_patterns(incomplete, anchor)
-        return cls(anchor=anchor, pieces=groups, whole=complete_sums)
+        return cls(anchor=anchor, pattern_groups=groups, whole=complete_sums)
 
     @classmethod
     def of_rows(
@@ -331,7 +331,7 @@ class Imputation:
         """
         no_rows = Moments(count=0 * like.count, mean=anchor, scatter=0 * like.scatter)
         groups = _groups_of_single_rows(rows=rows, codes=codes, counts=counts, anchor=anchor)
-        return cls(anchor=anchor, pieces=groups, whole=_sums_from_anchor(no_rows, anchor))
+        return cls(anchor=anchor, pattern_groups=groups, whole=_sums_from_anchor(no_rows, anchor))
 
     def sums_for(self, n_covariances: int) -> Arrays:
         """Copy the sums of the complete rows for the kernel, pooled into so many covariances."""
@@ -398,10 +398,10 @@ class Imputation:
         Both `mean` and the mean that it gives are measured from the anchor.
         """
         n_covariances = len(precision)
-        _, _, _, group_labels, _, _ = self.pieces
+        _, _, _, group_labels, _, _ = self.pattern_groups
         sums = self.sums_for(n_covariances)
         _kernels.gibbs.add_imputed(
-            groups=self.pieces,
+            groups=self.pattern_groups,
             root_weight=np.ones(len(group_labels)),
             mean=mean,
             precision=precision,
@@ -466,7 +466,7 @@ def _groups_of_single_rows(
     return vectors, lead, start, codes.astype(np.int64), observed, np.array(counts)
 
 
-def whole_moments(statistics: Statistics, units: Units, ridge: float) -> Moments | None:
+def completed_moments(statistics: Statistics, units: Units, ridge: float) -> Moments | None:
     """Give the moments in standard units, with what missing values hide at its expectation.
 
     `ridge` is in rows of unit variance. With 0 the result gives the maximum-likelihood estimate,

@@ -124,10 +124,10 @@ class WithBackground(Posterior):
             prevalence = replace(self.prevalence, samples=None)
         return _DonorScorer(self, prevalence, self.seed)
 
-    def own_actions(self, rows: FloatArray) -> IntArray | None:
+    def preset_actions(self, rows: FloatArray) -> IntArray | None:
         if self.left_out is not None:
             return None
-        return self.wrapped.own_actions(rows)
+        return self.wrapped.preset_actions(rows)
 
     @cached_property
     def thinned_scorer(self) -> Scorer:

@@ -9,7 +9,8 @@ import xarray as xr
 
 from pymc_decide._data.arguments import IntervalKind, Label
 from pymc_decide._data.labels import find_positive
-from pymc_decide._data.names import number, plain
+from pymc_decide._data.names import plain
+from pymc_decide._data.options import number
 from pymc_decide._models.base import Model
 from pymc_decide._models.logistic.estimator import BayesianLogistic
 from pymc_decide._models.logistic.posterior import Coefficients

@@ -11,7 +11,7 @@ from pymc_decide._data.prevalence import Prevalence, log
 from pymc_decide._data.rows import read_rows_for
 from pymc_decide._fitting.posterior import Posterior
 from pymc_decide._models.base import Model
-from pymc_decide._models.outside.adapter import final_step
+from pymc_decide._models.composites import final_step
 from pymc_decide._prediction.draws import log_odds, of_side
 from pymc_decide._results import MonteCarlo, storable
 from pymc_decide._runtime import require_memory, slices

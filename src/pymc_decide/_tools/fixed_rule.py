@@ -64,7 +64,7 @@ class FixedRule:
     def actions(self, points: FloatArray, costs: Costs) -> IntArray:
         """Decide each point. With no loss, a model that has its own threshold decides by that."""
         if not costs.stated:
-            built_in_actions = self.posterior.own_actions(self._as_rule_rows(points))
+            built_in_actions = self.posterior.preset_actions(self._as_rule_rows(points))
             if built_in_actions is not None:
                 return built_in_actions
         return costs.choose(np.exp(self.log_probability(points)))

@@ -18,7 +18,7 @@ from pymc_decide._data.arguments import (
     TableLike,
     VectorLike,
 )
-from pymc_decide._data.names import fix_seed, whole_number
+from pymc_decide._data.options import fix_seed, whole_number
 from pymc_decide._data.prevalence import Prevalence, log, stated_prevalence
 from pymc_decide._decision.costs import Costs
 from pymc_decide._decision.loss import Loss, costs_for
@@ -220,7 +220,7 @@ class _PlugInStudy:
 
     def _score(self, log_probability: FloatArray, test: IntArray) -> tuple[float, float]:
         """Give the mean cost of the best actions on the test rows, and the mean log loss."""
-        test_rows = replace(self.sample.take(test), pieces=np.arange(len(test)))
+        test_rows = replace(self.sample.take(test), fold_places=np.arange(len(test)))
         follow_up = self.refits.training.target.follow_up
         if follow_up is not None:
             test_rows = test_rows.of_known_outcome(follow_up.take(test))

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from pymc_decide._data.names import quote, whole_number
+from pymc_decide._data.names import quote
+from pymc_decide._data.options import whole_number
 from pymc_decide._data.repeats import are_whole
 from pymc_decide._data.rows import Rows
 from pymc_decide._data.training import Training

@@ -10,7 +10,8 @@ from scipy.special import softmax
 
 from pymc_decide._data.arguments import Estimator, PrevalenceLike, TableLike
 from pymc_decide._data.columns import UNKNOWN_LEVEL
-from pymc_decide._data.names import as_mapping, locate, number
+from pymc_decide._data.names import as_mapping, locate
+from pymc_decide._data.options import number
 from pymc_decide._data.prevalence import log
 from pymc_decide._data.rows import Schema, read_rows_for
 from pymc_decide._decision.costs import Costs

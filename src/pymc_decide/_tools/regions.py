@@ -8,14 +8,8 @@ import numpy as np
 import xarray as xr
 
 from pymc_decide._data.arguments import Estimator, PrevalenceLike, TableLike
-from pymc_decide._data.names import (
-    counted,
-    finite_array,
-    locate,
-    quote,
-    require_distinct,
-    whole_number,
-)
+from pymc_decide._data.names import counted, locate, quote, require_distinct
+from pymc_decide._data.options import finite_array, whole_number
 from pymc_decide._data.rows import Rows, Schema
 from pymc_decide._decision.decide import decide
 from pymc_decide._decision.loss import Loss, costs_for

@@ -24,7 +24,7 @@ from pymc_decide._data.arguments import (
     TableLike,
     VectorLike,
 )
-from pymc_decide._data.names import fix_seed, whole_number
+from pymc_decide._data.options import fix_seed, whole_number
 from pymc_decide._data.prevalence import Prevalence, read_prevalence
 from pymc_decide._data.rows import Rows, read_rows
 from pymc_decide._data.training import Training
@@ -34,12 +34,8 @@ from pymc_decide._fitting.posterior import Description, Fit, class_shares
 from pymc_decide._fitting.refit import HeldOut, Refits, common_prior, hold_out
 from pymc_decide._models.base import Classifier, Model, seeded
 from pymc_decide._models.composites import final_step
-from pymc_decide._models.outside.adapter import (
-    describe_outside,
-    refits_for,
-    require_classifier,
-    require_refittable,
-)
+from pymc_decide._models.outside.adapter import refits_for, require_classifier, require_refittable
+from pymc_decide._models.outside.fit import describe_outside
 from pymc_decide._prediction.prediction import Cases, Origin, Prediction
 from pymc_decide._results import DRAWS
 from pymc_decide._rule.in_folds import RuleInFolds

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from pymc_decide._data.names import one_of
+from pymc_decide._data.options import one_of
 from pymc_decide._data.prevalence import Prevalence
 from pymc_decide._data.repeats import same_rows
 from pymc_decide._data.rows import Schema
 from pymc_decide._data.training import Training
-from pymc_decide._fitting.design_effect import discounted
+from pymc_decide._fitting.design_effect import with_design_effect
 from pymc_decide._fitting.diagnostics import Diagnostics, describe_chains, describe_convergence
 from pymc_decide._fitting.posterior import Description, Fit
 from pymc_decide._fitting.run import Run
@@ -35,7 +35,7 @@ def as_the_model_has_it(training: Training, schema: Schema) -> Training:
         can_name_groups = levels is not None or set(np.diff(np.unique(column))) == {1}
         if can_name_groups and np.array_equal(same_rows(column[:, None]), group_codes):
             return training
-    return discounted(training)
+    return with_design_effect(training)
 
 
 @dataclass(frozen=True)

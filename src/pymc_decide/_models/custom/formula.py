@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_decide._data.names import one_of, quote
+from pymc_decide._data.names import quote
+from pymc_decide._data.options import one_of
 from pymc_decide._data.prevalence import log
 from pymc_decide._data.rows import Schema
 from pymc_decide._data.training import Training

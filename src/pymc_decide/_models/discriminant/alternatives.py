@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from pymc_decide._models.discriminant.beliefs import UNIT_STRENGTH
-from pymc_decide._models.discriminant.prior import Completed
 from pymc_decide._models.discriminant.settings import DiscriminantPrior
+from pymc_decide._models.discriminant.stated_prior import Completed
 from pymc_decide.priors import LKJ, Conjugate
 
 #: Of an LKJ prior: uniform over correlation matrices, and in favour of weak correlations.

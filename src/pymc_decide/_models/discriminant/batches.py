@@ -21,11 +21,11 @@ from pymc_decide._data.tables import as_frame
 from pymc_decide._data.training import LazyTraining, Training
 from pymc_decide._fitting.prepared import Prepared
 from pymc_decide._fitting.sufficient import SufficientStatistics
-from pymc_decide._models.discriminant.categorical import Link, linked_pairs
 from pymc_decide._models.discriminant.checks import refuse_missing
 from pymc_decide._models.discriminant.choice import choose_structure
 from pymc_decide._models.discriminant.design import Design, require_room
 from pymc_decide._models.discriminant.fit import Discriminant
+from pymc_decide._models.discriminant.links import Link, linked_pairs
 from pymc_decide._models.discriminant.numeric import MOMENTS, PATTERNS
 from pymc_decide._models.discriminant.settings import DiscriminantSettings
 from pymc_decide._saving.record import Record
@@ -33,7 +33,7 @@ from pymc_decide._statistics.absences import (
     absences_from_counts,
     find_absences,
     needs_all_rows,
-    require_no_telling_blanks,
+    require_no_informative_blanks,
 )
 from pymc_decide._statistics.missing_values import Statistics
 from pymc_decide._statistics.moments import STRUCTURES
@@ -60,7 +60,7 @@ def design_of_chunks(settings: DiscriminantSettings, training: LazyTraining) -> 
         all_columns, sample = SufficientStatistics.of_chunks(settings.structure, training)
 
     all_columns.require_no_identifier()
-    require_no_telling_blanks(sample)
+    require_no_informative_blanks(sample)
     prepared = Prepared(sample)
     used_columns = all_columns.select(prepared.screen(all_columns).is_useful)
     return Design.from_statistics(
@@ -135,7 +135,7 @@ class Batches:
 
         schema = self.sufficient.schema
         reader = partial(
-            read_rows_for, schema=schema, model="BayesianDiscriminant", own_levels=True
+            read_rows_for, schema=schema, model="BayesianDiscriminant", learn_levels=True
         )
         training = read_training(reader, X, y, sample_weight=sample_weight)
         has_typed_labels = False

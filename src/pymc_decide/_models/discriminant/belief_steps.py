@@ -43,7 +43,7 @@ class _PriorRow:
 
 
 @dataclass(frozen=True)
-class Steps:
+class BeliefSteps:
     """The two steps, for one member of the default prior. `data` are moments of completed rows."""
 
     member: NormalInverseWishart
@@ -138,7 +138,7 @@ def prior_draws(
     draws = []
     for place in rng.choice(len(members), size, p=members.weights):
         member = members[place]
-        steps = Steps(member, beliefs)
+        steps = BeliefSteps(member, beliefs)
         no_data = Moments(count=0 * member.kappa, mean=0 * member.mean, scatter=0 * member.psi)
         cov = steps.given_scatter(no_data.scatter, 0 * member.nu, rng)
         mean = steps.mean(cov, no_data, rng)

@@ -15,10 +15,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_decide._data.names import as_mapping, locate, positive_number
+from pymc_decide._data.names import as_mapping, locate
+from pymc_decide._data.options import positive_number
 from pymc_decide._data.rows import Schema
 from pymc_decide._models.discriminant.conjugate import Conjugates, NormalInverseWishart
-from pymc_decide._models.discriminant.prior import Prior
+from pymc_decide._models.discriminant.prior import MixturePrior
 from pymc_decide._models.discriminant.prior_values import (
     by_some_labels,
     entry_titles,
@@ -171,7 +172,7 @@ class Beliefs:
             member, nu=strength + member.size + 1, psi=strength[..., None, None] * center
         )
 
-    def beside(self, default: Prior) -> Prior:
+    def beside(self, default: MixturePrior) -> MixturePrior:
         """Adapt the default prior, which covers all that is not stated, to these beliefs.
 
         A class's own variances rule out the members that give all classes one covariance. A stated
@@ -186,7 +187,7 @@ class Beliefs:
         return replace(default, members=members)
 
 
-def _untied_members(prior: Prior, n_covariances: int) -> Conjugates:
+def _untied_members(prior: MixturePrior, n_covariances: int) -> Conjugates:
     """Keep the members that give each class a covariance. If none does, the average stands in."""
     members = prior.members
     kept = np.flatnonzero(~members.tied).tolist()

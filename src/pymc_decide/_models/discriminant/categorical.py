@@ -22,23 +22,10 @@ from pymc_decide._models.discriminant.level_draws import LevelDraws
 from pymc_decide._models.discriminant.level_posterior import LevelPosterior
 from pymc_decide._models.discriminant.links import (
     Link,
-    find_links,
-    linked_pairs,
-    without_lone_lines,
 )
 from pymc_decide._prediction.draws import group_positions
 from pymc_decide._runtime import require_memory
 from pymc_decide._types import BoolArray, FloatArray, IntArray
-
-__all__ = [
-    "CategoricalBlock",
-    "LevelDraws",
-    "LevelPosterior",
-    "Link",
-    "find_links",
-    "linked_pairs",
-    "without_lone_lines",
-]
 
 _FLOATS_KEPT = 2**23  #: of per-case draws, beyond which their cache is emptied
 

@@ -11,8 +11,8 @@ import numpy as np
 from pymc_decide._data.names import counted, plain, quote
 from pymc_decide._models.discriminant.beliefs import Beliefs
 from pymc_decide._models.discriminant.posterior import GaussianBlock
-from pymc_decide._models.discriminant.prior import Completed
 from pymc_decide._models.discriminant.settings import DiscriminantPrior
+from pymc_decide._models.discriminant.stated_prior import Completed
 from pymc_decide._runtime import BeyondTheRows
 from pymc_decide._statistics.missing_values import MissingPatterns, Statistics
 from pymc_decide._statistics.moments import Moments, Structure, flat, pool, variances

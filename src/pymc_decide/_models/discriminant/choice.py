@@ -19,9 +19,10 @@ from pymc_decide._fitting.folds import inner_folds
 from pymc_decide._fitting.prepared import Prepared
 from pymc_decide._fitting.run import Run
 from pymc_decide._fitting.sufficient import SufficientStatistics
-from pymc_decide._models.discriminant.categorical import CategoricalBlock, find_links
+from pymc_decide._models.discriminant.categorical import CategoricalBlock
+from pymc_decide._models.discriminant.links import find_links
 from pymc_decide._models.discriminant.numeric import GaussianFit
-from pymc_decide._models.discriminant.prior import positive_by_label
+from pymc_decide._models.discriminant.prior_values import positive_by_label
 from pymc_decide._models.discriminant.problem import Problem
 from pymc_decide._models.discriminant.product import Product
 from pymc_decide._models.discriminant.settings import DiscriminantSettings

@@ -21,18 +21,15 @@ from pymc_decide._fitting.sufficient import SufficientStatistics
 from pymc_decide._models.discriminant import gibbs
 from pymc_decide._models.discriminant.absences import AbsenceBlock
 from pymc_decide._models.discriminant.belief_steps import prior_draws
-from pymc_decide._models.discriminant.categorical import (
-    CategoricalBlock,
-    find_links,
-    without_lone_lines,
-)
+from pymc_decide._models.discriminant.categorical import CategoricalBlock
 from pymc_decide._models.discriminant.checks import require_small_graph, warn_of_two_values
 from pymc_decide._models.discriminant.choice import choose_structure
 from pymc_decide._models.discriminant.fit import Discriminant, blocks_of
 from pymc_decide._models.discriminant.gaussians import Gaussians, prior_dof
+from pymc_decide._models.discriminant.links import find_links, without_lone_lines
 from pymc_decide._models.discriminant.numeric import GaussianFit
 from pymc_decide._models.discriminant.posterior import GaussianDraws
-from pymc_decide._models.discriminant.prior import positive_by_label
+from pymc_decide._models.discriminant.prior_values import positive_by_label
 from pymc_decide._models.discriminant.problem import LabelledRows, Problem
 from pymc_decide._models.discriminant.product import Draws, Product
 from pymc_decide._models.discriminant.settings import DiscriminantSettings

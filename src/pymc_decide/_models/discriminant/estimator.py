@@ -23,8 +23,8 @@ from pymc_decide._models.discriminant.design import Design, require_room
 from pymc_decide._models.discriminant.fit import Discriminant
 from pymc_decide._models.discriminant.known import GaussianClasses, from_product
 from pymc_decide._models.discriminant.left_out import left_out_cases, pointwise_log_likelihood
-from pymc_decide._models.discriminant.prior import Completed, in_user_units
 from pymc_decide._models.discriminant.settings import DiscriminantPrior, DiscriminantSettings
+from pymc_decide._models.discriminant.stated_prior import Completed, in_user_units
 from pymc_decide._prediction.prediction import Prediction
 from pymc_decide._results import MonteCarlo
 from pymc_decide._saving.record import Record
@@ -525,7 +525,7 @@ class BayesianDiscriminant(Classifier):
             return self._batches.fit
         return solved
 
-    def _takes_wild_cells(self) -> bool:
+    def _tolerates_outliers(self) -> bool:
         return bool(self.gaussianize) or self.likelihood == "student"
 
     def _require_room(self, prepared: Prepared, effort: Effort) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from pymc_decide._data.names import one_of
+from pymc_decide._data.options import one_of
 from pymc_decide._data.prevalence import Prevalence
 from pymc_decide._data.rows import Schema
 from pymc_decide._fitting.confusion import CONFUSION, Confusion
@@ -18,13 +18,14 @@ from pymc_decide._fitting.run import Run
 from pymc_decide._fitting.sufficient import count_levels
 from pymc_decide._models.discriminant.absences import AbsenceBlock, read_absences, record_absences
 from pymc_decide._models.discriminant.beliefs import partly_stated
-from pymc_decide._models.discriminant.categorical import CategoricalBlock, Link
+from pymc_decide._models.discriminant.categorical import CategoricalBlock
 from pymc_decide._models.discriminant.describe import (
     describe_model,
     describe_prior,
     describe_sampler,
 )
 from pymc_decide._models.discriminant.disclosure import INCOMPLETE_ROW, exposed_numbers, small_class
+from pymc_decide._models.discriminant.links import Link
 from pymc_decide._models.discriminant.numeric import GaussianFit, read_fit, record_fit
 from pymc_decide._models.discriminant.product import Block, Product
 from pymc_decide._models.discriminant.settings import DiscriminantSettings

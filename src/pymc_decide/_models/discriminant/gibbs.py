@@ -16,11 +16,11 @@ import numpy as np
 import xarray as xr
 
 from pymc_decide import _kernels
-from pymc_decide._data.names import whole_number
+from pymc_decide._data.options import whole_number
 from pymc_decide._fitting.diagnostics import Diagnostics, standardised_by_run
 from pymc_decide._fitting.mixtures import apportion, interleaving
 from pymc_decide._fitting.run import Run
-from pymc_decide._models.discriminant.belief_steps import Steps
+from pymc_decide._models.discriminant.belief_steps import BeliefSteps
 from pymc_decide._models.discriminant.beliefs import Beliefs
 from pymc_decide._models.discriminant.conjugate import Conjugates, NormalInverseWishart
 from pymc_decide._models.discriminant.gaussians import Gaussians, prior_dof
@@ -216,7 +216,7 @@ class _GibbsChain:
         if self.beliefs is None:
             self._advance_conjugate(prior, stretch, thin)
         else:
-            self._advance_under_beliefs(Steps(prior, self.beliefs), stretch, thin)
+            self._advance_under_beliefs(BeliefSteps(prior, self.beliefs), stretch, thin)
 
     def _advance_conjugate(self, prior: NormalInverseWishart, stretch: _Stretch, thin: int) -> None:
         """Draw means and covariances jointly, in the compiled sampler."""
@@ -234,7 +234,7 @@ class _GibbsChain:
         covs = np.empty((stretch.sweeps, *prior.psi.shape))
         dofs = np.empty(stretch.sweeps)
         _kernels.gibbs.sweep(
-            self.imputation.pieces,
+            self.imputation.pattern_groups,
             complete_sums,
             prior_arrays,
             state,
@@ -260,7 +260,9 @@ class _GibbsChain:
             table = NormalInverseWishart(mean=mean + anchor, kappa=kappa, nu=nu, psi=psi)
             self.tables.append((stretch.member, table))
 
-    def _advance_under_beliefs(self, conditionals: Steps, stretch: _Stretch, thin: int) -> None:
+    def _advance_under_beliefs(
+        self, conditionals: BeliefSteps, stretch: _Stretch, thin: int
+    ) -> None:
         """Draw means and covariances in turn, as a prior that is stated in part demands."""
         cov = np.linalg.inv(self.precision)
         means = []

@@ -19,10 +19,10 @@ import xarray as xr
 from pymc_decide._data.rows import Schema
 from pymc_decide._fitting import nuts
 from pymc_decide._fitting.inference_data import CLASS
+from pymc_decide._fitting.level_names import level_names, link_names
 from pymc_decide._fitting.mixtures import apportion
 from pymc_decide._fitting.nuts import NutsModel
-from pymc_decide._fitting.posterior import level_names, link_names
-from pymc_decide._models.discriminant.categorical import CategoricalBlock, LevelPosterior
+from pymc_decide._models.discriminant.categorical import CategoricalBlock
 from pymc_decide._models.discriminant.conjugate import NormalInverseWishart
 from pymc_decide._models.discriminant.gaussians import Gaussians
 from pymc_decide._models.discriminant.gibbs import Chains
@@ -39,6 +39,7 @@ from pymc_decide._models.discriminant.graph_priors import (
     portable_whitening,
     reference_parameters,
 )
+from pymc_decide._models.discriminant.level_posterior import LevelPosterior
 from pymc_decide._models.discriminant.posterior import parameter_dims
 from pymc_decide._models.discriminant.problem import Problem
 from pymc_decide._types import Array, FloatArray

@@ -20,7 +20,6 @@ from pymc.logprob.transforms import Transform
 
 from pymc_decide._data.names import locate
 from pymc_decide._fitting.inference_data import default_transform
-from pymc_decide._fitting.sufficient import Spread
 from pymc_decide._models.discriminant.graph_priors import (
     Parameters,
     Tensor,
@@ -37,6 +36,7 @@ from pymc_decide._models.discriminant.prior_values import (
 )
 from pymc_decide._models.discriminant.problem import Problem
 from pymc_decide._statistics.normal_scores import NormalScores
+from pymc_decide._statistics.spread import Spread
 from pymc_decide._types import BoolArray, FloatArray, IntArray
 from pymc_decide.priors import LKJ
 

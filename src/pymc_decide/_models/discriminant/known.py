@@ -12,12 +12,13 @@ from numpy.typing import ArrayLike
 from pymc_decide._checks.recognition import Recogniser
 from pymc_decide._data.arguments import PrevalenceLike
 from pymc_decide._data.labels import sort_labels
-from pymc_decide._data.names import as_mapping, counted, fix_seed, name_array, quote, whole_number
+from pymc_decide._data.names import as_mapping, counted, name_array, quote
+from pymc_decide._data.options import fix_seed, whole_number
 from pymc_decide._data.prevalence import read_prevalence
 from pymc_decide._data.rows import Schema
 from pymc_decide._models.base import Model
 from pymc_decide._models.discriminant.posterior import GaussianDraws, gaussian_block
-from pymc_decide._models.discriminant.prior import for_each_label, read_covariance, read_mean
+from pymc_decide._models.discriminant.prior_values import for_each_label, read_covariance, read_mean
 from pymc_decide._models.discriminant.product import Classes, Product
 from pymc_decide._models.discriminant.user_draws import read_posterior
 from pymc_decide._prediction.draws import group_positions

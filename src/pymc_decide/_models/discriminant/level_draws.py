@@ -15,7 +15,7 @@ from scipy.special import logsumexp
 
 from pymc_decide._data.rows import Schema
 from pymc_decide._fitting.features import FeatureModel
-from pymc_decide._fitting.posterior import level_names, link_names
+from pymc_decide._fitting.level_names import level_names, link_names
 from pymc_decide._types import BoolArray, FloatArray, IntArray
 
 #: Stands for a probability of 0, so that a row which is impossible in every class has an answer.

@@ -15,10 +15,10 @@ from pymc_decide._models.discriminant.conjugate import Conjugates, NormalInverse
 from pymc_decide._models.discriminant.gaussians import Gaussians
 from pymc_decide._models.discriminant.methods import Solution, choose_method
 from pymc_decide._models.discriminant.posterior import ConjugateBlock, GaussianBlock, GaussianDraws
-from pymc_decide._models.discriminant.prior import Prior
+from pymc_decide._models.discriminant.prior import MixturePrior
 from pymc_decide._models.discriminant.problem import Problem
 from pymc_decide._saving.record import TRANSFORM, Layout, Record
-from pymc_decide._statistics.missing_values import MissingPatterns, Statistics, whole_moments
+from pymc_decide._statistics.missing_values import MissingPatterns, Statistics, completed_moments
 from pymc_decide._statistics.moments import STRUCTURES, Moments, pool
 from pymc_decide._statistics.normal_scores import FEWEST_ROWS, Coordinates, Units
 from pymc_decide._types import Array, FloatArray, IntArray
@@ -42,7 +42,7 @@ class GaussianFit:
     by_feature: Moments  #: before standardising: enough to recognise the training rows
     #: Behind the maximum-likelihood estimate, if there is one. A refit leaves its EM for later.
     sample: Moments | Statistics | None
-    prior: Prior | None
+    prior: MixturePrior | None
     exposure: Exposure
     sample_stats: xr.Dataset | None = None
     diagnostics: Diagnostics | None = None
@@ -124,7 +124,7 @@ class GaussianFit:
                 "Use plug_in('posterior_mean'), or fit again.",
             )
         if isinstance(sample, Statistics):
-            sample = whole_moments(sample, self.block.coordinates.units, ridge=0)
+            sample = completed_moments(sample, self.block.coordinates.units, ridge=0)
         if sample is None:
             raise _singular_plug_in("the observed values are too few, or collinear, for a maximum")
         fault = singularity(sample, labels, features)
@@ -173,7 +173,7 @@ def _classical_moments(problem: Problem) -> Moments | Statistics | None:
         return problem.moments
     if problem.settings.run.effort.is_refit:
         return problem.statistics
-    return whole_moments(problem.statistics, problem.units, ridge=0)
+    return completed_moments(problem.statistics, problem.units, ridge=0)
 
 
 def _singular_plug_in(fault: str) -> Degenerate:
@@ -252,7 +252,7 @@ def read_fit(record: Record, schema: Schema, run: Run) -> GaussianFit:
     prior = None
     prior_members = _get_members(record, "prior")
     if prior_members is not None:
-        prior = Prior(
+        prior = MixturePrior(
             members=prior_members,
             average=record.get("prior_average", _STACK),
             learned=record.values["learned"],

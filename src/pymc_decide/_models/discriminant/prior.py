@@ -13,37 +13,13 @@ from typing import Any
 import numpy as np
 
 from pymc_decide._models.discriminant.conjugate import Conjugates, NormalInverseWishart
-from pymc_decide._models.discriminant.prior_values import (
-    for_each_label,
-    positive_by_label,
-    read_covariance,
-    read_mean,
-    require_covariances,
-)
 from pymc_decide._models.discriminant.stated_prior import (
-    Completed,
     PriorMember,
-    Stated,
-    in_user_units,
-    require_no_units,
+    StatedConjugate,
 )
 from pymc_decide._statistics.covariance_prior import Candidate, learn_covariances
 from pymc_decide._statistics.moments import NO_ROWS, Moments, pool, whitening
 from pymc_decide._types import FloatArray
-
-__all__ = [
-    "Completed",
-    "Prior",
-    "Stated",
-    "complete_prior",
-    "for_each_label",
-    "in_user_units",
-    "positive_by_label",
-    "read_covariance",
-    "read_mean",
-    "require_covariances",
-    "require_no_units",
-]
 
 _STEPS = np.linspace(0, 1, 32)  #: along the log strength. A few nodes then stand for them all
 _LEAST_MEAN_STRENGTH = 0.01  #: rows: it lets means lie some ten standard deviations apart
@@ -62,7 +38,7 @@ _MOST_FLOATS = 2**23  #: in the members' scale matrices
 
 
 @dataclass(frozen=True)
-class Prior:
+class MixturePrior:
     """A conjugate prior with nothing left open, in standard units."""
 
     members: Conjugates
@@ -70,7 +46,7 @@ class Prior:
     learned: dict[str, float]  #: what the training rows decided, by name
 
 
-def complete_prior(stated: Stated, moments: Moments, observed: FloatArray) -> Prior:
+def complete_prior(stated: StatedConjugate, moments: Moments, observed: FloatArray) -> MixturePrior:
     """Learn from the training rows' `moments` whatever the user has not stated.
 
     `observed` (B, p) is the share of each feature's values that are observed.
@@ -105,7 +81,7 @@ def complete_prior(stated: Stated, moments: Moments, observed: FloatArray) -> Pr
     average = PriorMember(
         weight=1.0, mean=stated.mean, mean_strength=average_strength, covariance=covariances.average
     )
-    return Prior(members=mixture, average=_distribution(average, moments), learned=learned)
+    return MixturePrior(members=mixture, average=_distribution(average, moments), learned=learned)
 
 
 def _leading(candidates: list[Candidate]) -> Candidate:

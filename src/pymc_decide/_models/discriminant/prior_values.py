@@ -15,14 +15,13 @@ from pymc_decide._data.names import (
     as_mapping,
     by_label,
     find,
-    finite_array,
     locate,
     name_array,
     places_of,
     plain,
-    positive_number,
     require_distinct,
 )
+from pymc_decide._data.options import finite_array, positive_number
 from pymc_decide._data.rows import Schema
 from pymc_decide._types import Array, FloatArray, IntArray
 
@@ -100,7 +99,7 @@ def entry_titles(name: str, labels: Array) -> list[str]:
 
 def refuse_difference_by_label(name: str) -> NoReturn:
     """Raise because an argument differs between labels that share one covariance."""
-    raise ValueError(f"With covariance='shared', {name} cannot differ by label.")
+    raise ValueError(f"{name} cannot differ by label with covariance='shared'.")
 
 
 def positive_by_label(value: Any, labels: Array, name: str) -> FloatArray:

@@ -8,7 +8,7 @@ import numpy as np
 from pymc_decide._data.repeats import weighted_median
 from pymc_decide._data.rows import Schema
 from pymc_decide._fitting.posterior import Degenerate
-from pymc_decide._fitting.sufficient import Spread, SufficientStatistics
+from pymc_decide._fitting.sufficient import SufficientStatistics
 from pymc_decide._models.discriminant.beliefs import Beliefs, partly_stated, without
 from pymc_decide._models.discriminant.checks import (
     refuse_missing,
@@ -16,12 +16,14 @@ from pymc_decide._models.discriminant.checks import (
     singularity,
     warn_of_small_classes,
 )
-from pymc_decide._models.discriminant.prior import Prior, Stated, complete_prior, require_no_units
+from pymc_decide._models.discriminant.prior import MixturePrior, complete_prior
 from pymc_decide._models.discriminant.settings import DiscriminantSettings
+from pymc_decide._models.discriminant.stated_prior import StatedConjugate, require_no_units
 from pymc_decide._prediction.draws import group_positions
-from pymc_decide._statistics.missing_values import MissingPatterns, Statistics, whole_moments
+from pymc_decide._statistics.missing_values import MissingPatterns, Statistics, completed_moments
 from pymc_decide._statistics.moments import Moments, Structure
 from pymc_decide._statistics.normal_scores import Coordinates, NormalScores, Units
+from pymc_decide._statistics.spread import Spread
 from pymc_decide._types import Array, FloatArray, IntArray
 from pymc_decide.priors import LKJ, Conjugate, Reference
 
@@ -45,7 +47,7 @@ class Problem:
     incomplete: MissingPatterns | None  #: the moments of the other rows, by what they lack
     expected: Moments  #: with no missing or outlying value: they set the prior and the start
     rows: LabelledRows | None  #: for the Student-t likelihood alone
-    prior: Prior | None = None  #: a conjugate one, completed. None for the other kinds
+    prior: MixturePrior | None = None  #: a conjugate one, completed. None for the other kinds
     beliefs: Beliefs | None = None  #: which take the place of parts of that prior
 
     @classmethod
@@ -90,7 +92,7 @@ class Problem:
 
         expected: Moments | None = moments
         if rows is not None or n_patterns > 0:
-            expected = whole_moments(typical, units, ridge=1.0)
+            expected = completed_moments(typical, units, ridge=1.0)
         assert expected is not None
 
         standard_rows = None
@@ -194,7 +196,7 @@ class Problem:
             return self
         if self.beliefs is not None:
             user_prior = without(user_prior, self._partly_stated)
-        stated = Stated.read(
+        stated = StatedConjugate.read(
             user_prior,
             structure=self.settings.structure,
             labels=self.labels,

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-from pymc_decide._data.names import flag, one_of
+from pymc_decide._data.options import flag, one_of
 from pymc_decide._data.rows import Schema
 from pymc_decide._fitting.effort import FULL_EFFORT, Effort
 from pymc_decide._fitting.run import Run
 from pymc_decide._models.discriminant.beliefs import partly_stated, without
-from pymc_decide._models.discriminant.prior import Completed
+from pymc_decide._models.discriminant.stated_prior import Completed
 from pymc_decide._statistics.moments import STRUCTURES, Structure
 from pymc_decide._types import Array
 from pymc_decide.priors import LKJ, Conjugate, Reference

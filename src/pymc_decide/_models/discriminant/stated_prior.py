@@ -1,6 +1,6 @@
 """Translate a conjugate prior between the user's units and the fit's.
 
-`Stated.read` takes what the user stated to standard units and to the block layout (K, G, B, p) of
+`StatedConjugate.read` takes what the user stated to standard units and the block layout of
 `_statistics/moments.py`. `in_user_units` takes the prior of a fit back, as a `Completed` prior that
 the user can pass again.
 """
@@ -40,7 +40,7 @@ class PriorMember:
 
 
 @dataclass(frozen=True)
-class Stated:
+class StatedConjugate:
     """What the user fixed, in standard units and block layout. None is left to the data."""
 
     mean: FloatArray | None  #: (K, B, p)
@@ -58,7 +58,7 @@ class Stated:
         labels: Array,
         schema: Schema,
         coordinates: Coordinates,
-    ) -> "Stated":
+    ) -> "StatedConjugate":
         """Read a prior in which each argument is None, or covers all labels and features."""
         if isinstance(prior, Completed):  # it is on the scale of the transforms already
             coordinates = replace(coordinates, transforms=None)
@@ -81,7 +81,7 @@ class _ConjugateReader:
     schema: Schema
     coordinates: Coordinates
 
-    def arguments(self, prior: Conjugate) -> Stated:
+    def arguments(self, prior: Conjugate) -> StatedConjugate:
         """Read the four arguments of a prior."""
 
         def optional(name: str, read: Callable[[Any, str], FloatArray]) -> FloatArray | None:
@@ -90,7 +90,7 @@ class _ConjugateReader:
                 return None
             return read(value, f"The prior's {name}")
 
-        return Stated(
+        return StatedConjugate(
             mean=optional("mean", self._mean),
             mean_strength=optional("mean_strength", self._mean_strength),
             cov=optional("cov", self._cov),

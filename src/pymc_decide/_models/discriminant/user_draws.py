@@ -7,15 +7,16 @@ import numpy as np
 import xarray as xr
 
 from pymc_decide._data.labels import sort_labels
-from pymc_decide._data.names import finite_array, locate, name_array, quote
+from pymc_decide._data.names import locate, name_array, quote
+from pymc_decide._data.options import finite_array
 from pymc_decide._data.prevalence import Prevalence
 from pymc_decide._data.rows import Schema
 from pymc_decide._data.tables import draw_dimensions
 from pymc_decide._fitting.inference_data import CLASS, group_of
-from pymc_decide._fitting.posterior import read_levels_named
-from pymc_decide._models.discriminant.categorical import LevelDraws
+from pymc_decide._fitting.level_names import read_levels_named
+from pymc_decide._models.discriminant.level_draws import LevelDraws
 from pymc_decide._models.discriminant.posterior import GaussianDraws, parameter_dims
-from pymc_decide._models.discriminant.prior import require_covariances
+from pymc_decide._models.discriminant.prior_values import require_covariances
 from pymc_decide._models.discriminant.product import Block, Product
 from pymc_decide._statistics.absences import NEEDS_A_COLUMN
 from pymc_decide._statistics.normal_scores import GAUSSIANIZED, NormalScores

@@ -9,7 +9,7 @@ from pymc_decide._fitting.posterior import Description, describe_absences
 from pymc_decide._fitting.run import Run
 from pymc_decide._models.logistic.posterior import Coefficients
 from pymc_decide._models.logistic.prior import COLUMN_DOF
-from pymc_decide._models.regression.model import Settings
+from pymc_decide._models.regression.model import RegressionSettings
 
 if TYPE_CHECKING:
     from pytensor.tensor import TensorVariable
@@ -22,7 +22,7 @@ _FORMAT_2_PRIOR = (
 
 def describe_logistic(
     *,
-    settings: Settings,
+    settings: RegressionSettings,
     posterior: Coefficients,
     diagnostics: Diagnostics,
     efficiency: float,
@@ -43,7 +43,7 @@ def describe_logistic(
     return Description("a Bayesian logistic regression", method, sampler, (diagnostics,))
 
 
-def _describe_prior(settings: Settings, posterior: Coefficients) -> str:
+def _describe_prior(settings: RegressionSettings, posterior: Coefficients) -> str:
     default = (
         "standardised coefficients were normal around 0, with a scale of its own that was half-t "
         f"with {COLUMN_DOF:g} degrees of freedom times a common, log-normal one (Gelman 2006; "

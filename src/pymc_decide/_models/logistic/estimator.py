@@ -13,7 +13,7 @@ from pymc_decide._fitting.prepared import Prepared
 from pymc_decide._models.logistic.fit import LogisticFit, prepare
 from pymc_decide._models.logistic.prior import widened
 from pymc_decide._models.regression.estimator import RegressionClassifier
-from pymc_decide._models.regression.model import SamplerName, Settings
+from pymc_decide._models.regression.model import RegressionSettings, SamplerName
 from pymc_decide._saving.record import Record
 from pymc_decide._saving.registry import saved_as
 from pymc_decide._types import Seed
@@ -153,7 +153,7 @@ class BayesianLogistic(RegressionClassifier):
         from pymc_decide._models.logistic.graph import for_user
 
         training = self._read_training(X, y).in_memory("BayesianLogistic")
-        settings = Settings.read(vars(self))
+        settings = RegressionSettings.read(vars(self))
         terms, regression, prior = prepare(settings, Prepared(training), keep_order=True)
         return for_user(terms=terms, regression=regression, prior=prior, labels=training.labels)
 
@@ -198,7 +198,7 @@ class BayesianLogistic(RegressionClassifier):
         return priors
 
     def _solve(self, prepared: Prepared, effort: Effort) -> LogisticFit:
-        return LogisticFit.of(Settings.read(vars(self), effort), prepared)
+        return LogisticFit.of(RegressionSettings.read(vars(self), effort), prepared)
 
     @classmethod
     def _read_fit(cls, record: Record) -> LogisticFit:

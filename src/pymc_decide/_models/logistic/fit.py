@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import xarray as xr
 
-from pymc_decide._data.names import one_of
+from pymc_decide._data.options import one_of
 from pymc_decide._data.training import Training
 from pymc_decide._fitting.diagnostics import Diagnostics
 from pymc_decide._fitting.inference_data import by_chain, with_statistics
@@ -20,7 +20,7 @@ from pymc_decide._models.logistic.prior import LogisticPrior
 from pymc_decide._models.logistic.sampler import LogisticDraws, LogisticProblem, sample
 from pymc_decide._models.regression.fit import RegressionFit, read_shared_fields, require_room
 from pymc_decide._models.regression.likelihood import Regression
-from pymc_decide._models.regression.model import Settings, TermRows, least_terms
+from pymc_decide._models.regression.model import RegressionSettings, TermRows, least_terms
 from pymc_decide._models.regression.terms import Terms
 from pymc_decide._results import spread_out
 from pymc_decide._saving.record import Record
@@ -31,7 +31,7 @@ _DIAGNOSED_DRAWS = 2000  #: that are made in any case, since fewer cannot show c
 
 
 def prepare(
-    settings: Settings, prepared: Prepared, *, keep_order: bool = False
+    settings: RegressionSettings, prepared: Prepared, *, keep_order: bool = False
 ) -> tuple[Terms, Regression, LogisticPrior]:
     """Give the terms, the likelihood and the prior. What is too large is refused early."""
     _require_room(least_terms(prepared.training), prepared.training, settings.run)
@@ -75,7 +75,7 @@ class LogisticFit(RegressionFit):
     likelihood: Regression | None = None
 
     @classmethod
-    def of(cls, settings: Settings, prepared: Prepared) -> "LogisticFit":
+    def of(cls, settings: RegressionSettings, prepared: Prepared) -> "LogisticFit":
         """Sample the posterior: with the compiled chain if it can serve, or else with NUTS."""
         training = prepared.training
         run = settings.run

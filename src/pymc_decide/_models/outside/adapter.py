@@ -25,7 +25,7 @@ from pymc_decide._fitting.posterior import Fit, Posterior, class_shares
 from pymc_decide._fitting.prepared import Prepared
 from pymc_decide._fitting.refit import Refits, Solver
 from pymc_decide._models.base import Classifier, Model, cases_for
-from pymc_decide._models.composites import final_step, parts_of
+from pymc_decide._models.composites import estimators_within, final_step
 from pymc_decide._models.outside.fit import OutsideFit, describe_outside
 from pymc_decide._models.outside.posterior import (
     OutsidePosterior,
@@ -62,7 +62,7 @@ def _gives_probabilities(model: Any) -> bool:
     """
     if hasattr(model, "predict_proba") or hasattr(model, "classify"):
         return True
-    return any(getattr(part, "final_estimator", "") is None for part in parts_of(model))
+    return any(getattr(part, "final_estimator", "") is None for part in estimators_within(model))
 
 
 def require_refittable(model: Any, name: str = "model") -> None:
@@ -72,7 +72,7 @@ def require_refittable(model: Any, name: str = "model") -> None:
     """
     from sklearn.frozen import FrozenEstimator
 
-    for part in parts_of(model):
+    for part in estimators_within(model):
         if isinstance(part, FrozenEstimator) and get_tags(part).target_tags.required:
             raise ValueError(
                 f"{name} is or holds a FrozenEstimator, which no fold refits, so it may be scored "

@@ -11,7 +11,7 @@ from pymc_decide._data.names import locate
 from pymc_decide._data.prevalence import Prevalence, log
 from pymc_decide._data.rows import Schema, read_rows_for
 from pymc_decide._fitting.posterior import Posterior
-from pymc_decide._models.composites import final_step, parts_of, searched_settings
+from pymc_decide._models.composites import estimators_within, final_step, searched_settings
 from pymc_decide._prediction.draws import Scorer, WeightedDraws
 from pymc_decide._prediction.prediction import cases_of
 from pymc_decide._types import Array, FloatArray, IntArray
@@ -53,7 +53,7 @@ def _rebalances(estimator: Any) -> bool:
     """Say whether a setting or a step gives the classes other shares than the training rows do."""
     from sklearn.naive_bayes import ComplementNB
 
-    for part in parts_of(estimator):
+    for part in estimators_within(estimator):
         if hasattr(part, "fit_resample") or isinstance(part, ComplementNB):  # it uses no shares
             return True
         params = part.get_params(deep=False) if hasattr(part, "get_params") else {}
@@ -140,7 +140,7 @@ class OutsidePosterior(Posterior):
             "resampling. Remove that step, since prevalence= and the loss do its work."
         )
 
-    def own_actions(self, rows: Array) -> IntArray | None:
+    def preset_actions(self, rows: Array) -> IntArray | None:
         """Give the labels that `predict` names, if those are not always the most probable ones."""
         if self.n_draws > 1 or not hasattr(self.estimator, "predict") or not len(rows):
             return None

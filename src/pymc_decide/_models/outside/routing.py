@@ -19,7 +19,7 @@ from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import has_fit_parameter
 
 from pymc_decide._fitting.folds import grouped_folds
-from pymc_decide._models.composites import final_step, is_search, parts_of, searched_values
+from pymc_decide._models.composites import estimators_within, final_step, is_search, searched_values
 from pymc_decide._types import FloatArray, IntArray
 
 
@@ -27,7 +27,7 @@ def fit_outside(
     estimator: Any, X: Any, y: Any, weights: FloatArray | None, groups: IntArray | None
 ) -> None:
     """Fit a clone, whose splitters and scorers are changed so that they respect the design."""
-    estimators = parts_of(estimator)
+    estimators = estimators_within(estimator)
     if groups is not None:
         for part in estimators:
             _group_its_folds(part, groups)
@@ -56,7 +56,7 @@ def _supports_routing(part: Any) -> bool:
 def _fit_with_routing(estimator: Any, X: Any, y: Any, design: dict[str, Any]) -> None:
     """Have each part request the weights or groups that it can take, and then fit."""
     metadata = {name: values for name, values in design.items() if values is not None}
-    for part in parts_of(estimator):
+    for part in estimators_within(estimator):
         requests = {name: True for name in metadata if has_fit_parameter(part, name)}
         if requests and hasattr(part, "set_fit_request"):
             part.set_fit_request(**requests)

@@ -3,7 +3,7 @@
 from pymc_decide._fitting.diagnostics import Diagnostics, describe_chains
 from pymc_decide._fitting.posterior import Description, describe_absences
 from pymc_decide._models.process.basis import COSINES, FREQUENCIES
-from pymc_decide._models.regression.model import Settings
+from pymc_decide._models.regression.model import RegressionSettings
 from pymc_decide._models.regression.terms import Terms
 
 _KIND = "a Gaussian process"
@@ -11,7 +11,7 @@ _KIND = "a Gaussian process"
 
 def describe_process(
     *,
-    settings: Settings,
+    settings: RegressionSettings,
     terms: Terms,
     diagnostics: Diagnostics | None,
     n_hyperparameter_draws: int,
@@ -33,7 +33,7 @@ def describe_process(
     return Description(_KIND, method, sampler)
 
 
-def _describe_model(settings: Settings, terms: Terms) -> str:
+def _describe_model(settings: RegressionSettings, terms: Terms) -> str:
     transform = ", after a normal-score transform" if settings.gaussianize else ""
     amplitudes = ""
     if settings.prior is not None:

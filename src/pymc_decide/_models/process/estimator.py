@@ -12,7 +12,7 @@ from pymc_decide._fitting.prepared import Prepared
 from pymc_decide._models.process.basis import PARTS
 from pymc_decide._models.process.fit import ProcessFit, prepare
 from pymc_decide._models.regression.estimator import RegressionClassifier
-from pymc_decide._models.regression.model import SamplerName, Settings
+from pymc_decide._models.regression.model import RegressionSettings, SamplerName
 from pymc_decide._saving.record import Record
 from pymc_decide._saving.registry import saved_as
 from pymc_decide._types import Seed
@@ -144,7 +144,7 @@ class GaussianProcess(RegressionClassifier):
         from pymc_decide._models.process.graph import for_user
 
         training = self._read_training(X, y).in_memory("GaussianProcess")
-        settings = Settings.read(vars(self))
+        settings = RegressionSettings.read(vars(self))
         terms, regression, basis, prior = prepare(settings, Prepared(training), keep_order=True)
         return for_user(
             regression=regression,
@@ -192,7 +192,7 @@ class GaussianProcess(RegressionClassifier):
         return priors
 
     def _solve(self, prepared: Prepared, effort: Effort) -> ProcessFit:
-        return ProcessFit.of(Settings.read(vars(self), effort), prepared)
+        return ProcessFit.of(RegressionSettings.read(vars(self), effort), prepared)
 
     @classmethod
     def _read_fit(cls, record: Record) -> ProcessFit:

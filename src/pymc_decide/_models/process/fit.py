@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_decide._data.names import one_of
+from pymc_decide._data.options import one_of
 from pymc_decide._data.training import Training
 from pymc_decide._fitting.diagnostics import Diagnostics
 from pymc_decide._fitting.inference_data import by_chain, with_statistics
@@ -32,7 +32,7 @@ from pymc_decide._models.process.relevance import Mode, find_mode, searched_rows
 from pymc_decide._models.process.sites import Marginals, Sites, settled_sites, weights_given
 from pymc_decide._models.regression.fit import RegressionFit, read_shared_fields, require_room
 from pymc_decide._models.regression.likelihood import Regression
-from pymc_decide._models.regression.model import Settings, TermRows, least_terms
+from pymc_decide._models.regression.model import RegressionSettings, TermRows, least_terms
 from pymc_decide._models.regression.terms import Terms
 from pymc_decide._results import spread_out
 from pymc_decide._runtime import BeyondTheRows, gather, one_blas_thread
@@ -53,7 +53,7 @@ _ORDER_STREAM = 7
 
 
 def prepare(
-    settings: Settings, prepared: Prepared, *, keep_order: bool = False
+    settings: RegressionSettings, prepared: Prepared, *, keep_order: bool = False
 ) -> tuple[Terms, Regression, Basis, Hyperprior]:
     """Give the terms, the likelihood, the basis and the prior. What is too large is refused."""
     run = settings.run
@@ -114,7 +114,7 @@ class ProcessFit(RegressionFit):
     hyperparameters: FloatArray  #: (set of waves, hyperparameter), in the order of `Hyperprior`
 
     @classmethod
-    def of(cls, settings: Settings, prepared: Prepared) -> "ProcessFit":
+    def of(cls, settings: RegressionSettings, prepared: Prepared) -> "ProcessFit":
         """Draw from the variational approximation, or sample with NUTS if that is asked for."""
         training = prepared.training
         run = settings.run

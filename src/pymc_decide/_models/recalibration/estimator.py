@@ -176,7 +176,7 @@ class Recalibrated(Classifier):
         posterior = self._fit.posterior
         if isinstance(old_model, Model) or posterior.schema.numeric.all():
             return super()._cases(X, prevalence)
-        rows = read_rows_for(X, posterior.schema, type(self).__name__, own_levels=True)
+        rows = read_rows_for(X, posterior.schema, type(self).__name__, learn_levels=True)
         old = posterior_of(old_model, like=rows.schema)
         posterior = replace(posterior, schema=rows.schema, old=old)
         return cases_for(posterior, rows, prevalence, self._recogniser)

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from pymc_decide._data.arguments import OutcomeLike, TableLike
-from pymc_decide._fitting.diagnostics import worst_of
+from pymc_decide._fitting.diagnostics import worst_rhat_and_ess
 from pymc_decide._fitting.inference_data import inference_data, likelihood_dataset
 from pymc_decide._models.base import Classifier
 from pymc_decide._models.regression.fit import RegressionFit
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class RegressionClassifier(Classifier):
-    """A classifier whose fit is a `RegressionFit`, and whose parameters `Settings` can read."""
+    """A classifier whose fit is a `RegressionFit`, and whose settings are a regression's."""
 
     gaussianize: bool
     _may_be_left_out = True
@@ -69,13 +69,13 @@ class RegressionClassifier(Classifier):
     def _convergence(self) -> dict[str, float]:
         """Give the worst R-hat and ESS in ``idata_``, and under NUTS the divergences."""
         fit: RegressionFit = self._fit
-        r_hat, ess = worst_of(fit.parameters)
+        r_hat, ess = worst_rhat_and_ess(fit.parameters)
         convergence = {"r_hat": r_hat, "ess": ess}
         if fit.sample_stats is not None:
             convergence["divergences"] = int(np.sum(fit.sample_stats.get("diverging", 0)))
         return convergence
 
-    def _takes_wild_cells(self) -> bool:
+    def _tolerates_outliers(self) -> bool:
         return bool(self.gaussianize)
 
     def _arguments_under(self, prior: Any) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import xarray as xr
 
 from pymc_decide._fitting.diagnostics import Diagnostics
 from pymc_decide._fitting.posterior import Fit
-from pymc_decide._models.regression.model import Settings
+from pymc_decide._models.regression.model import RegressionSettings
 from pymc_decide._models.regression.posterior import LogOddsPosterior
 from pymc_decide._models.regression.terms import Terms
 from pymc_decide._runtime import BeyondTheRows, require_memory
@@ -43,7 +43,7 @@ def require_room(
 class RegressionFit(Fit):
     """What a regression learned. A subclass adds its fields to `record`, and reads them back."""
 
-    settings: Settings
+    settings: RegressionSettings
     posterior: LogOddsPosterior
     class_rows: FloatArray  #: (label,)
     sample_stats: xr.Dataset | None = None  #: of NUTS
@@ -90,7 +90,7 @@ def read_shared_fields(
 
     `posterior_fields` are those that only this type of posterior has.
     """
-    settings = Settings.read(record.values["fitted_with"])
+    settings = RegressionSettings.read(record.values["fitted_with"])
     class_rows = record.arrays["rows"]
     posterior = posterior_type.of(
         labels=record.values["labels"],

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from pymc_decide._data.names import flag, one_of
+from pymc_decide._data.options import flag, one_of
 from pymc_decide._data.training import SAMPLED_ROWS, Training
 from pymc_decide._fitting.effort import FULL_EFFORT, Effort
 from pymc_decide._fitting.prepared import Prepared
@@ -27,7 +27,7 @@ SamplerName: TypeAlias = Literal["auto", "nuts"]
 
 
 @dataclass(frozen=True)
-class Settings:
+class RegressionSettings:
     """An estimator's parameters as they were at the fit. Each model checks its `prior` itself."""
 
     gaussianize: bool
@@ -36,7 +36,7 @@ class Settings:
     run: Run
 
     @classmethod
-    def read(cls, params: Mapping[str, Any], effort: Effort = FULL_EFFORT) -> "Settings":
+    def read(cls, params: Mapping[str, Any], effort: Effort = FULL_EFFORT) -> "RegressionSettings":
         """Check and gather an estimator's parameters."""
         sampler = one_of(params["sampler"], ("auto", "nuts"), "sampler")
         prior = params.get("prior")

@@ -27,14 +27,14 @@ from pymc_decide._data.names import find, places_of, plain, quote
 from pymc_decide._data.repeats import totals
 from pymc_decide._data.rows import Schema, extremes
 from pymc_decide._data.training import Training
-from pymc_decide._fitting.posterior import level_names
-from pymc_decide._fitting.sufficient import Spread
+from pymc_decide._fitting.level_names import level_names
 from pymc_decide._prediction.draws import group_positions, patterns
 from pymc_decide._saving.record import TRANSFORM, Layout, Record
 from pymc_decide._statistics.covariance_prior import learn_covariances
-from pymc_decide._statistics.missing_values import Statistics, whole_moments
+from pymc_decide._statistics.missing_values import Statistics, completed_moments
 from pymc_decide._statistics.moments import STRUCTURES
 from pymc_decide._statistics.normal_scores import Coordinates, NormalScores, Units
+from pymc_decide._statistics.spread import Spread
 from pymc_decide._types import BoolArray, FloatArray, IntArray
 
 _UNITS: Layout = Units, ("center", "scale")
@@ -481,7 +481,7 @@ def _joint_normal(numbers: FloatArray, training: Training) -> tuple[Units, Float
     has_lone_row = width > 1 and watchlist.has_lone_rows and not watchlist.can_hide
 
     units = Spread.of(statistics.by_feature).units()
-    moments = whole_moments(statistics, units, ridge=1.0)
+    moments = completed_moments(statistics, units, ridge=1.0)
     assert moments is not None
     prior_strength = learn_covariances(None, None, moments).average.strength[0]
     scatter = moments.scatter[0, 0, :width, :width] + prior_strength * np.eye(width)

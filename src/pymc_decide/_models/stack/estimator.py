@@ -8,7 +8,8 @@ import pandas as pd
 from sklearn.base import clone
 
 from pymc_decide._data.arguments import Columns, Estimator
-from pymc_decide._data.names import fix_seed, quote, require_distinct
+from pymc_decide._data.names import quote, require_distinct
+from pymc_decide._data.options import fix_seed
 from pymc_decide._fitting.effort import Effort
 from pymc_decide._fitting.prepared import Prepared
 from pymc_decide._models.base import Classifier, seeded
@@ -240,7 +241,7 @@ class Stack(Classifier):
             require_refittable(model, f"The member {name!r}")
         return dict(pairs)
 
-    def _takes_wild_cells(self) -> bool:
+    def _tolerates_outliers(self) -> bool:
         """Accept outlying values if some member does, or is another library's.
 
         The weight then goes to such a member.
@@ -248,7 +249,7 @@ class Stack(Classifier):
         members = self._members().values()
         if not all(isinstance(member, Classifier) for member in members):
             return True
-        return any(member._takes_wild_cells() for member in members)
+        return any(member._tolerates_outliers() for member in members)
 
     def _categorical_columns(self) -> Any:
         """Give the categorical columns of the stack, or else those that its members agree on.
