@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pandas as pd
 
 from pymc_decide._data.prevalence import Prevalence, log
 from pymc_decide._data.repeats import has_many_copies
@@ -332,7 +333,8 @@ def leave_each_out(
         units = np.arange(n_rows)
     first_rows = np.unique(units, return_index=True)[1]
     order = np.random.default_rng(0).random(len(first_rows))
-    fold_of_row = in_turn(training.codes[first_rows], order, n_fits)[units]
+    dealt = in_turn(training.codes[first_rows], order, n_fits)[units]
+    fold_of_row = pd.factorize(dealt)[0]  # in the rows' order, so that an error names the first
 
     held_out = hold_out(refits, Partition(fold_of_row[None]), stated, ranked=False)
     prior = whole.prevalence if stated is None else stated
