@@ -1,4 +1,4 @@
-"""The one reader of training data: a table, its labels, and the design of the study."""
+"""The one reader of training data: a table, its labels, its weights and its groups."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -38,10 +38,10 @@ def read_training(
 
     Those two kinds can be predicted, but no fit sees them. So the columns' levels and ranges come
     from the other rows alone, and a row of no weight brings no label either. `Training.labelled`
-    leaves both out. Without `read_rows`, the rows are their positions in X.
+    leaves both out. Without `read_rows`, the rows are their positions in X. `check_weights` is
+    false for a part of a table that has been checked whole.
     """
-    is_censored = isinstance(y, Followed) and read_outcome(y)[2] is not None
-    if sample_weight is None and groups is None and not is_censored:
+    if sample_weight is None and groups is None and not _has_censored_rows(y):
         rows = Rows.positions(*length_and_index(X)) if read_rows is None else read_rows(X)
         return LazyTraining.of(rows, y) if rows.lazy else Training.of(rows, y)
 
@@ -72,6 +72,13 @@ def read_training(
     return training
 
 
+def _has_censored_rows(y: Any) -> bool:
+    if not isinstance(y, Followed):  # only a `Horizon` can have any
+        return False
+    _, _, follow_up = read_outcome(y)
+    return follow_up is not None
+
+
 def _length_and_index(X: Any, is_ours: bool) -> tuple[int, pd.Index | None]:
     if isinstance(X, Rows):
         return len(X), X.index
@@ -90,7 +97,9 @@ def _read_weights(sample_weight: Any, n_rows: int, index: pd.Index | None) -> Fl
     if np.isscalar(sample_weight):
         sample_weight = np.full(n_rows, sample_weight)
     weights = read_amounts(sample_weight, "sample_weight", n_rows, index, whole=False).copy()
-    if weights.sum() < min(2, np.count_nonzero(weights)):
+    # Shares add up to 1. Weights that are all 0 are refused later, as a table with no rows to fit.
+    look_like_shares = weights.sum() < min(2, np.count_nonzero(weights))
+    if look_like_shares:
         raise ValueError(
             f"sample_weight adds up to {weights.sum():.3g}. It is the number of rows that each one "
             "stands for, so scale shares or sampling weights to add up to the number of rows."
@@ -120,13 +129,15 @@ def _read_features(
 ) -> Rows:
     """Read the rows that a fit will see, and then the others as new rows of that fit."""
     fitted = np.flatnonzero(~weightless & ~censored)
-    if isinstance(X, Rows) or len(fitted) == len(weightless):
+    is_read_already = isinstance(X, Rows)
+    if is_read_already or len(fitted) == len(weightless):
         return read_rows(X)
     fitted_rows = read_rows(take_rows(X, fitted))
     schema = fitted_rows.schema
     values = np.empty((len(weightless), len(schema.features)))
     values[fitted] = fitted_rows.values
 
+    # A level that no fitted row has says nothing, like a missing value.
     lenient = replace(schema, new_levels=("nothing",) * len(schema.names))
     only_censored = np.flatnonzero(censored & ~weightless)
     if only_censored.size:

@@ -167,7 +167,7 @@ def _effective_sample_size(sample: ScoredRows, scores: FloatArray) -> float:
     """Give the number of independent rows that say as much about the distribution of the scores."""
     if sample.groups is not None and sample.n_groups > 1:
         correlation = _intraclass_correlation_of_ranks(scores, sample.groups, sample.counts)
-        sample = replace(sample, alike=correlation)
+        sample = replace(sample, label_correlation=correlation)
     return float((sample.class_mass / sample.unit_mass).sum())
 
 

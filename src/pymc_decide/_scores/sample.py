@@ -60,10 +60,9 @@ class ScoredRows:
     weights: FloatArray | None = None  #: sampling weights, whose scale means nothing
     groups: IntArray | None = None  #: the independent units, where those are not the rows
     stated: Prevalence | None = None  #: the class mix to reweight to
-    fold_places: IntArray | None = (
-        None  #: their places in the folds, where validation expanded rows
-    )
-    alike: float = 1.0  #: the intraclass correlation of the labels, where there are groups
+    #: Their places in the folds, where validation expanded rows.
+    fold_places: IntArray | None = None
+    label_correlation: float = 1.0  #: within a group, where there are groups
     censoring: Censoring | None = None
 
     def __post_init__(self) -> None:
@@ -150,7 +149,7 @@ class ScoredRows:
             cells, cell_of_row = np.unique(self.groups * n_labels + self.codes, return_inverse=True)
             cell_mass = np.bincount(cell_of_row, self.mass)
             cell_squares = np.bincount(cells % n_labels, cell_mass**2, n_labels)
-            squares = squares + self.alike * (cell_squares - squares)
+            squares = squares + self.label_correlation * (cell_squares - squares)
         return np.where(self.class_mass > 0, squares / np.maximum(self.class_mass, TINY), 1.0)
 
     @property
@@ -173,7 +172,7 @@ class ScoredRows:
             groups=None if self.groups is None else self.groups[positions],
             stated=self.stated,
             fold_places=None if self.fold_places is None else self.fold_places[positions],
-            alike=self.alike,
+            label_correlation=self.label_correlation,
             censoring=self.censoring,
         )
 

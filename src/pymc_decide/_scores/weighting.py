@@ -1,7 +1,11 @@
 """How the scored rows stand for the population: by counts, sampling weights and groups.
 
 These come from a score's arguments, or else from the validation that made a prediction. Throughout,
-`predictions` holds the predictions by name, without any plain markers.
+`predictions` holds those of the things being scored that are a model's predictions, by name. A raw
+score, such as a biomarker's values, is not among them.
+
+*Counts* say how often a row occurred, and so add to the sample's size. Sampling *weights* only
+change the mix. A row's *mass* is their product.
 """
 
 from collections.abc import Mapping
@@ -89,7 +93,7 @@ def weighted(
     weights = _normalised_weights(sample)
     groups = _renumbered_groups(sample, are_stated=stated_groups is not None)
     correlation = 1.0 if groups is None else _correlation_of_labels(sample, groups)
-    return replace(sample, weights=weights, groups=groups, alike=correlation)
+    return replace(sample, weights=weights, groups=groups, label_correlation=correlation)
 
 
 def without_censored_rows(sample: ScoredRows, follow_up: FollowUp) -> ScoredRows:
@@ -100,7 +104,7 @@ def without_censored_rows(sample: ScoredRows, follow_up: FollowUp) -> ScoredRows
         known = np.flatnonzero(~follow_up.unknown)
         groups = np.unique(sample.groups[known], return_inverse=True)[1]
         correlation = _correlation_of_labels(sample.take(known), groups) if groups.any() else 1.0
-        sample = replace(sample, alike=correlation)
+        sample = replace(sample, label_correlation=correlation)
     sample = sample.of_known_outcome(follow_up)
     if len(sample.members) < 2:
         raise ValueError("The rows whose outcome is known are all of one class. Scoring needs two.")
@@ -152,7 +156,8 @@ def _as_validated(
 ) -> tuple[FloatArray | None, FloatArray | None]:
     """Fill in the counts or the weights from the `sample_weight` of a validation.
 
-    A whole `sample_weight` is taken as counts, unless it comes again as `weights`.
+    Whole numbers there are taken as counts, unless the user passes them again as `weights`. Other
+    numbers are taken as weights, unless the user passes some. Counts that are given stand.
     """
     weights_of_refits = [
         None if cases.folds is None else cases.folds.sample_weight
@@ -185,9 +190,11 @@ def _are_proportional(first: FloatArray, second: FloatArray) -> bool:
 def _expanded_as_in_folds(
     sample: ScoredRows, validations: list[Folds], has_counts: bool
 ) -> ScoredRows:
-    """Match the rows to the expanded rows of the folds.
+    """Give each scored row its place in the folds, where validation cut rows into parts.
 
-    A line of a frequency table lies in many folds. Under sampling weights it is one case.
+    A row of weight 30 may have been cut into parts that went to different folds. If its weight is
+    a count, each part is scored as a row of its own. If it is a sampling weight, the row is one
+    case, and its first part stands for it.
     """
     folds = validations[0]
     are_expanded_alike = all(
@@ -213,8 +220,8 @@ def _choose_groups(
 ) -> IntArray | None:
     """Take the stated groups, or else a validation's, and raise if any folds split them.
 
-    Groups that were inferred from copies come last. A model of fewer columns may see no copies
-    where another does, so those bind no folds.
+    Groups that a validation inferred from copies of rows come last. Two models of different columns
+    may see different copies, so it is no fault if another's folds split those.
     """
     if stated_groups is not None:
         groups = stated_groups[sample.rows]

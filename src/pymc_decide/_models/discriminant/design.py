@@ -51,18 +51,19 @@ class Design:
     used_columns: SufficientStatistics  #: those that screening kept
     concentration: FloatArray  #: (label,): of the Dirichlet prior on the class probabilities
     absences: tuple[Absence, ...]  #: the models of the informatively missing columns
-    #: From the choice of the structure, if that was made under this design's own prior.
+    #: The held-out confusion matrix from the choice of the structure, if that was made under this
+    #: design's own prior.
     confusion: Confusion | None
 
     # The rest concerns the numeric columns in use, and is None if there are none.
-    problem: Problem | None = None
-    exposure: Exposure | None = None
-    #: Their statistics with no cell set apart. It is also None if a file lacked those.
+    problem: Problem | None = None  #: their statistics and prior, in the units of the solvers
+    exposure: Exposure | None = None  #: what a saved file would tell of single training rows
+    #: Their statistics before any lone row was hidden. A loaded model that hid one lacks them.
     observed: Statistics | None = None
 
     @classmethod
     def of(cls, settings: DiscriminantSettings, prepared: Prepared) -> "Design":
-        """Sum rows that are in memory, under the structure that was stated or that they choose."""
+        """Make the design of rows in memory. Under "auto", cross-validation picks the structure."""
         training = prepared.training
         schema = training.rows.schema
         require_room(settings, training)
@@ -113,7 +114,11 @@ class Design:
         transforms: NormalScores | None = None,
         student_rows: LabelledRows | None = None,
     ) -> "Design":
-        """Add the prior to rows that have been summed and screened, and hide any lone rows."""
+        """Add the prior to the statistics of screened rows.
+
+        The cells by which a file would give a row away count in no covariance. That holds for the
+        fit itself, so that it agrees with its file.
+        """
         labels = used_columns.labels
         design = cls(
             settings=settings,
@@ -128,6 +133,7 @@ class Design:
 
         watchlist = all_columns.watchlist
         assert watchlist is not None
+        # Both schemas mark columns of the user's table. This marks the same among all_columns.
         is_used = used_columns.schema.used[all_columns.schema.used]
         exposure = watchlist.exposure(
             is_used[all_columns.schema.numeric], hidden=settings.hides_lone_rows
@@ -259,6 +265,7 @@ class Design:
         used = self.used_columns
         if not used.levels:
             return None
+        # A link ties a column to another that nearly repeats it, so that it does not count twice.
         links = without_lone_lines(find_links(used.levels, used.pairs))
         return CategoricalBlock.of(
             schema=used.schema, counts=used.levels, links=links, size=n_draws, seed=seed
@@ -268,8 +275,8 @@ class Design:
 def require_room(settings: DiscriminantSettings, training: Training | LazyTraining) -> None:
     """Refuse what is too large for the sampler, before any work is done.
 
-    Under covariance="auto" the structure is still "shared", which is the least of those that need
-    a sampler.
+    Under covariance="auto" no structure has been chosen yet. The check is then made for "shared",
+    which needs the least room of those that need a sampler.
     """
     is_numeric = training.rows.schema.numeric
     structure = settings.structure
