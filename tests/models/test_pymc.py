@@ -317,7 +317,9 @@ def test_weights_and_groups_reach_the_likelihood(build):
     assert four_times < 0.7 * once
     assert widths(rows.repeat(4), groups=rows.repeat(4)) == pytest.approx(once, rel=0.06)
     assert widths(rows, np.full(30, 4)) == pytest.approx(four_times)
-    assert widths(rows, np.full(30, 4.001)) == pytest.approx(four_times, rel=0.06)
+    assert widths(rows, np.full(30, 2.999)) == pytest.approx(widths(rows.repeat(3)), rel=0.06)
+    with pytest.raises(ValueError, match="look like single cases"):
+        widths(rows, np.full(30, 4.001))
 
 
 def test_a_likelihood_that_hides_its_rows_refuses_to_weigh_them():

@@ -70,7 +70,8 @@ class BambiClassifier(CustomClassifier):
 
     Examples
     --------
-    A logistic regression on age, with an intercept for each site.
+    A logistic regression on age, with an intercept for each site. With so few sites, NUTS needs
+    small steps.
 
     >>> import numpy as np
     >>> import pandas as pd
@@ -78,7 +79,9 @@ class BambiClassifier(CustomClassifier):
     >>> rng = np.random.default_rng(0)
     >>> X = pd.DataFrame({"age": rng.normal(60, 10, 200), "site": rng.choice(list("ABCDE"), 200)})
     >>> y = X["age"] + rng.logistic(0, 10, 200) > 65
-    >>> classifier = BambiClassifier("scale(age) + (1|site)", random_state=0)
+    >>> classifier = BambiClassifier(
+    ...     "scale(age) + (1|site)", sample_kwargs={"target_accept": 0.99}, random_state=0
+    ... )
 
     Fitting compiles the model and runs NUTS. A new row may come from a new site.
 
