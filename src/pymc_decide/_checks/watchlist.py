@@ -23,7 +23,7 @@ from pymc_decide._statistics.moments import Moments, Structure
 from pymc_decide._statistics.normal_scores import FEWEST_ROWS
 from pymc_decide._types import BoolArray, FloatArray, IntArray
 
-_MOST_COPIES = 1000  #: a class of more rows is not searched for being copies of one or two
+_LARGE_CLASS = 1000  #: rows. A larger one is not searched for being copies of one or two
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,9 @@ class Watchlist:
     is_measured: bool  #: equal rows are copies of one case, and no cell of a frequency table
     #: What the statistics told already, where they come from a file and so without their rows.
     inherited: Exposure | None = None
+    #: What a search found in the held rows while it still saw the cleared ones singly, and so knew
+    #: more than one of their statistics would.
+    searched: LoneRows | None = None
 
     @classmethod
     def of(
@@ -102,7 +105,7 @@ class Watchlist:
 
     def with_structure(self, structure: Structure) -> "Watchlist":
         """Go from full covariances to any. A row that is lone when pooled was so in its class."""
-        return replace(self, cleared=self.cleared.with_structure(structure))
+        return replace(self, cleared=self.cleared.with_structure(structure), searched=None)
 
     def exposure(self, used: BoolArray, *, hidden: bool) -> Exposure:
         """Say what the `used` features tell, if they are fitted as they are, or else `hidden`."""
@@ -186,6 +189,9 @@ class Watchlist:
     @cached_property
     def _lone(self) -> LoneRows:
         """All the searches together."""
+        if self.searched is not None:
+            return self.searched
+
         seen = self.n_lines.any(axis=0)
         surplus = np.zeros(self.held.values.shape)
         for places, lone in self._searches:
@@ -209,14 +215,12 @@ class Watchlist:
         to_hold = self._to_hold
         if to_hold.all():
             return self
-        released = replace(
+        return replace(
             self,
             cleared=_with_rows(self.cleared, self.held.take(~to_hold)),
             held=self.held.take(to_hold),
+            searched=replace(self._lone, surplus=self._lone.surplus[to_hold]),
         )
-        # The search saw the single rows, and so knows more than one of their statistics would.
-        vars(released)["_lone"] = replace(self._lone, surplus=self._lone.surplus[to_hold])
-        return released
 
 
 def _has_cross_products(statistics: Statistics) -> bool:
@@ -269,12 +273,12 @@ def _count_cases(rows: WeightedRows, n_labels: int) -> tuple[FloatArray, FloatAr
         label = rows.codes[places[0]]
         if label < 0:
             continue
-        values = rows.values[places[:_MOST_COPIES]]
-        if len(places) > _MOST_COPIES and np.isnan(values).any():
+        values = rows.values[places[:_LARGE_CLASS]]
+        if len(places) > _LARGE_CLASS and np.isnan(values).any():
             values = rows.values[places]
         has_value = ~np.isnan(values)
         n_lines[label] = has_value.sum(axis=0)
-        if len(places) <= _MOST_COPIES:
+        if len(places) <= _LARGE_CLASS:
             _, first = np.unique(row_hashes(values), return_index=True)
             has_value = has_value[first]
         n_distinct[label] = has_value.sum(axis=0)

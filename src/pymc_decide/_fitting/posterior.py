@@ -1,4 +1,4 @@
-"""What the tools may ask of a fitted model, and the names by which its draws call the levels.
+"""What the tools may ask of a fitted model.
 
 A `Posterior` classifies rows. A `Fit` holds one, with all else that was learned from the training
 rows.

@@ -20,9 +20,7 @@ from pymc_decide._fitting.mixtures import add_resampled
 from pymc_decide._fitting.posterior import Degenerate
 from pymc_decide._models.discriminant.level_draws import LevelDraws
 from pymc_decide._models.discriminant.level_posterior import LevelPosterior
-from pymc_decide._models.discriminant.links import (
-    Link,
-)
+from pymc_decide._models.discriminant.links import Link
 from pymc_decide._prediction.draws import group_positions
 from pymc_decide._runtime import require_memory
 from pymc_decide._types import BoolArray, FloatArray, IntArray

@@ -3,8 +3,8 @@
 Its members pair each candidate for the covariances with a few strengths on the means. One of
 them says that the classes do not differ at all.
 
-What the user did state is read in `stated_prior.py` and `prior_values.py`, whose entry points can
-be imported from here too. The shapes K, G, B and p are those of `_statistics/moments.py`.
+What the user did state is read in `stated_prior.py` and `prior_values.py`. The shapes K, G, B and
+p are those of `_statistics/moments.py`.
 """
 
 from dataclasses import dataclass, replace
@@ -13,10 +13,7 @@ from typing import Any
 import numpy as np
 
 from pymc_decide._models.discriminant.conjugate import Conjugates, NormalInverseWishart
-from pymc_decide._models.discriminant.stated_prior import (
-    PriorMember,
-    StatedConjugate,
-)
+from pymc_decide._models.discriminant.stated_prior import PriorMember, StatedConjugate
 from pymc_decide._statistics.covariance_prior import Candidate, learn_covariances
 from pymc_decide._statistics.moments import NO_ROWS, Moments, pool, whitening
 from pymc_decide._types import FloatArray
