@@ -96,3 +96,16 @@ def at_its_average(prior):
     """A fitted prior, less its doubt about what it learned."""
     names = ("mean", "mean_strength", "cov", "cov_strength")
     return priors.Conjugate(**{name: getattr(prior, name) for name in names})
+
+
+def spectra(n_rows, noise=0.002, width=100, seed=0):
+    """Absorbances with a baseline, a slope and six broad bands. The label moves two weak bands."""
+    rng = np.random.default_rng([n_rows, seed])
+    y = np.arange(n_rows) % 2
+    channels = np.linspace(0, 1, width)
+    centres = np.array([0.1, 0.25, 0.42, 0.5, 0.7, 0.85])
+    bands = np.exp(-(((channels - centres[:, None]) / 0.08) ** 2) / 2)
+    amounts = rng.normal(size=(n_rows, 6)) + np.outer(y, [0, 0, 2.2, 0, -1.2, 0])
+    amounts *= [0.3, 0.2, 0.03, 0.1, 0.02, 0.1]
+    baseline = rng.normal(3, 0.5, (n_rows, 1)) + rng.normal(0, 0.2, (n_rows, 1)) * channels
+    return baseline + amounts @ bands + rng.normal(0, noise, (n_rows, width)), y

@@ -74,7 +74,7 @@ def test_a_transformed_number_is_compared_between_its_quartiles():
 
 def test_more_labels_are_set_against_the_first_or_the_positive_one():
     model = BayesianLogistic(random_state=0).fit(*mixed(labels=list("abc")))
-    plain, last = (effects(model, positive=one)["odds_ratio"] for one in (None, "c"))
+    plain, last = (effects(model, positive=one, shrunk=True)["odds_ratio"] for one in (None, "c"))
     slopes = model.idata_.posterior["coef"].sel(feature="x0").median(["chain", "draw"])
     assert_allclose(np.log(plain.sel(term="x0", label=["b", "c"])), slopes)
     assert_allclose(last.sel(label="a"), plain.sel(label="c"))

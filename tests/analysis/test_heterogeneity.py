@@ -4,13 +4,19 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
 from scipy import stats
-from scipy.special import softmax
+from scipy.special import expit, logit, softmax
 from sklearn.linear_model import LogisticRegression
 
 import pymc_decide as pdc
 from pymc_decide import heterogeneity
 from tests import data
-from tests.benchmarks.elsewhere import TRUTH, one_of_sites
+from tests.benchmarks.elsewhere import (
+    TRUTH,
+    one_of_sites,
+    pooled_scores,
+    rare_illness,
+    scored_sites,
+)
 
 X, y = (np.asarray(one) for one in TRUTH.sample(600))
 SAID, SITE = TRUTH.classify(X), np.array(list("abcde"))[np.arange(600) % 5]
@@ -55,6 +61,70 @@ def test_the_posterior_is_that_of_a_grid():
     assert_allclose(below, [0.025, 0.975], atol=0.002)
     assert_allclose(weights[mean < pooled["calibration_slope"].item()].sum(), 0.5, atol=0.02)
     assert_allclose(weights[spread < pooled["calibration_slope_sd"].item()].sum(), 0.5, atol=0.02)
+
+
+def marginal_quantiles(likelihood_of, means, levels):
+    """Those of the mean under the half-t and Jeffreys' priors, by Gauss-Hermite quadrature."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(40)
+    spreads = np.linspace(0.01, 3, 150)
+    values = means[:, None, None] + spreads[:, None] * nodes
+    logs = sum(np.log(likelihood(values) @ weights + 1e-300) for likelihood in likelihood_of)
+    logs += stats.t.logpdf(spreads / 0.5, 3) + np.log(expit(means) * expit(-means))[:, None] / 2
+    masses = softmax(logs).sum(axis=1)
+    return np.interp(levels, np.cumsum(masses) - masses / 2, means)
+
+
+@pytest.mark.parametrize("misses", [[0] * 12 + [1] * 6 + [2] * 2, [0] * 20])
+def test_small_sites_are_pooled_by_their_binomial_likelihood(misses):
+    site = np.repeat(np.arange(20), 20)
+    is_ill = np.tile(np.arange(20) < 10, 20)
+    is_missed = np.concatenate([np.arange(20) < count for count in misses])
+    each = scored_sites(np.where(is_ill & ~is_missed, 0.9, 0.1), 1 * is_ill, by=site)
+    pooled = pooled_scores(each, ["sensitivity"])
+    likelihoods = [lambda v, k=k: stats.binom.pmf(k, 10, expit(-v)) for k in misses]
+    expected = marginal_quantiles(likelihoods, np.linspace(0, 25, 1001), [0.5, 0.025, 0.975])
+    assert_allclose(
+        np.r_[pooled["sensitivity"], pooled["sensitivity_ci"]], expit(expected), atol=2e-3
+    )
+    assert pooled["sensitivity_each"].notnull().all()
+
+
+def test_a_site_with_no_event_counts_in_the_calibration():
+    p, y = rare_illness(60 * 25, np.random.default_rng(0))
+    site = np.arange(len(y)) // 25
+    each = scored_sites(p, y, by=site, draws=200)
+    has_no_event = each["n_positive"] == 0
+    assert has_no_event.sum() > 10
+    assert (each["observed_over_expected"][has_no_event] == 0).all()
+
+    names = ["observed_over_expected", "calibration_slope", "calibration_intercept"]
+    pooled = pooled_scores(each, names)
+    assert not pooled.attrs["left_out"]
+    whole = scored_sites(p, y, draws=2)
+    for name in names:  # the sites do not differ, so all rows together give the same
+        assert_allclose(pooled[name], whole[name], atol=0.1, err_msg=name)
+
+
+def test_the_slopes_likelihood_is_that_given_the_number_of_events():
+    p, site = np.tile([0.05, 0.1, 0.2, 0.3, 0.5, 0.6], 3), np.repeat([0, 1, 2], 6)
+    y = np.tile([0, 0, 1, 0, 0, 1], 3)
+    found = scored_sites(p, y, by=site, draws=2)["calibration_slope_log_likelihood"][0]
+    found = found.sel(knot=slice(-1, 2))
+    odds = np.exp(np.outer(found["knot"], logit(p[:6])))
+    of_all_pairs = (odds.sum(axis=1) ** 2 - (odds**2).sum(axis=1)) / 2
+    exact = np.log(odds[:, 2] * odds[:, 5] / of_all_pairs)
+    assert np.ptp(found.values - exact) < 0.12 < 2 < np.ptp(exact)
+
+
+def test_a_likelihood_ratio_is_pooled_though_most_sites_have_no_false_alarm():
+    rng, y = np.random.default_rng(0), np.arange(900) % 3 == 0
+    is_called = rng.random(900) < np.where(y, 0.8, 0.02)
+    p = np.where(is_called, 0.9, 0.1)
+    each = scored_sites(p, 1 * y, by=np.arange(900) // 30, draws=400)
+    assert np.isinf(each["positive_likelihood_ratio"]).mean() > 0.5
+    pooled = pooled_scores(each, ["sensitivity", "specificity", "positive_likelihood_ratio"])
+    whole = is_called[y].mean() / is_called[~y].mean()
+    assert_allclose(pooled["positive_likelihood_ratio"], whole, rtol=0.15)
 
 
 @pytest.mark.slow
@@ -116,8 +186,9 @@ def test_a_few_rows_that_two_markers_rank_alike_do_not_pass_as_exact():
     site, other = np.where(np.isin(np.arange(600), few), "z", SITE), X[:, 1].copy()
     other[few] = X[few, 0]
     each = pdc.compare({"one": X[:, 0], "other": other}, y, by=site, draws=200)
-    with pytest.warns(pdc.DataWarning, match="'z' out of 'auc_diff'"):
-        assert heterogeneity(each.isel(model=1))["auc_diff_each"].isnull().sum() == 1
+    with_them = heterogeneity(each.isel(model=1))
+    without = heterogeneity(each.isel(model=1).drop_sel(subgroup="z"))
+    assert_allclose(with_them["auc_diff_ci"], without["auc_diff_ci"], atol=0.01)
 
 
 def test_intervals_that_ignore_the_test_rows_are_refused():

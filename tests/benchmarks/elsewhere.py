@@ -1,6 +1,6 @@
 """A model in another place: censored follow-up, sites that differ, and recalibration.
 
-python -m tests.benchmarks.elsewhere [censoring] [sites] [updating] [speed] [--runs 300] [--jobs 2]
+python -m tests.benchmarks.elsewhere [censoring] [sites] [small] [updating] [speed] [--runs 300]
 """
 
 import argparse
@@ -86,6 +86,14 @@ def censoring(options):
     return rows
 
 
+def pooled_scores(result, names):
+    """Pool only these scores, which saves time."""
+    kept = [f"{name}_draws" for name in names]
+    others = [name for name in result if name.endswith("_draws") and name not in kept]
+    with warnings.catch_warnings(action="ignore", category=pdc.DataWarning):
+        return pdc.heterogeneity(result.drop_vars(others))
+
+
 def one_of_sites(n_sites, spread, run):
     """Each site's AUC and miscalibration are drawn. Is a further site's within its range?"""
     rng = np.random.default_rng([n_sites, run])
@@ -99,9 +107,7 @@ def one_of_sites(n_sites, spread, run):
     result = pdc.evaluate(said, y, by=site, draws=200)
     result = result.assign(areas_found[["auc", "auc_ci", "auc_draws"]])
     truth = {"auc": (areas[-1], 0.75), "calibration_intercept": (shifts[-1], 0)}
-    pooled = pdc.heterogeneity(
-        result[[f"{name}{end}" for name in truth for end in ("", "_ci", "_draws")]]
-    )
+    pooled = pooled_scores(result, truth)
     found = {}
     for name, (new, typical) in truth.items():
         found[f"`{name}`: new"] = holds(pooled[f"{name}_new_ci"], new)
@@ -115,6 +121,62 @@ def sites(options):
         work = (delayed(one_of_sites)(n_sites, spread, run) for run in range(options.runs))
         means = pd.DataFrame(Parallel(options.jobs)(work)).mean()
         rows.append({"Sites": n_sites, "Spread": f"{spread:g}"} | means.to_dict())
+    return rows
+
+
+def few_cases(n_rows, rng):
+    """Each site has 10 ill and 20 well cases, of which a test gets 95% and 80% right."""
+    y = 1 * (np.arange(n_rows) % 3 == 0)
+    is_called = rng.random(n_rows) < np.where(y, 0.95, 0.2)
+    return np.where(is_called, 0.475 / 0.675, 0.025 / 0.825), y
+
+
+def rare_illness(n_rows, rng):
+    """A calibrated model for an illness that 5% have."""
+    y = 1 * (rng.random(n_rows) < 0.05)
+    return expit(1.5 * rng.normal(1.5 * y) - 1.5**2 / 2 + logit(0.05)), y
+
+
+SMALL_SITES = {"10 ill cases, 95% found": (few_cases, 30), "40 rows, 5% ill": (rare_illness, 40)}
+POOLED = [
+    *("sensitivity", "specificity", "precision", "positive_likelihood_ratio"),
+    *("negative_likelihood_ratio", "auc", "risk", "risk_saved"),
+    *("log_loss", "brier", "observed_over_expected"),
+    *("calibration_slope", "calibration_intercept"),
+]
+
+
+def scored_sites(p, y, **options):
+    said = pdc.Prediction.from_probability(p, labels=[0, 1], positive=1)
+    loss = pdc.Loss({0: {0: 0, 1: 5}, 1: {0: 1, 1: 0}})
+    with warnings.catch_warnings(action="ignore", category=pdc.DataWarning):
+        areas = pdc.roc(said, y, **options)[["auc", "auc_ci", "auc_draws"]]
+        return pdc.evaluate(said, y, loss, **options).assign(areas)
+
+
+def one_of_small_sites(design, truth, run):
+    """Twenty sites that do not differ, so that the truth is the score of a very large sample."""
+    make, size = design
+    p, y = make(20 * size, np.random.default_rng(run))
+    pooled = pooled_scores(scored_sites(p, y, by=np.arange(20 * size) // size, draws=400), truth)
+    return pd.DataFrame(
+        {
+            name: (value, pooled[name].item(), holds(pooled[f"{name}_ci"], value))
+            for name, value in truth.items()
+        },
+        ["Truth", "Mean", "Covered"],
+        dtype=float,
+    )
+
+
+def small(options):
+    rows = []
+    for title, design in SMALL_SITES.items():
+        large = scored_sites(*design[0](900_000, np.random.default_rng(10**6)), draws=2)
+        truth = {name: large[name].item() for name in POOLED}
+        work = (delayed(one_of_small_sites)(design, truth, run) for run in range(options.runs))
+        means = pd.concat(Parallel(options.jobs)(work)).groupby(level=0, sort=False).mean()
+        rows += [{"Sites": title, "Score": f"`{name}`"} | means[name].to_dict() for name in POOLED]
     return rows
 
 
@@ -171,7 +233,7 @@ def speed(options):
 
 
 def main():
-    studies = {study.__name__: study for study in (censoring, sites, updating, speed)}
+    studies = {study.__name__: study for study in (censoring, sites, small, updating, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("studies", nargs="*", default=list(studies))
     parser.add_argument("--runs", type=int, default=300)
@@ -183,4 +245,8 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    from tests.benchmarks import (
+        elsewhere,
+    )  # the workers cannot unpickle scipy's ufuncs from __main__
+
+    elsewhere.main()

@@ -78,9 +78,13 @@ def test_per_case_draws_agree_with_weighted_whole_draws(covariance, d):
         "risk_ci": 0.025,
         "prob_best": 0.02,
         "evpi": 0.005,
-        "typicality": 0.03,
     }.items():
         assert_allclose(exact[name], weighted[name], atol=tolerance, err_msg=name)
+
+    # After batches, as from draws, the classes themselves judge typicality.
+    in_batches = BayesianDiscriminant(covariance).partial_fit(X, y)
+    typicality = decide(in_batches.classify(new), ci_prob=None)["typicality"]
+    assert_allclose(typicality, weighted["typicality"], atol=0.03)
 
 
 @pytest.mark.parametrize("covariance", ["full", "shared"])

@@ -25,7 +25,7 @@ from pymc_decide import (
     report,
 )
 from tests import data
-from tests.simulation import classes
+from tests.simulation import classes, spectra
 
 pytestmark = pytest.mark.filterwarnings("ignore::pymc_decide.DecideWarning")
 N_MEASURED = 12  # so many that a line correlates with the row by 0.9 once in 30,000 by chance
@@ -90,6 +90,7 @@ def recalibrated(X, y):
 FITS = {
     "shared": lambda X, y: BayesianDiscriminant("shared", random_state=0).fit(X, y),
     "full": lambda X, y: BayesianDiscriminant("full", random_state=0).fit(X, y),
+    "diagonal": lambda X, y: BayesianDiscriminant("diagonal", random_state=0).fit(X, y),
     "batches": lambda X, y: in_batches("full", X, y, 7),
     "logistic": lambda X, y: BayesianLogistic(draws=100, random_state=0).fit(X, y),
     "process": lambda X, y: GaussianProcess(draws=50, random_state=0).fit(X, y),
@@ -124,6 +125,63 @@ def test_a_planted_row_cannot_be_read_back(model, kind, tmp_path):
     assert_allclose(
         load(tmp_path / "model.nc").classify(X).probability, fitted.classify(X).probability
     )
+
+
+def best_vector(path, offset):
+    """The largest correlation of `offset` with a vector in the file, or with a matrix's axis."""
+    width, vectors = len(offset), []
+    for variable in xr.load_dataset(path, engine="h5netcdf").values():
+        for axis in np.flatnonzero(np.array(variable.shape) == width):
+            vectors += [*np.moveaxis(variable.values, axis, -1).reshape(-1, width)[:200]]
+        if variable.shape[-2:] == (width, width):
+            vectors += [*np.linalg.eigh(variable.values.reshape(-1, width, width)[0])[1].T]
+    vectors = [one for one in np.array(vectors, float) if np.isfinite(one).all() and np.ptp(one)]
+    return max(abs(np.corrcoef(vector, offset)[0, 1]) for vector in vectors)
+
+
+@pytest.mark.parametrize("size", [0.3, 3.0, 30.0])
+@pytest.mark.parametrize("kind", [BayesianDiscriminant, BayesianLogistic])
+def test_a_row_that_is_a_principal_component_is_not_saved(kind, size, tmp_path):
+    X, y = spectra(40, width=60)
+    noise = size * np.random.default_rng(0).normal(size=60)
+    X[0] += noise
+    model, path = kind(draws=50, random_state=0).fit(X, y), tmp_path / "model.nc"
+    with pytest.raises(ValueError, match="far out in most"):
+        model.save(path)
+    model.save(path, disclose=True)
+    assert best_vector(path, noise / X.std(axis=0)) > 0.8
+
+
+@pytest.mark.parametrize("covariance", ["auto", "diagonal"])
+def test_no_ordinary_spectrum_is_in_the_components(covariance, tmp_path):
+    X, y = spectra(40, noise=0.05, width=60)
+    BayesianDiscriminant(covariance, random_state=0).fit(X, y).save(tmp_path / "model.nc")
+    noise = X - spectra(40, noise=0, width=60)[0]
+    assert max(best_vector(tmp_path / "model.nc", row) for row in noise[:4]) < 0.9
+
+
+def test_a_diagonal_discriminant_does_without_a_covariance_that_would_give_a_row_away(tmp_path):
+    X, y = spectra(40, width=60)
+    X[0] += 3 * np.random.default_rng(0).normal(size=60)
+    BayesianDiscriminant("diagonal").fit(X, y).save(tmp_path / "model.nc")
+    file = xr.load_dataset(tmp_path / "model.nc", engine="h5netcdf")
+    assert not any(variable.shape[-2:] == (60, 60) for variable in file.values())
+
+
+def test_the_shapes_and_the_ratios_hold_no_value_and_no_covariance(tmp_path):
+    rng = np.random.default_rng(0)
+    X, y = rng.lognormal(size=(60, 5)), np.arange(60) % 2
+    X[:2] *= 1.5
+    BayesianLogistic(draws=50, random_state=0).fit(X, np.r_[2, 2, y[2:]]).save(tmp_path / "m.nc")
+    file = xr.load_dataset(tmp_path / "m.nc", engine="h5netcdf")
+    assert len(file["population.shapes.features"]) >= 4
+    assert file["population.classes.means"].shape == (2, 5)  # a class of two rows has none
+    assert file["unshrunk.quantiles"].shape[:2] == (5, 3)
+    for name in file:
+        if name.startswith(("population.", "unshrunk.")):
+            assert not np.isclose(file[name].values.reshape(-1, 1), X.ravel(), rtol=1e-9).any(), (
+                name
+            )
 
 
 @pytest.mark.parametrize("kind", ["flag in a class", "two measurements"])

@@ -12,6 +12,7 @@ from pymc_decide import BayesianLogistic, GaussianProcess, decide
 from pymc_decide._fitting.prepared import Prepared
 from pymc_decide._models.process import fit, relevance, sites
 from pymc_decide._models.process.basis import Expansion, Scales
+from pymc_decide._models.regression.gaps import Gaps
 from pymc_decide._models.regression.likelihood import Regression
 from pymc_decide._models.regression.model import RegressionSettings
 from tests.benchmarks.process import TRUTHS, against_nuts, covered, simulate
@@ -123,7 +124,7 @@ def test_the_waves_are_a_sample_of_the_matern_kernel():
 def test_the_sites_give_the_normal_of_least_divergence(monkeypatch):
     monkeypatch.setattr(sites, "_SETTLED", 1e-5)
     x, y = np.array([1.0, 2, 3, -1, -2, -0.5]), np.array([1, 1, 1, 0, 0, 0])
-    rows, signed = Regression(x[:, None], y, np.ones(6), 2, np.full(6, -1), ()), x * (2 * y - 1)
+    rows, signed = Regression(x[:, None], y, np.ones(6), 2, Gaps.of([])), x * (2 * y - 1)
     nodes, weights = np.polynomial.hermite_e.hermegauss(60)
 
     def divergence(point):

@@ -75,7 +75,9 @@ def test_a_slip_of_unit_is_listed(pima, tmp_path):
     X, y, new, truth = pima
     new = new.astype(float)
     new.loc[0, "glu"] /= 18
-    result = report(BayesianDiscriminant(draws=25).fit(X, y), new, truth, positive="Yes", draws=100)
+    model = BayesianDiscriminant(draws=25).fit(X, y)
+    with pytest.warns(DataWarning, match="1 of 332 rows.*row 0"):
+        result = report(model, new, truth, positive="Yes", draws=100)
     listed = result.tables["least_typical"].head(30)
     assert listed.loc[0, "furthest feature"] == "glu"
     assert "does not fit" in page_of(result, tmp_path)

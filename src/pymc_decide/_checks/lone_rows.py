@@ -6,9 +6,12 @@ one patient has. That combination's cross-products with the other columns are th
 
 A few of its cells make it so. Once those are replaced by what the other rows predict, the row is
 like any other, and the sums no longer single it out.
+
+A row that lies far out in most columns has no such few cells. The principal components of the
+matrix hold it, and it cannot be hidden.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,6 +28,11 @@ _ORDINARY_LEVERAGE = 0.9
 #: A table is tall if its rows outnumber its columns twice over, and by at least this many. Chance
 #: then gives a row a leverage of 0.99 in about one table of 10,000.
 _FEWEST_SPARE_ROWS = 5
+#: A row is a principal component if its share of that component's variance, times that component's
+#: share of the row's squared length, is more than this. The two then correlate by over 0.9.
+_OWN_COMPONENT = 0.8
+#: In a wide table, so many rows for each of the leading components make them a tall table again.
+_ROWS_A_COMPONENT = 4
 _ROUNDING = 1e-11  #: an eigenvalue of a correlation matrix that stands for 0
 _TIE = 0.99  #: of the best gain. Among cells that gain this much, the first column is taken
 _MOST_COPIES = 100  #: of one row, which the shortcut for large tables allows for
@@ -52,7 +60,8 @@ class LoneRows:
     #: (obs, feature): for a cell that singles its row out, its distance from what the other rows
     #: predict. It is 0 for every other cell.
     surplus: FloatArray
-    #: Whether taking the surplus away hides them. It does not where most of the rows are lone.
+    #: Whether taking the surplus away hides them. It does not where most of the rows are lone, or
+    #: where the principal components hold one.
     can_be_hidden: bool
     #: Whether the rows are so few that only columns of few values were judged.
     is_wide: bool
@@ -95,6 +104,43 @@ def find_lone_rows(rows: WeightedRows, earlier: Moments, is_measured: bool) -> L
     A missing value stands at its column's median. That can blur a relation between two columns, so
     the complete rows are searched once more on their own.
     """
+    lone = _search_all_and_complete(rows, earlier, is_measured)
+    remainder = replace(rows, values=_filled_by_medians(rows.values) - lone.surplus)
+    offsets = _in_components(remainder, earlier, is_measured=is_measured, is_wide=lone.is_wide)
+    if not offsets.any():
+        return lone
+    return LoneRows(lone.surplus + offsets, can_be_hidden=False, is_wide=lone.is_wide)
+
+
+def _in_components(
+    rows: WeightedRows, earlier: Moments, *, is_measured: bool, is_wide: bool
+) -> FloatArray:
+    """Give the offsets (obs, feature) of the rows that principal components hold, and else 0.
+
+    Such a row is itself one of them, or in a wide table the leading ones single it out.
+    """
+    sums = _Sums.of(rows, earlier)
+    offsets = rows.values - sums.means[rows.codes]
+    standard = offsets / sums.spread
+    variances, axes = np.linalg.eigh(sums.scatter / np.outer(sums.spread, sums.spread))
+    squares = (standard @ axes) ** 2  # (obs, component)
+
+    hashes = row_hashes(rows.values) + rows.codes.astype(np.uint64)
+    distinct, copy_of = np.unique(hashes, return_inverse=True)
+    weights = totals(copy_of, rows.weights)[copy_of]
+    shares_of_component = weights[:, None] * squares / np.maximum(variances, _ROUNDING)
+    shares_of_row = squares / np.maximum(squares.sum(axis=1, keepdims=True), NO_ROWS)
+    is_held = (shares_of_component * shares_of_row).max(axis=1) > _OWN_COMPONENT
+    n_leading = int(len(distinct) + earlier.count.sum()) // _ROWS_A_COMPONENT
+    if is_wide and n_leading:
+        of_the_mean = weights / sums.counts[rows.codes]
+        is_held |= of_the_mean + shares_of_component[:, -n_leading:].sum(axis=1) > _LONE_LEVERAGE
+    if not is_measured:  # a cell of a frequency table is no case
+        is_held &= weights < FEWEST_ROWS
+    return offsets * is_held[:, None]
+
+
+def _search_all_and_complete(rows: WeightedRows, earlier: Moments, is_measured: bool) -> LoneRows:
     lone = _search(rows, earlier, is_measured)
     complete = np.isnan(rows.values).sum(axis=1) == 0
     if complete.all() or not _is_tall(complete.sum() + earlier.count.sum(), rows.values.shape[1]):

@@ -21,7 +21,7 @@ _SIGNIFICANCE = 1e-4
 #: One row has no share to judge. If all rows are under this level, that is enough.
 _LEVEL_FOR_ALL_ROWS = 0.01
 #: This is so far out that one row among many is named, as after a slip of unit.
-_LEVEL_OF_SLIP = 1e-20
+_LEVEL_OF_SLIP = 1e-12
 _MOST_NAMED_ROWS = 5
 
 
@@ -45,7 +45,7 @@ def warn_of_atypical_rows(typicality: FloatArray, index: pd.Index | None) -> Non
     warn(
         f"{count} {_name_least_typical(typicality, index)} They resemble no class, so their "
         "decisions may be wrong. Check their units, and that they come from the population of the "
-        "training rows. Skewed features do this too, unless the model has gaussianize=True.",
+        "training rows.",
         DataWarning,
     )
 

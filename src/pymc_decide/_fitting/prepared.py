@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from pymc_decide._data.training import SAMPLED_ROWS, Training
 from pymc_decide._fitting.design_effect import with_design_effect
+from pymc_decide._fitting.population import Population
 from pymc_decide._fitting.sufficient import Screening, SufficientStatistics
 from pymc_decide._statistics.absences import Absence, find_absences
 from pymc_decide._types import IntArray
@@ -70,6 +71,15 @@ class Prepared:
     def absences(self) -> tuple[Absence, ...]:
         """The models of those useful columns whose absence depends on the label."""
         return find_absences(self.in_useful_columns(self.training.sample()))
+
+    @cached_property
+    def population(self) -> Population | None:
+        """The model of the useful numeric columns, if there are any."""
+        is_small = len(self.training.rows) <= SAMPLED_ROWS
+        training = self.in_useful_columns(self.condensed if is_small else self.training.sample())
+        if not training.rows.schema.numeric.any():
+            return None
+        return Population.learn(training)
 
     def once(self, key: Hashable, work: Callable[[], Result]) -> Result:
         """Do work that a family of models shares, unless another of them has done it already."""

@@ -30,11 +30,18 @@ def paragraph(results: Results) -> str:
             "and a competing event counted as no event (Graf et al. 1999; Blanche et al. 2013)."
         )
     sentences.append(_intervals(results))
+    if results.effects is not None and results.effects.attrs["estimate"] == "unshrunk":
+        sentences.append(
+            "Odds ratios were estimated a second time without the default prior, by Firth's (1993) "
+            "penalised likelihood, with profile intervals (Heinze and Schemper 2002)."
+        )
     if results.pooled_subgroups is not None:
         sentences.append(
             "Subgroups were pooled by a normal random-effects model, on the logit or log scale "
             "where a score is bounded, with a half-t prior on their spread (Higgins, Thompson and "
-            "Spiegelhalter 2009; Snell et al. 2018)."
+            "Spiegelhalter 2009; Snell et al. 2018). Shares entered by a binomial likelihood, "
+            "ratios by a Poisson one (Stijnen, Hamza and Özdemir 2010), and the calibration slope "
+            "by its likelihood given each subgroup's number of events."
         )
     sentences.append(f"The analysis used pymc-decide {version('pymc-decide')}.")
     return " ".join(sentences)

@@ -295,12 +295,13 @@ class Results:
         subgroups = self.shown_subgroups
         if subgroups is None or subgroups.sizes["subgroup"] < FEWEST_SUBGROUPS:
             return None
-        variables = []
-        for name in shown_in("subgroups"):
-            if name in subgroups and subgroups[name].dims == ("subgroup",):
-                variables += [name, f"{name}_ci", f"{name}_draws"]
+        # A score without draws is not pooled.
+        shown_draws = {f"{name}_draws" for name in shown_in("subgroups")}
+        other_draws = [
+            name for name in subgroups if str(name).endswith("_draws") and name not in shown_draws
+        ]
         with holding_warnings():  # the page names the subgroups that are left out
-            return heterogeneity(subgroups[variables], **self._interval_options)
+            return heterogeneity(subgroups.drop_vars(other_draws), **self._interval_options)
 
     # Plug-ins and rivals
 
@@ -491,7 +492,7 @@ class Results:
 
     @cached_property
     def effects(self) -> xr.Dataset | None:
-        """The odds ratios of a regression.
+        """The odds ratios of a regression: the unshrunk ones, if it has those.
 
         A number of a very small or large spread gets a power of ten as its unit.
         """
@@ -507,7 +508,14 @@ class Results:
         for name, spread in zip(names, coordinates.units.scale, strict=True):
             if coordinates.transforms is None and not least_usual < spread < most_usual:
                 units[name] = 10.0 ** np.floor(np.log10(spread))
-        return odds_ratios(linear, self.explained_label, self.request.intervals, units, None)
+        return odds_ratios(
+            linear,
+            getattr(self.origin.fit, "unshrunk", None),
+            positive=self.explained_label,
+            intervals=self.request.intervals,
+            per=units,
+            reference=None,
+        )
 
     @cached_property
     def predictive_check(self) -> xr.Dataset | None:

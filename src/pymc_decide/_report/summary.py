@@ -16,6 +16,7 @@ _LONG_DIMS = {
     "y",
     "fpr",
     "bin",
+    "knot",
     "predicted",
     "referral_cost",
     "ci_bound",

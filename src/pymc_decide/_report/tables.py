@@ -190,13 +190,15 @@ def _subgroups(results: Results) -> pd.DataFrame | None:
 def _heterogeneity(results: Results) -> pd.DataFrame | None:
     """Give each score in a typical subgroup and in a new one, and the subgroups that lack it."""
     pooled = results.pooled_subgroups
-    if pooled is None:
+    if pooled is None or results.shown_subgroups is None:
         return None
     rows = {}
     for name, title in _titles("subgroups").items():
         if name not in pooled or pooled[name].isnull():
             continue
-        is_left_out = pooled[f"{name}_each"].isnull().values
+        # A subgroup that has a likelihood is pooled even if it has no estimate.
+        pooled_by = results.shown_subgroups.get(f"{name}_log_likelihood", pooled[f"{name}_each"])
+        is_left_out = pooled_by.isnull().values.reshape(len(pooled_by), -1).any(axis=1)
         left_out = [named(subgroup) for subgroup in pooled["subgroup"].values[is_left_out]]
         rows[title] = {
             **interval_columns(pooled, name, "in a typical subgroup"),

@@ -8,6 +8,7 @@ import numpy as np
 from pymc_decide._checks.recognition import digest_of
 from pymc_decide._saving.record import Record
 from pymc_decide._statistics.normal_scores import FEWEST_ROWS
+from pymc_decide._types import Array
 
 
 def _from_1(record: Record) -> None:
@@ -45,7 +46,8 @@ def _from_2(record: Record) -> None:
 def _from_3(record: Record) -> None:
     """Upgrade format 3, which knew of no lone rows, and of a declared order only its first level.
 
-    Its study design also had one more field, which is dropped.
+    Its study design also had one more field, which is dropped. Its regressions took the features to
+    be normal, and its discriminants go on judging typicality by their own classes.
     """
     values = record.values
     arrays = record.arrays
@@ -53,6 +55,9 @@ def _from_3(record: Record) -> None:
         arrays[f"{prefix}support"] = np.minimum(arrays[f"{prefix}features.count"], FEWEST_ROWS)
         values[f"{prefix}has_lone_row"] = False
         values[f"{prefix}n_cells_apart"] = 0
+
+    for prefix in _prefixes(arrays, "precision"):
+        _add_population(record, prefix)
 
     for prefix in _prefixes(values, "design"):
         n_rows, weighted, n_groups, _, n_censored = values[f"{prefix}design"]
@@ -67,6 +72,37 @@ def _from_3(record: Record) -> None:
             else:
                 declared.append(())
         values[f"{prefix}declared_levels"] = tuple(declared)
+
+
+def _add_population(record: Record, prefix: str) -> None:
+    """Write a regression's normal model of its terms as a population of one class and no table."""
+    arrays = record.arrays
+    regression = record.part(prefix.removesuffix(".")).arrays if prefix else dict(arrays)
+    precision = regression["precision"]
+    width = len(precision)
+
+    def add_one_class(name: str, precision: Array) -> None:
+        arrays[f"{prefix}{name}.shares"] = np.ones(1)
+        arrays[f"{prefix}{name}.means"] = np.zeros((1, len(precision)))
+        arrays[f"{prefix}{name}.precision"] = precision
+
+    if "related" in regression:
+        arrays[f"{prefix}related_levels"] = arrays.pop(f"{prefix}related")[width:]
+        add_one_class("relations", arrays.pop(f"{prefix}joint"))
+    if not width:
+        return
+
+    add_one_class("population.classes", precision)
+    for name, array in regression.items():
+        if name.startswith(("units.", "maps.")):
+            arrays[f"{prefix}population.{name}"] = array
+    is_numeric = np.array([levels is None for levels in record.values[f"{prefix}levels"]])
+    arrays[f"{prefix}population.columns"] = np.flatnonzero(is_numeric[regression["used"]])
+    n_rows = regression["rows"].sum()
+    arrays[f"{prefix}population.distances.scale"] = np.array([1 + 1 / n_rows])
+    arrays[f"{prefix}population.distances.inflation"] = np.ones(())
+    arrays[f"{prefix}population.distances.dof"] = np.array(n_rows)
+    record.values[f"{prefix}population.has_lone_row"] = False
 
 
 def _prefixes(entries: dict[str, Any], name: str) -> list[str]:

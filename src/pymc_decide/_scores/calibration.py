@@ -14,12 +14,14 @@ from scipy.special import expit, log_expit, logit
 from pymc_decide._prediction.draws import of_side
 from pymc_decide._results import Intervals, Variables, ratio, with_bounds
 from pymc_decide._scores.bootstrap import Bootstrap
+from pymc_decide._scores.calibration_likelihood import log_likelihoods
 from pymc_decide._scores.predictor import Predictor
 from pymc_decide._scores.rates import JEFFREYS, EstimateAndDraws
 from pymc_decide._scores.sample import TINY
 from pymc_decide._types import Array, BoolArray, FloatArray, IntArray, Side
 
 _SCALARS = ("calibration_slope", "calibration_intercept", "observed_over_expected")
+_RATIO = _SCALARS.index("observed_over_expected")
 _MOST_LABELS = 20  #: beyond these, only the positive label has a slope and a smooth curve
 _CLIP = np.finfo(float).eps
 
@@ -128,17 +130,21 @@ def calibration(
         binary_boot = boot.on(binary, view=place)
         predicted = of_side(probability, side)
         bins.append(_binned(binary_boot, predicted, edges, intervals))
+        needs_scalars = side == positive or (positive is None and has_few_sides)
         if len(binary.members) < 2 or not binary.mix.all():
+            if needs_scalars and len(binary.members) < 2:
+                scalars[place, _RATIO], scalar_draws[:, place, _RATIO] = _ratio_in_one_class(
+                    binary_boot, predicted
+                )
             continue
 
-        if side == positive or (positive is None and has_few_sides):
-            has_log_odds = (predicted > 0) & np.delete(probability, side, axis=2).any(axis=2)
+        if needs_scalars:
+            has_log_odds = _has_log_odds(probability, side)
             scalars[place], scalar_draws[:, place] = _scalars(binary_boot, predicted, has_log_odds)
             if sample.censoring is not None and sample.stated is None:
-                column = _SCALARS.index("observed_over_expected")
                 estimate, draws = _censored_observed_over_expected(boot, model, place)
-                scalars[place, column] = estimate
-                scalar_draws[:, place, column] = draws
+                scalars[place, _RATIO] = estimate
+                scalar_draws[:, place, _RATIO] = draws
         if side == positive or has_few_sides:
             curves[place], bands[place] = _smooth_curve(binary_boot, predicted, layout, intervals)
 
@@ -161,6 +167,28 @@ def calibration(
         estimates = scalars.take(column, axis=-1)
         variables |= intervals.variables(name, estimates, scalar_draws[..., column], scalar_dims)
     return variables
+
+
+def for_pooling(boot: Bootstrap, model: Predictor, positive: Side) -> Variables:
+    """Give what `heterogeneity` needs of a subgroup's calibration, beyond estimates and draws."""
+    sample = boot.sample
+    probability = model.probability(sample)
+    predicted = of_side(probability, positive)
+    of_slope, of_intercept = log_likelihoods(
+        boot.on(sample.against_rest(positive)),
+        logits=logit(np.clip(predicted, _CLIP, 1 - _CLIP)),
+        has_log_odds=_has_log_odds(probability, positive),
+    )
+    return {
+        "calibration_slope_log_likelihood": ("knot", of_slope),
+        "calibration_intercept_log_likelihood": ("knot", of_intercept),
+        "n_expected": ((), sample.everyone.counts.sum() * sample.mean(predicted.mean(axis=0))),
+    }
+
+
+def _has_log_odds(probability: FloatArray, side: Side) -> BoolArray:
+    """Mark the rows (repeat, obs) that give both this side and the rest some probability."""
+    return (of_side(probability, side) > 0) & np.delete(probability, side, axis=2).any(axis=2)
 
 
 @dataclass(frozen=True)
@@ -238,6 +266,18 @@ def _scalars(boot: Bootstrap, probability: FloatArray, has_log_odds: BoolArray) 
     estimates = np.r_[slope, intercept, ratio(observed, expected)]
     draws = np.c_[slope_draws, intercept_draws, ratio(observed_draws, expected_draws)]
     return estimates, draws
+
+
+def _ratio_in_one_class(boot: Bootstrap, probability: FloatArray) -> tuple[float, FloatArray]:
+    """Estimate and draw observed over expected, for rows of which none or all are events.
+
+    No resample of them would differ, so the share of events has Jeffreys' posterior.
+    """
+    sample = boot.sample
+    expected = sample.mean(probability.mean(axis=0))
+    others, events = sample.effective_sizes / boot.variance
+    observed_draws = boot.rng.beta(events + JEFFREYS, others + JEFFREYS, boot.size)
+    return float(ratio(float(events > 0), expected)), ratio(observed_draws, expected)
 
 
 def _censored_observed_over_expected(

@@ -177,7 +177,9 @@ def compare(
         covers = f"{evaluation.covers}; differences are paired"
         return intervals.dataset(variables, {"model": evaluation.names}, covers)
 
-    result = evaluation.run(score, sampling, intervals, difference_suffix="subgroup_diff")
+    result = evaluation.run(
+        score, sampling, intervals, difference_suffix="subgroup_diff", positive=side
+    )
     result.attrs["largest_cost"] = float(costs.expected.max())
     obs = as_coordinate(evaluation.index, n_rows)
     result = result.assign_coords(obs=obs, label=evaluation.labels)

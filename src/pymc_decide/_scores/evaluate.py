@@ -20,7 +20,8 @@ from pymc_decide._decision.loss import Loss, costs_for, loss_in_force
 from pymc_decide._prediction.prediction import Prediction
 from pymc_decide._results import DRAWS, Intervals, MonteCarlo, Variables, with_bounds
 from pymc_decide._scores.bootstrap import Bootstrap
-from pymc_decide._scores.calibration import CalibrationLayout, calibration
+from pymc_decide._scores.calibration import CalibrationLayout, calibration, for_pooling
+from pymc_decide._scores.calibration_likelihood import KNOTS
 from pymc_decide._scores.predictor import inflation
 from pymc_decide._scores.rates import LIKELIHOOD_RATIOS, Rates, action_rates, label_rates, risks
 from pymc_decide._scores.referral import rates_among_decided, referral_curve, referral_prices
@@ -133,6 +134,9 @@ def evaluate(
         ``decided_sensitivity``, ``decided_specificity``, ``decided_precision`` and
         ``decided_npv``; and ``referral_risk`` and ``referred`` along ``referral_cost``.
 
+        With `by`: ``n_rows``, and what :func:`heterogeneity` needs of each subgroup, which is
+        ``n_positive``, ``n_expected`` and the ``_log_likelihood`` of the slope and the intercept.
+
         Each estimate has a ``_ci``. A rate with nothing in its denominator is NaN.
 
     See Also
@@ -187,6 +191,8 @@ def evaluate(
     coords: dict[str, Any] = {"label": labels, "action": all_costs.actions, **layout.coords}
     if len(referrals) == 1:
         coords["referral_cost"] = referral_prices(all_costs, referrals[0])
+    if evaluation.subgroups is not None and side is not None:
+        coords["knot"] = KNOTS
 
     def score(boot: Bootstrap) -> xr.Dataset:
         sample = boot.sample
@@ -234,9 +240,11 @@ def evaluate(
         variables |= calibration(
             boot, model=model, positive=side, layout=layout, intervals=intervals
         )
+        if evaluation.subgroups is not None and side is not None:
+            variables |= for_pooling(boot, model, side)
         return intervals.dataset(variables, coords, evaluation.covers)
 
-    result = evaluation.run(score, sampling, intervals)
+    result = evaluation.run(score, sampling, intervals, positive=side)
     result.attrs["largest_cost"] = float(all_costs.expected.max())
     if side is not None:
         result.attrs["positive"] = side_name(labels, side)

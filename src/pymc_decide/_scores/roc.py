@@ -170,7 +170,7 @@ def roc(
             threshold_scale=model.scale,
         )
 
-    return evaluation.in_order(evaluation.run(score, sampling, request.intervals))
+    return evaluation.in_order(evaluation.run(score, sampling, request.intervals, positive=side))
 
 
 def _require_parameter_draws(cases: Cases | None) -> None:

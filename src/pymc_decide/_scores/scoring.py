@@ -219,16 +219,19 @@ class Evaluation:
         sampling: MonteCarlo,
         intervals: Intervals,
         difference_suffix: str = "diff",
+        positive: Side | None = None,
     ) -> xr.Dataset:
         """Compute a score on all rows, or else along ``subgroup``.
 
         With subgroups, each scalar also gets its difference from the first subgroup, under a name
-        that ends in `difference_suffix`.
+        that ends in `difference_suffix`. Their rows of the `positive` label are counted too.
         """
         if self.subgroups is None:
             boot = Bootstrap.of(self.sample, self.sample, sampling, validated=self.validated)
             return score(boot).assign_attrs(self.attrs())
-        result = self.subgroups.run(score, self.sample, sampling, validated=self.validated)
+        result = self.subgroups.run(
+            score, self.sample, sampling, validated=self.validated, positive=positive
+        )
         add_subgroup_differences(result, intervals, difference_suffix)
         return storable(result.assign_attrs(self.attrs()))
 

@@ -10,7 +10,7 @@ from pymc_decide._data.names import quote
 from pymc_decide._results import Intervals, MonteCarlo
 from pymc_decide._scores.bootstrap import Bootstrap
 from pymc_decide._scores.sample import LacksClass, ScoredRows
-from pymc_decide._types import Array, IntArray
+from pymc_decide._types import Array, IntArray, Side
 from pymc_decide._warnings import DataWarning, warn
 
 
@@ -28,6 +28,7 @@ class Subgroups:
         sampling: MonteCarlo,
         *,
         validated: bool,
+        positive: Side | None,
     ) -> xr.Dataset:
         """Score each subgroup of the sample, and join the results along ``subgroup``.
 
@@ -65,6 +66,10 @@ class Subgroups:
         joined = self._join(results)
         sizes = np.bincount(codes, sample.everyone.counts, len(self.names))
         joined["n_rows"] = ("subgroup", sizes.astype(int))
+        if positive is not None:
+            positive_counts = sample.counts * np.isin(sample.codes, positive)
+            n_positive = np.bincount(self.codes[sample.rows], positive_counts, len(self.names))
+            joined["n_positive"] = ("subgroup", n_positive.astype(int))
         return joined
 
     def _join(self, results: dict[int, xr.Dataset]) -> xr.Dataset:

@@ -84,7 +84,7 @@ def learn_covariances(
         center = _identity_like(scatter)
     if strength is not None:
         return Candidates.only(center, strength)
-    cov_strength = _learn_strength(center, scatter, moments.dof)
+    cov_strength = learn_strength(center, scatter, moments.dof)
     return Candidates.only(center, np.full(len(scatter), cov_strength), cov_strength=cov_strength)
 
 
@@ -103,7 +103,7 @@ def _learn_for_each_class(
     # Shrink the covariance of all classes toward the diagonal, and so that of all but each one.
     total_scatter = pool(scatter, 1)
     total_dof = pool(dof, 1)
-    pooled_strength = _learn_strength(identity[:1], total_scatter, total_dof)
+    pooled_strength = learn_strength(identity[:1], total_scatter, total_dof)
     pooled_scatter = pooled_strength * identity + total_scatter
     pooled_rows = pooled_strength + total_dof
     pooled_cov = pooled_scatter / pooled_rows[..., None, None]
@@ -205,9 +205,11 @@ def _average_candidate(members: list[Candidate]) -> Candidate:
     return Candidate(weight=1.0, center=center, strength=strength)
 
 
-def _learn_strength(center: FloatArray, scatter: FloatArray, dof: FloatArray) -> float:
+def learn_strength(
+    center: FloatArray, scatter: FloatArray, dof: FloatArray, least: float = _LEAST_POOLED_STRENGTH
+) -> float:
     """Learn the one strength that all covariances have around a given centre."""
-    grid = _strength_grid(_LEAST_POOLED_STRENGTH, scatter, dof)
+    grid = _strength_grid(least, scatter, dof)
     log_evidence = _log_evidence(_spectrum(center, scatter), dof, grid[:, None, None])
     return _geometric_mean(grid, log_evidence)
 

@@ -63,7 +63,7 @@ class NormalScores:
         transformed_rows = replace(training.rows, values=values)
         return transforms, replace(training, rows=transformed_rows)
 
-    def select(self, kept: BoolArray) -> "NormalScores":
+    def select(self, kept: BoolArray | IntArray) -> "NormalScores":
         """Keep the transforms of some of the features."""
         return NormalScores(self.knots[kept], self.scores[kept])
 
@@ -116,7 +116,7 @@ class NormalScores:
 
 def _learn_transform(values: FloatArray, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Give the knots of one feature and their scores, each (_N_KNOTS,), from values with no NaN."""
-    knots, counts = _distinct_values(values, weights)
+    knots, counts = distinct_values(values, weights)
     if len(knots) > 1:
         knots, scores = _means_of_runs(knots, counts)
     if len(knots) < 2:
@@ -148,7 +148,7 @@ def _learn_transform(values: FloatArray, weights: FloatArray) -> tuple[FloatArra
     return all_knots, all_scores
 
 
-def _distinct_values(values: FloatArray, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
+def distinct_values(values: FloatArray, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Give the distinct values in ascending order, with their counts.
 
     Values that differ by rounding error alone are one.
@@ -287,7 +287,10 @@ class Coordinates:
 
     def only(self, j: int) -> "Coordinates":
         """Give the coordinate of the feature at place j among the d."""
-        kept = np.arange(len(self.columns)) == j
+        return self.select(np.array([j]))
+
+    def select(self, kept: IntArray) -> "Coordinates":
+        """Give the coordinates of the features at these places among the d."""
         units = Units(self.units.center[kept], self.units.scale[kept])
         transforms = None if self.transforms is None else self.transforms.select(kept)
         return Coordinates(self.columns[kept], units, transforms)

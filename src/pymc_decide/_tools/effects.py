@@ -9,14 +9,16 @@ import xarray as xr
 
 from pymc_decide._data.arguments import IntervalKind, Label
 from pymc_decide._data.labels import find_positive
-from pymc_decide._data.names import plain
-from pymc_decide._data.options import number
+from pymc_decide._data.names import plain, quote
+from pymc_decide._data.options import flag, number
 from pymc_decide._models.base import Model
 from pymc_decide._models.logistic.estimator import BayesianLogistic
 from pymc_decide._models.logistic.posterior import Coefficients
+from pymc_decide._models.logistic.unshrunk import UnshrunkRatios
 from pymc_decide._models.regression.terms import Terms
 from pymc_decide._results import Intervals, plain_number, with_bounds
 from pymc_decide._types import FloatArray
+from pymc_decide._warnings import DataWarning, warn
 
 _QUARTILE_SCALE = (
     "gaussianized: a number's odds ratio is from its lower quartile to its upper, not a unit's"
@@ -27,10 +29,12 @@ _QUARTILE_SCALE = (
 class _Contrast:
     """A change in one column, for which an odds ratio is given."""
 
-    term: str  #: its name in the result
+    name: str  #: in the result
     compares: str  #: the change in words, such as "per 10"
-    weights: FloatArray  #: (term,): gives its log odds ratio from the coefficients
     column: str
+    term: int  #: whose coefficient gives its log odds ratio
+    baseline: int = 0  #: for a level, the term of the one that it is set against
+    factor: float = 1.0  #: for a number, the change in standard units
 
 
 def effects(
@@ -39,15 +43,21 @@ def effects(
     positive: Label | None = None,
     per: Mapping[Any, float] | None = None,
     reference: Mapping[Any, Label] | None = None,
+    shrunk: bool = False,
     ci_prob: float = 0.95,
     ci_kind: IntervalKind = "eti",
 ) -> xr.Dataset:
     """Give the odds ratios of a logistic model, each with the other features held fixed.
 
+    A model predicts better for shrinking its coefficients, but that would halve a moderate ratio.
+    So these are a second estimate, which no default prior has shrunk: Firth's, with profile
+    intervals. It is finite also where the classes are separated. A prior that you stated counts,
+    and a column of over ten levels stays a varying intercept, whose ratios are partly pooled.
+
     Parameters
     ----------
     model : BayesianLogistic
-        The fitted model, or its ``plug_in``, whose ratios have no intervals.
+        The fitted model, or its ``plug_in``, which gives its own ratios and no intervals.
     positive : label, optional
         The label whose odds are meant. Of more than two labels, it is set against each of the
         others; with none, each further label is set against the first. That is the first of an
@@ -59,6 +69,10 @@ def effects(
     reference : mapping, optional
         ``{column: level}`` that the other levels are set against. By default the first: in the
         order of a categorical type, and otherwise sorted.
+    shrunk : bool, default=False
+        Whether to give the ratios that the model predicts with, as posterior medians. Some models
+        have only those: a stack's member, one from the file of an earlier release, and one with
+        under two rows for each term or with over 150 coefficients.
     ci_prob : float, default=0.95
         The probability that each interval holds.
     ci_kind : {"eti", "hdi"}, default="eti"
@@ -68,15 +82,21 @@ def effects(
     Returns
     -------
     xarray.Dataset
-        ``odds_ratio(term)``, the posterior median, with ``_ci``; and ``prob_above_one``. A number's
-        term is its column, and a level's is ``"column: level"``. The coordinate ``compares`` says
-        what each ratio is for, and the attribute ``odds`` whose odds they are. More than two labels
-        add the dimension ``label``.
+        ``odds_ratio(term)`` with ``_ci``, and ``prob_above_one``. A number's term is its column,
+        and a level's is ``"column: level"``. The coordinate ``compares`` says what each ratio is
+        for, the attribute ``odds`` whose odds they are, and ``estimate`` whether they are shrunk.
+        More than two labels add the dimension ``label``. A term that the other columns determine
+        has no unshrunk ratio, and gets NaN with a warning.
 
     See Also
     --------
     BayesianLogistic : The model that has odds ratios.
     explain : Each feature's share of the evidence about a case, for any classifier.
+
+    References
+    ----------
+    Firth (1993) for the estimate, and Heinze and Schemper (2002) for its intervals. The manual
+    lists them in full.
 
     Examples
     --------
@@ -97,42 +117,70 @@ def effects(
     if positive is None and is_binary and posterior.label_order is not None:
         positive = labels[posterior.label_order[-1]]
     positive_code = find_positive(positive, labels, required=is_binary)
-    if isinstance(model, BayesianLogistic):
-        model._fit.warn_of_coefficients()
     intervals = Intervals(ci_prob, ci_kind)
-    return odds_ratios(posterior, positive_code, intervals, per=per, reference=reference)
+    shrunk = flag(shrunk, "shrunk")
+    unshrunk = None
+    if isinstance(model, BayesianLogistic) and shrunk:
+        model._fit.warn_of_coefficients()
+    elif isinstance(model, BayesianLogistic):
+        unshrunk = model._fit.unshrunk
+        if unshrunk is None:
+            raise ValueError(
+                f"This model has no unshrunk odds ratios, since {model._fit.why_only_shrunk}. Pass "
+                "shrunk=True for those that it predicts with, which lie nearer to 1 than the truth."
+            )
+    return odds_ratios(
+        posterior,
+        unshrunk,
+        positive=positive_code,
+        intervals=intervals,
+        per=per,
+        reference=reference,
+    )
 
 
 def odds_ratios(
     posterior: Coefficients,
+    unshrunk: UnshrunkRatios | None,
+    *,
     positive: int | None,
     intervals: Intervals,
     per: Mapping[Any, float] | None,
     reference: Mapping[Any, Label] | None,
 ) -> xr.Dataset:
-    """Give the result of `effects`, where `positive` is a label's code."""
-    labels = posterior.labels
-    contrasts = _contrasts(posterior.terms, per, reference)
-    weights = np.array([contrast.weights for contrast in contrasts])
-    # (draw, label, contrast), against the label with code 0, which has no coefficients.
-    log_ratios = np.pad(posterior.odds @ weights.T, [(0, 0), (1, 0), (0, 0)])
+    """Give the result of `effects`, where `positive` is a label's code.
 
+    Without `unshrunk` ratios, they are those of the posterior.
+    """
+    labels = posterior.labels
     order = posterior.ordered_labels
     if positive is None:
         compared = order[1:]
-        log_ratios = log_ratios[:, compared] - log_ratios[:, order[:1]]
+        label_pairs = [(label, order[0]) for label in compared]
     else:
         compared = order[order != positive]
-        log_ratios = log_ratios[:, [positive]] - log_ratios[:, compared]
+        label_pairs = [(positive, label) for label in compared]
+
+    contrasts = _contrasts(posterior.terms, per, reference)
+    summaries = np.empty((len(label_pairs), len(contrasts), 4))
+    changes = []
+    for place, contrast in enumerate(contrasts):
+        draws = _unshrunk_draws(unshrunk, contrast, label_pairs)
+        is_pooled = draws is None and unshrunk is not None
+        changes.append(f"{contrast.compares}, partly pooled" if is_pooled else contrast.compares)
+        if draws is None:
+            draws = _posterior_draws(posterior, contrast, label_pairs)
+        summaries[:, place] = _summarise(contrast.factor * draws, intervals)
+    _warn_of_undetermined(contrasts, summaries)
 
     coords: dict[str, Any] = {
-        "term": [contrast.term for contrast in contrasts],
-        "compares": ("term", [contrast.compares for contrast in contrasts]),
+        "term": [contrast.name for contrast in contrasts],
+        "compares": ("term", changes),
         "column": ("term", [contrast.column for contrast in contrasts]),
     }
     dims: tuple[str, ...]
     if len(labels) == 2:
-        log_ratios = log_ratios[:, 0]
+        summaries = summaries[0]
         dims = ("term",)
         compared_name = str(labels[compared][0])
     else:
@@ -140,15 +188,8 @@ def odds_ratios(
         dims = ("label", "term")
         compared_name = "each label"
 
-    with np.errstate(over="ignore"):
-        odds_ratio = np.exp(np.median(log_ratios, axis=0))
-        bounds = np.exp(intervals.of(log_ratios))
-    prob_above_one = (log_ratios > 0).mean(axis=0)
-    if len(log_ratios) == 1:  # a plug-in says nothing of its uncertainty
-        bounds = np.full_like(bounds, np.nan)
-        prob_above_one = np.full_like(prob_above_one, np.nan)
-    variables = with_bounds("odds_ratio", odds_ratio, bounds, dims)
-    variables["prob_above_one"] = (dims, prob_above_one)
+    variables = with_bounds("odds_ratio", summaries[..., 0], summaries[..., 1:3], dims)
+    variables["prob_above_one"] = (dims, summaries[..., 3])
 
     if positive is None:
         attrs = {"odds": f"{compared_name} against {labels[order[0]]}"}
@@ -159,7 +200,56 @@ def odds_ratios(
         }
     if posterior.terms.coordinates.transforms is not None:
         attrs["scale"] = _QUARTILE_SCALE
+    if posterior.n_draws == 1:
+        attrs["estimate"] = "plug-in"
+    else:
+        attrs["estimate"] = "shrunk" if unshrunk is None else "unshrunk"
     return intervals.dataset(variables, coords, "uncertainty about the coefficients", **attrs)
+
+
+def _unshrunk_draws(
+    unshrunk: UnshrunkRatios | None, contrast: _Contrast, label_pairs: list[tuple[int, int]]
+) -> FloatArray | None:
+    """Give draws (draw, pair of labels) of the contrast's coefficient, if it has unshrunk ones."""
+    if unshrunk is None or not unshrunk.has(contrast.term):
+        return None
+    return np.column_stack(
+        [unshrunk.draws(contrast.term, contrast.baseline, *labels) for labels in label_pairs]
+    )
+
+
+def _posterior_draws(
+    posterior: Coefficients, contrast: _Contrast, label_pairs: list[tuple[int, int]]
+) -> FloatArray:
+    """Give the posterior's draws (draw, pair of labels) of the contrast's coefficient."""
+    coefficients = posterior.odds[..., contrast.term]
+    if contrast.baseline:
+        coefficients = coefficients - posterior.odds[..., contrast.baseline]
+    by_label = np.pad(coefficients, [(0, 0), (1, 0)])  # the label with code 0 has no coefficients
+    labels, other_labels = np.transpose(label_pairs)
+    return by_label[:, labels] - by_label[:, other_labels]
+
+
+def _summarise(log_ratios: FloatArray, intervals: Intervals) -> FloatArray:
+    """Turn draws (draw, m) into (m, 4): the ratio, its bounds, and its chance of being above 1."""
+    with np.errstate(over="ignore"):
+        ratios = np.exp(np.c_[np.median(log_ratios, axis=0), intervals.of(log_ratios)])
+    summaries = np.c_[ratios, (log_ratios > 0).mean(axis=0)]
+    # A plug-in says nothing of its uncertainty.
+    summaries[np.isnan(summaries[:, 0]) | (len(log_ratios) == 1), 1:] = np.nan
+    return summaries
+
+
+def _warn_of_undetermined(contrasts: list[_Contrast], summaries: FloatArray) -> None:
+    is_undetermined = np.isnan(summaries[..., 0]).any(axis=0)
+    if is_undetermined.any():
+        names = np.array([contrast.name for contrast in contrasts])[is_undetermined]
+        warn(
+            f"The terms {quote(names)} cannot change while the other columns are held fixed, so "
+            "they have no odds ratio. Drop a column that follows from the others, such as one of a "
+            "full set of dummies.",
+            DataWarning,
+        )
 
 
 def _contrasts(
@@ -169,24 +259,24 @@ def _contrasts(
     units = _by_feature(per, "per", terms, numeric=True)
     reference_levels = _by_feature(reference, "reference", terms, numeric=False)
     column_of_term = terms.owners
-    to_user = terms.to_user
+    per_unit = np.diag(terms.to_user)
 
     contrasts = []
     for column, name in enumerate(terms.column_names):
         column_terms = np.flatnonzero(column_of_term == column)
-        weights = to_user[column_terms]
+        term = int(column_terms[0])
         if column >= len(terms.schema.features):  # the absence of a feature
             contrasts.append(
-                _Contrast(term=name, compares="against present", weights=weights[0], column=name)
+                _Contrast(name, "against present", column=name, term=term, factor=per_unit[term])
             )
             continue
 
         levels = terms.schema.feature_levels[column]
         if levels is None:
             # The numbers are the first terms after the constant.
-            compares, step = _step(terms, column_terms[0] - 1, units.get(column), name)
+            compares, step = _step(terms, term - 1, units.get(column), name)
             contrasts.append(
-                _Contrast(term=name, compares=compares, weights=step * weights[0], column=name)
+                _Contrast(name, compares, column=name, term=term, factor=step * per_unit[term])
             )
             continue
 
@@ -196,10 +286,11 @@ def _contrasts(
             baseline = terms.first(column)
         contrasts += [
             _Contrast(
-                term=f"{name}: {plain(levels[level])}",
+                name=f"{name}: {plain(levels[level])}",
                 compares=f"against {plain(levels[baseline])}",
-                weights=weights[level] - weights[baseline],
                 column=name,
+                term=int(column_terms[level]),
+                baseline=int(column_terms[baseline]),
             )
             for level in terms.schema.level_order(column)
             if level != baseline

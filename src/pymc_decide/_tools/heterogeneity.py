@@ -1,40 +1,26 @@
 """How much a score differs between subgroups, and what to expect in a new one.
 
 This is a Bayesian random-effects meta-analysis of each score, in which the subgroups are the
-studies, and the draws of their scores give the variances within them.
+studies. Here the scores are taken from a result. `pooling` chooses each one's likelihood, and
+`random_effects` finds the posterior.
 """
-
-from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
-from scipy.special import expit, logit, ndtri, softmax
 
 from pymc_decide._data.arguments import IntervalKind
 from pymc_decide._data.names import counted, quote
 from pymc_decide._results import BOUNDS, Intervals
-from pymc_decide._types import FloatArray
+from pymc_decide._scores.rates import LIKELIHOOD_RATIOS
+from pymc_decide._tools.pooling import SubgroupScores, likelihood_ratio_curves
 from pymc_decide._warnings import DataWarning, warn
 
 FEWEST_SUBGROUPS = 3  #: two differ, but say next to nothing of how others would
-#: The half-t prior on the spread, on a logit or log scale and for a calibration's slope and
-#: intercept. Half a unit is a large difference between studies, and the tail allows far more.
-_SPREAD_SCALE = 0.5
-_SPREAD_DOF = 3
-#: The edges of the cells of the spread, over its prior's scale.
-_SPREAD_EDGES = np.r_[0, np.geomspace(1e-3, 100, 400)]
-#: The quantiles of a normal distribution that lie a standard deviation from its mean.
-_SD_BELOW = 0.16
-_SD_ABOVE = 0.84
-_LEAST_ERROR = 1e-6  #: of the prior's scale, so that no subgroup passes as exact
-_DRAWS = 4096
 _MOST_NAMES_LISTED = 30
 
-_UNITLESS_SCORES = {"calibration_slope", "calibration_intercept"}
 _COST_SCORES = {"risk", "baseline_risk"}
-_POSITIVE_SCORES = {"log_loss", "observed_over_expected"}
-_SIGNED_ENDINGS = ("_diff", "risk_saved")
+#: These are means over all rows of a subgroup, as are their differences between models.
+_MEANS_OVER_ROWS = {*_COST_SCORES, "risk_saved", "accuracy", "error_rate", "log_loss", "brier"}
 
 
 def heterogeneity(
@@ -43,9 +29,11 @@ def heterogeneity(
     """Pool each score over the subgroups, such as sites, and predict it for a new one.
 
     The subgroups' true values are taken to be normal: on the logit scale for a share, an AUC or a
-    cost, on the log scale for a ratio or the log loss, and as they are otherwise. A subgroup in
-    which a score is undefined, as with only one class, is named in a warning and left out of that
-    score alone.
+    cost, on the log scale for a ratio or the log loss, and as they are otherwise. A share is pooled
+    by its binomial likelihood, observed over expected by its Poisson one, and a calibration's slope
+    and intercept by the likelihood of the labels. So a small subgroup counts rightly, even with no
+    event or no miss. One that says nothing of a score, as of a sensitivity where no case is
+    positive, is named in a warning.
 
     Parameters
     ----------
@@ -63,7 +51,7 @@ def heterogeneity(
         For each scalar ``q``: its value in a typical subgroup, with ``q_ci``; ``q_new_ci``, where a
         new subgroup's true value will lie; and ``q_sd`` with ``_ci``, the standard deviation
         between subgroups, in the score's own unit. ``q_each(subgroup)`` with ``_ci`` are the
-        subgroups' own, and NaN for those that were left out.
+        subgroups' own, and NaN where a subgroup has no estimate.
 
     See Also
     --------
@@ -73,7 +61,8 @@ def heterogeneity(
     References
     ----------
     Higgins, Thompson and Spiegelhalter (2009) for the model; Snell et al. (2018) for the scales;
-    Röver et al. (2021) for the prior. The manual lists them in full.
+    Stijnen, Hamza and Özdemir (2010) for the likelihoods; Röver et al. (2021) for the prior. The
+    manual lists them in full.
 
     Examples
     --------
@@ -92,22 +81,17 @@ def heterogeneity(
     variables: dict[str, xr.DataArray] = {}
     scores_without: dict[str, list[str]] = {}  # by the listed subgroups that are left out of them
     for name in _scalar_scores(result):
-        draws = result[f"{name}_draws"]
-        estimates = result[name].where(_are_usable(draws))
-        is_left_out = estimates.isnull() & estimates.notnull().any("subgroup")
-        is_left_out = is_left_out.any([dim for dim in estimates.dims if dim != "subgroup"])
+        score = _gather(name, result)
+        is_usable = _are_usable(score)
+        is_left_out = ~is_usable & is_usable.any("subgroup")
+        is_left_out = is_left_out.any([dim for dim in is_usable.dims if dim != "subgroup"])
         if is_left_out.any():
             subgroups = quote(result["subgroup"].values[is_left_out], _MOST_NAMES_LISTED)
             scores_without.setdefault(subgroups, []).append(name)
 
-        variables |= _pooled_variables(
-            name=name,
-            estimates=estimates,
-            draws=draws,
-            intervals=intervals,
-            unit=_unit_of(name, result),
-        )
-        variables[f"{name}_each"] = estimates
+        score = score.assign(is_usable=is_usable)
+        variables |= _pooled_variables(name, score, intervals, unit=_unit_of(name, result))
+        variables[f"{name}_each"] = result[name].where(is_usable)
         variables[f"{name}_each_ci"] = result[f"{name}_ci"]
 
     left_out = "; ".join(
@@ -152,12 +136,54 @@ def _scalar_scores(result: xr.Dataset) -> list[str]:
     return names
 
 
-def _are_usable(draws: xr.DataArray) -> xr.DataArray:
-    """Say in which subgroups a score is defined, with draws that show its uncertainty.
+def _gather(name: str, result: xr.Dataset) -> xr.Dataset:
+    """Take all that the result tells of one score, under the names of `SubgroupScores`."""
+    score = xr.Dataset({"estimates": result[name], "draws": result[f"{name}_draws"]})
+    exposure = _exposure(name.removesuffix("_diff"), result)
+    if exposure is not None:
+        score["exposure"] = exposure
+    if f"{name}_log_likelihood" in result:
+        score["log_likelihood"] = result[f"{name}_log_likelihood"]
+    elif name in LIKELIHOOD_RATIOS and {"sensitivity_draws", "specificity_draws"} <= set(result):
+        rates = [
+            SubgroupScores(rate, result[rate].values, result[f"{rate}_draws"].values)
+            for rate in ("sensitivity", "specificity")
+        ]
+        curves = likelihood_ratio_curves(*rates, is_positive=name.startswith("positive"))
+        score["log_likelihood"] = ("subgroup", "knot"), curves
+    return score
 
-    Draws that do not vary, where others do, come from too few rows, and would pass as exact.
-    """
-    is_defined = draws.notnull().all("draw") & (abs(draws) < np.inf).any("draw")
+
+def _exposure(name: str, result: xr.Dataset) -> xr.DataArray | None:
+    """Give what a score's precision is proportional to in each subgroup, if the result shows it."""
+    if name in _MEANS_OVER_ROWS:
+        return result.get("n_rows")
+    if name == "observed_over_expected":
+        return result.get("n_expected")
+    if not {"n_rows", "n_positive"} <= set(result):
+        return None
+
+    n_positive = result["n_positive"]
+    n_negative = result["n_rows"] - n_positive
+    if "auc" in name:
+        return n_positive * n_negative / result["n_rows"]
+    if name in ("precision", "npv") and {"sensitivity", "specificity"} <= set(result):
+        n_called = n_positive * result["sensitivity"].fillna(0)
+        n_called += n_negative * (1 - result["specificity"]).fillna(0)
+        return n_called if name == "precision" else result["n_rows"] - n_called
+    return None
+
+
+def _are_usable(score: xr.Dataset) -> xr.DataArray:
+    """Say which subgroups tell anything of a score, and how sure that is."""
+    if "log_likelihood" in score:
+        return score["log_likelihood"].notnull().all("knot")
+    draws = score["draws"]
+    is_defined = score["estimates"].notnull() & draws.notnull().all("draw")
+    is_defined &= (abs(draws) < np.inf).any("draw")
+    if "exposure" in score:
+        return is_defined & (score["exposure"] > 0)
+    # Draws that do not vary, where others do, come from too few rows, and would pass as exact.
     varies = is_defined & (draws != draws.isel(draw=0)).any("draw")
     return varies | (is_defined & ~varies.any("subgroup"))
 
@@ -171,109 +197,32 @@ def _unit_of(name: str, result: xr.Dataset) -> float:
 
 
 def _pooled_variables(
-    name: str, estimates: xr.DataArray, draws: xr.DataArray, intervals: Intervals, unit: float
+    name: str, score: xr.Dataset, intervals: Intervals, unit: float
 ) -> dict[str, xr.DataArray]:
     """Give a score's typical value, its value in a new subgroup and its spread, with intervals.
 
     Along any further dimension, such as the model, each entry is pooled separately.
     """
+    template = score["estimates"].isel(subgroup=0, drop=True)
+    medians = np.full((*template.shape, 3), np.nan)
+    bounds = np.full((*template.shape, 3, 2), np.nan)
+    for place in np.ndindex(template.shape):
+        entry = score.isel(dict(zip(template.dims, place, strict=True))).transpose("subgroup", ...)
+        parts = {str(part): variable.values for part, variable in entry.items()}
+        is_usable = parts.pop("is_usable")
+        if is_usable.sum() < FEWEST_SUBGROUPS:
+            continue
+        parts = {part: values[is_usable] for part, values in parts.items()}
+        parts["estimates"] = parts["estimates"] / unit
+        parts["draws"] = parts["draws"] / unit
+        pooled = unit * SubgroupScores(name, **parts).pooled()
+        medians[place] = np.median(pooled, axis=0)
+        bounds[place] = intervals.of(pooled)
 
-    def summarise(by_subgroup: FloatArray, draws_by_subgroup: FloatArray) -> FloatArray:
-        """Give a (3, 3) table: typical, new and sd, each with its median and its bounds."""
-        is_used = ~np.isnan(by_subgroup)
-        if is_used.sum() < FEWEST_SUBGROUPS:
-            return np.full((3, 3), np.nan)
-        pooled = unit * _pool(name, by_subgroup[is_used] / unit, draws_by_subgroup[is_used] / unit)
-        return np.c_[np.median(pooled, axis=0), intervals.of(pooled)]
-
-    summaries = xr.apply_ufunc(
-        summarise,
-        estimates,
-        draws,
-        input_core_dims=[["subgroup"], ["subgroup", "draw"]],
-        output_core_dims=[["kind", "ci_bound"]],
-        vectorize=True,
-        keep_attrs=False,
-    )
     variables = {}
     for kind, title in enumerate((name, f"{name}_new", f"{name}_sd")):
-        summary = summaries.isel(kind=kind)
-        variables[title] = summary.isel(ci_bound=0)
-        variables[f"{title}_ci"] = summary.isel(ci_bound=[1, 2])
+        variables[title] = xr.DataArray(medians[..., kind], template.coords, template.dims)
+        variables[f"{title}_ci"] = xr.DataArray(
+            bounds[..., kind, :], template.coords, (*template.dims, "ci_bound")
+        )
     return variables
-
-
-@dataclass(frozen=True)
-class _PoolingScale:
-    """The scale on which the subgroups' true values are taken to be normal."""
-
-    forward: Callable[[FloatArray], FloatArray]
-    back: Callable[[FloatArray], FloatArray]
-    #: Of the prior on the spread. It is None for a score with a unit, which takes it from the data.
-    prior_scale: float | None
-
-
-def _pooling_scale(name: str, draws: FloatArray) -> _PoolingScale:
-    """Choose the log, the logit or the score's own scale, by its name and its draws' range."""
-    identity = np.positive
-    if name in _UNITLESS_SCORES:
-        return _PoolingScale(identity, identity, _SPREAD_SCALE)
-    low, high = np.quantile(draws, [_SD_BELOW, _SD_ABOVE], axis=1)
-    if not name.endswith(_SIGNED_ENDINGS) and low.min() > 0:
-        if name in _POSITIVE_SCORES or name.endswith("_ratio"):
-            return _PoolingScale(np.log, np.exp, _SPREAD_SCALE)
-        if high.max() < 1:
-            return _PoolingScale(logit, expit, _SPREAD_SCALE)
-    return _PoolingScale(identity, identity, prior_scale=None)
-
-
-def _pool(name: str, estimates: FloatArray, draws: FloatArray) -> FloatArray:
-    """Pool a score's `estimates` (subgroup,), whose uncertainty the `draws` (subgroup, draw) show.
-
-    The result is (draw, 3): the typical value, a new subgroup's, and the standard deviation between
-    subgroups.
-    """
-    scale = _pooling_scale(name, draws)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        low, median, high = scale.forward(np.quantile(draws, [_SD_BELOW, 0.5, _SD_ABOVE], axis=1))
-        values = scale.forward(estimates)
-    values = np.where(np.isfinite(values), values, median)  # as for no error among few rows
-    variances = ((high - low) / 2) ** 2
-    if not np.ptp(estimates) and not variances.any():  # the score is a constant
-        return np.array([[estimates[0], estimates[0], 0]] * 2)
-
-    prior_scale = scale.prior_scale
-    if prior_scale is None:
-        prior_scale = np.sqrt(values.var() + variances.mean())
-    variances = variances + (_LEAST_ERROR * prior_scale) ** 2
-    mean, new_value, spread = _random_effects_draws(values, variances, prior_scale)
-    spread_in_score_units = (scale.back(mean + spread) - scale.back(mean - spread)) / 2
-    return np.c_[scale.back(mean), scale.back(new_value), spread_in_score_units]
-
-
-def _random_effects_draws(
-    values: FloatArray, variances: FloatArray, prior_scale: float
-) -> FloatArray:
-    """Give evenly spread posterior draws (3, draw) of the mean, a new value and the spread.
-
-    Under a flat prior the mean has a closed form, which leaves a sum over cells of the spread.
-    """
-    from scipy.stats import qmc, t
-
-    spreads = prior_scale * (_SPREAD_EDGES[1:] + _SPREAD_EDGES[:-1]) / 2
-    precisions = 1 / (variances + spreads[:, None] ** 2)  # (cell, subgroup)
-    total_precision = precisions.sum(axis=1)
-    means = precisions @ values / total_precision
-    squares = (precisions * (values - means[:, None]) ** 2).sum(axis=1)
-    log_likelihood = (np.log(precisions).sum(axis=1) - np.log(total_precision) - squares) / 2
-    log_prior = t.logpdf(spreads / prior_scale, _SPREAD_DOF)
-    cell_probability = softmax(log_likelihood + log_prior + np.log(np.diff(_SPREAD_EDGES)))
-
-    uniform = qmc.Sobol(2, rng=0).random(_DRAWS)
-    cell = np.searchsorted(np.cumsum(cell_probability)[:-1], uniform[:, 0])
-    normal = ndtri(uniform[:, 1])
-    spread = spreads[cell]
-    variance_of_mean = 1 / total_precision[cell]
-    mean = means[cell] + np.sqrt(variance_of_mean) * normal
-    new_value = means[cell] + np.sqrt(variance_of_mean + spread**2) * normal
-    return np.array([mean, new_value, spread])

@@ -145,7 +145,9 @@ def plot_effects(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     ax.set(xscale="log", ylim=(n_terms - 0.5, -0.5))
     _set_ratio_ticks(ax)
 
-    note = f"{ci_percent(result)} credible intervals"
+    note = f"{ci_percent(result)} intervals"
+    if result.attrs.get("estimate") == "shrunk":
+        note = f"Shrunk ratios, with {ci_percent(result)} credible intervals"
     if len(series) > 1:
         note = f"Odds of {result.attrs['odds']}. {note}"
     return canvas.finish(xlabel="Odds ratio", ylabel="", note=note)

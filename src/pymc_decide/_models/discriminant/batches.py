@@ -40,8 +40,10 @@ from pymc_decide._statistics.moments import STRUCTURES
 from pymc_decide._types import Array, BoolArray
 
 
-def design_of_chunks(settings: DiscriminantSettings, training: LazyTraining) -> Design:
-    """Sum Dask rows in one pass. A sample of them serves all that needs single rows."""
+def design_of_chunks(
+    settings: DiscriminantSettings, training: LazyTraining
+) -> tuple[Design, Prepared]:
+    """Sum Dask rows in one pass. Also give the sample that serves all that needs single rows."""
     require_room(settings, training)
     # These two options need every row, so asking for the rows raises an error that names them.
     if settings.student:
@@ -53,9 +55,8 @@ def design_of_chunks(settings: DiscriminantSettings, training: LazyTraining) -> 
     if settings.chooses_structure:
         # The statistics of any structure follow from those of full covariances.
         all_columns, sample = SufficientStatistics.of_chunks(STRUCTURES["full"], training)
-        structure, confusion = choose_structure(settings, sample)
-        settings = replace(settings, structure=structure)
-        all_columns = all_columns.with_structure(structure)
+        settings, confusion = choose_structure(settings, sample)
+        all_columns = all_columns.with_structure(settings.structure)
     else:
         all_columns, sample = SufficientStatistics.of_chunks(settings.structure, training)
 
@@ -63,13 +64,14 @@ def design_of_chunks(settings: DiscriminantSettings, training: LazyTraining) -> 
     require_no_informative_blanks(sample)
     prepared = Prepared(sample)
     used_columns = all_columns.select(prepared.screen(all_columns).is_useful)
-    return Design.from_statistics(
+    design = Design.from_statistics(
         settings,
         all_columns=all_columns,
         used_columns=used_columns,
         absences=prepared.absences,
         confusion=confusion,
     )
+    return design, prepared
 
 
 def design_of_batches(settings: DiscriminantSettings, all_columns: SufficientStatistics) -> Design:
@@ -130,7 +132,12 @@ class Batches:
     ) -> "Batches":
         """Add a batch. No row is kept to be held out, so the structure stays what it was."""
         if settings.chooses_structure:
-            settings = replace(settings, structure=self.settings.structure, chooses_structure=False)
+            settings = replace(
+                settings,
+                structure=self.settings.structure,
+                n_components=self.settings.n_components,
+                chooses_structure=False,
+            )
         self._require_same_model(settings)
 
         schema = self.sufficient.schema
@@ -173,7 +180,7 @@ class Batches:
     def fit(self) -> Discriminant:
         """The exact posterior given all batches so far."""
         settings = replace(self.settings, sampler="exact")
-        return design_of_batches(settings, self.sufficient).solve()
+        return design_of_batches(settings, self.sufficient).solve(prepared=None)
 
     def add_to(self, record: Record) -> None:
         """Write what a further batch needs, which tells no more of any row than the fit does."""

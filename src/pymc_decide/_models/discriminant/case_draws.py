@@ -22,7 +22,6 @@ from pymc_decide._fitting.mixtures import boundaries
 from pymc_decide._models.discriminant.conjugate import Conjugates, bartlett_factor
 from pymc_decide._models.discriminant.marginals import PatternMarginals
 from pymc_decide._runtime import require_memory
-from pymc_decide._statistics.normal_scores import Coordinates
 from pymc_decide._types import Array, BoolArray, FloatArray, IntArray
 
 _FLOATS_KEPT = 2**23  #: of variates, beyond which their cache is emptied
@@ -121,6 +120,9 @@ class _PatternSampler:
     def marginal(self, observed: BoolArray) -> "_PatternSampler":
         return _PatternSampler(self.members.marginal(observed), self.variates)
 
+    def seen_through(self, mixing: FloatArray, noise: FloatArray) -> "_PatternSampler":
+        return _PatternSampler(self.members.seen_through(mixing, noise), self.variates)
+
     def add(self, rows: FloatArray, edges: IntArray, places: IntArray, out: FloatArray) -> None:
         """Add draws of the rows' log densities to the lines of `out` at `places`.
 
@@ -212,11 +214,11 @@ class ConjugateCaseSampler:
 
     @classmethod
     def of(
-        cls, coordinates: Coordinates, members: Conjugates, size: int, rng: np.random.Generator
+        cls, marginals: PatternMarginals[Conjugates], size: int, rng: np.random.Generator
     ) -> "ConjugateCaseSampler":
         """Prepare to make `size` draws for each row."""
-        sampler = _PatternSampler(members, _VariateCache(size, rng))
-        return cls(PatternMarginals(coordinates, sampler))
+        sampler = _PatternSampler(marginals.whole, _VariateCache(size, rng))
+        return cls(PatternMarginals(marginals.coordinates, sampler, marginals.components))
 
     def add(self, rows: FloatArray, edges: IntArray, out: FloatArray) -> None:
         for sampler, standardised, places in self.marginals.groups(rows):

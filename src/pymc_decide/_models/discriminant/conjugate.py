@@ -111,6 +111,19 @@ class NormalInverseWishart:
         pass_on_whitening(self, marginal, observed)
         return marginal
 
+    def seen_through(self, mixing: FloatArray, noise: FloatArray) -> "NormalInverseWishart":
+        """Give the distribution for ``mixing @ x``, plus a normal error of the covariance `noise`.
+
+        It is exact without that error, which otherwise counts as no better known than the rest.
+        """
+        strength = (self.nu - self.size - 1)[..., None, None]
+        return NormalInverseWishart(
+            mean=self.mean @ mixing.T,
+            kappa=self.kappa,
+            nu=self.nu - self.size + len(mixing),
+            psi=mixing @ self.psi @ mixing.T + strength * noise,
+        )
+
     def typicality(self, rows: FloatArray) -> FloatArray:
         """(obs,): the largest over labels of the predictive probability of a less likely row.
 
@@ -238,6 +251,9 @@ class Conjugates:
     def marginal(self, observed: BoolArray) -> "Conjugates":
         """Keep the `observed` features, for predictive densities. The drift is dropped."""
         return Conjugates(self.weights, self.stack.marginal(observed), self.tied)
+
+    def seen_through(self, mixing: FloatArray, noise: FloatArray) -> "Conjugates":
+        return Conjugates(self.weights, self.stack.seen_through(mixing, noise), self.tied)
 
     def fewer(self, most: int) -> "Conjugates":
         """Resample the members evenly over their weights, if there are over `most`."""

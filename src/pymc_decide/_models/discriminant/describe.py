@@ -75,6 +75,10 @@ def _numeric_clause(settings: DiscriminantSettings, n_features: int) -> str:
     if settings.student:
         family = "Student-t, with learned degrees of freedom and"
     clause = f"{subject} {verb} modelled as {family} {_STRUCTURE_WORDS[settings.structure.name]}"
+    if settings.n_components:
+        clause += (
+            f" and means that differ only in the first {settings.n_components} principal components"
+        )
     if settings.chooses_structure:
         clause += f", the structure that best predicted the labels in {FOLDS} folds"
     return clause

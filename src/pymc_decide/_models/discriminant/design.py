@@ -33,6 +33,7 @@ from pymc_decide._models.discriminant.prior_values import positive_by_label
 from pymc_decide._models.discriminant.problem import LabelledRows, Problem
 from pymc_decide._models.discriminant.product import Draws, Product
 from pymc_decide._models.discriminant.settings import DiscriminantSettings
+from pymc_decide._models.discriminant.typicality import population_for
 from pymc_decide._statistics.absences import NEEDS_A_COLUMN, Absence
 from pymc_decide._statistics.missing_values import Statistics
 from pymc_decide._statistics.normal_scores import NormalScores
@@ -74,8 +75,7 @@ class Design:
         settings = settings.for_table(training.labels, schema)
         confusion = None
         if settings.chooses_structure:
-            structure, confusion = choose_structure(settings, training.sample())
-            settings = replace(settings, structure=structure)
+            settings, confusion = choose_structure(settings, training.sample())
 
         all_columns = SufficientStatistics.watched(settings.structure, training)
         screening = prepared.screen(all_columns)
@@ -159,8 +159,11 @@ class Design:
         """The sampler that runs. Categorical columns alone have an exact posterior."""
         return "exact" if self.problem is None else self.problem.sampler
 
-    def solve(self) -> Discriminant:
-        """Find the posterior of the numeric columns, the categorical ones and the absences."""
+    def solve(self, prepared: Prepared | None) -> Discriminant:
+        """Find the posterior of the numeric columns, the categorical ones and the absences.
+
+        The `prepared` rows, where there are any, give the model by which typicality is judged.
+        """
         used = self.used_columns
         run = self.settings.run
         if self.sampler == "exact":
@@ -188,12 +191,16 @@ class Design:
             size=n_draws,
             seed=run.seed,
         )
+        population = None
+        if prepared is not None:
+            population = population_for(self.settings.structure, prepared, run.effort)
         posterior = Product(
             labels=used.labels,
             schema=used.schema,
             blocks=blocks_of(gaussian, levels, missing),
             prevalence=prevalence,
             seed=run.seed,
+            population=population,
         )
         return Discriminant(
             settings=self.settings,
@@ -234,7 +241,7 @@ class Design:
         blocks: list[Draws] = []
         if self.problem is not None:
             gaussians = _gaussians_from_prior(self.problem, n_draws, rng)
-            blocks.append(GaussianDraws(self.problem.coordinates, gaussians))
+            blocks.append(GaussianDraws(self.problem.coordinates, self.problem.lift(gaussians)))
         levels = self._categorical_block(n_draws, seed)
         if levels is not None:
             blocks.append(levels.prior_draws())

@@ -46,7 +46,8 @@ def exposed_numbers(exposure: Exposure, labels: Array, features: Array) -> str |
     if exposure.has_lone_row:
         return (
             "a combination of the numeric columns singles it out, as a flag does that only one row "
-            "of a class has, and so the covariance holds it. Name the columns of few values in "
-            "categorical=, or use covariance='diagonal'"
+            "of a class has, or it lies far out in most of them. So the covariance holds it. Name "
+            "the columns of few values in categorical=, fit without an outlying row, or use "
+            "covariance='diagonal'"
         )
     return None

@@ -50,6 +50,8 @@ class BayesianDiscriminant(Classifier):
         Whether each class has its own covariance matrix (``"full"``, QDA), all share one
         (``"shared"``, LDA), or the features are independent (``"diagonal"``, naive Bayes).
         ``"auto"`` takes the one that best predicts held-out labels, and ``covariance_`` names it.
+        Among many features it also tries shared classes that differ only in the leading principal
+        components, as those of spectra do. ``learned_`` then has their number.
         With a stated prior ``"auto"`` means ``"full"``, unless that states only some means. Under
         ``partial_fit``, which holds no row out, it means ``"shared"``.
     prior : priors.Conjugate, priors.Reference or priors.LKJ, default=None
@@ -200,7 +202,8 @@ class BayesianDiscriminant(Classifier):
             X, y, sample_weight=sample_weight, groups=groups, effort=effort
         )
         design, prepared = _design_of(settings, training)
-        self._keep(design.solve(), prepared, effort)
+        in_memory = None if isinstance(training, LazyTraining) else prepared
+        self._keep(design.solve(prepared), in_memory, effort)
         takes_batches = design.sampler == "exact" and not self.gaussianize
         self._batches = Batches.after(design) if takes_batches else None
         return self
@@ -499,7 +502,13 @@ class BayesianDiscriminant(Classifier):
         features = fit.posterior.schema.numeric_part().features
         units = fit.gaussian.block.coordinates.units
         return in_user_units(
-            prior.members, prior.average, self.covariance_, labels, features, units
+            prior.members,
+            prior.average,
+            covariance=self.covariance_,
+            labels=labels,
+            features=features,
+            units=units,
+            components=fit.gaussian.components,
         )
 
     @property
@@ -511,8 +520,9 @@ class BayesianDiscriminant(Classifier):
     def learned_(self) -> dict[str, float]:
         """What the prior learned from the training rows, as a dict.
 
-        It holds the prior's average strengths, and the probabilities of ``equal_means`` and of one
-        ``shared_covariance``, as far as these were learned.
+        It holds the prior's average strengths, the probabilities of ``equal_means`` and of one
+        ``shared_covariance``, and the number of principal ``components`` in which the classes
+        differ, as far as these were learned.
         """
         gaussian = self._fit.gaussian
         return {} if gaussian is None else dict(gaussian.learned)
@@ -555,7 +565,7 @@ class BayesianDiscriminant(Classifier):
         return DiscriminantSettings.read(vars(self), effort)
 
     def _solve(self, prepared: Prepared, effort: Effort) -> Discriminant:
-        return Design.of(self._settings(effort), prepared).solve()
+        return Design.of(self._settings(effort), prepared).solve(prepared)
 
     @classmethod
     def _read_fit(cls, record: Record) -> Discriminant:
@@ -576,10 +586,10 @@ class BayesianDiscriminant(Classifier):
 
 def _design_of(
     settings: DiscriminantSettings, training: Training | LazyTraining
-) -> tuple[Design, Prepared | None]:
-    """Give the design, and the prepared rows if they are in memory."""
+) -> tuple[Design, Prepared]:
+    """Give the design with the prepared rows, which are a sample if they come from Dask."""
     if isinstance(training, LazyTraining):
-        return design_of_chunks(settings, training), None
+        return design_of_chunks(settings, training)
     prepared = Prepared(training)
     return Design.of(settings, prepared), prepared
 

@@ -13,6 +13,7 @@ from pymc_decide._data.rows import Schema
 from pymc_decide._fitting.confusion import CONFUSION, Confusion
 from pymc_decide._fitting.diagnostics import Diagnostics
 from pymc_decide._fitting.inference_data import inference_data, with_statistics
+from pymc_decide._fitting.population import Population
 from pymc_decide._fitting.posterior import Description, Fit
 from pymc_decide._fitting.run import Run
 from pymc_decide._fitting.sufficient import count_levels
@@ -177,6 +178,8 @@ class Discriminant(Fit):
         record.values["chosen"] = self.settings.chooses_structure
         record.put("confusion", self.confusion, CONFUSION)
         record_absences(record, self.missing.absences)
+        if isinstance(self.posterior.population, Population):
+            record.include("population", self.posterior.population.record())
         return record
 
     @classmethod
@@ -190,6 +193,7 @@ class Discriminant(Fit):
         gaussian = None
         if schema.numeric.any():
             gaussian = read_fit(record, schema, run)
+            settings = replace(settings, n_components=len(gaussian.components or ()))
         levels = _read_levels(record, schema, run)
         labels = record.values["labels"]
         missing = AbsenceBlock(
@@ -205,6 +209,7 @@ class Discriminant(Fit):
             blocks=blocks_of(gaussian, levels, missing),
             prevalence=record.get("prevalence", PREVALENCE),
             seed=run.seed,
+            population=Population.read(record.part("population")),
         )
         return cls(
             settings=settings,

@@ -98,6 +98,10 @@ class Gaussians:
         pass_on_whitening(self, marginal, observed)
         return marginal
 
+    def seen_through(self, mixing: FloatArray, noise: FloatArray) -> "Gaussians":
+        """Give the classes of ``mixing @ x``, plus a normal error of the covariance `noise`."""
+        return Gaussians(self.mean @ mixing.T, mixing @ self.cov @ mixing.T + noise, self.dof)
+
     def average(self) -> "Gaussians":
         """Give the mean of each parameter, as a single draw."""
         return Gaussians(

@@ -131,6 +131,11 @@ class Graph:
         n_features = len(units.scale)
 
         mean, blocks = parameters.recover(parameters.factor, parameters.shift, pt.linalg.inv)
+        components = self.problem.components
+        if components is not None:
+            loadings = pt.as_tensor(components.loadings)
+            mean = mean @ loadings.T + components.residual_mean
+            blocks = loadings @ blocks @ loadings.T + components.residual_cov
         cov = blocks[:, 0] if n_blocks == 1 else blocks[..., 0] * np.eye(n_features)
         cov = cov * np.outer(units.scale, units.scale)
         mean = mean.reshape((n_labels, n_features)) * units.scale + units.center

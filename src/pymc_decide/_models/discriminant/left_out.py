@@ -77,7 +77,7 @@ def left_out_cases(
 
 def _refit(settings: DiscriminantSettings, prepared: Prepared, effort: Effort) -> Discriminant:
     run = replace(settings.run, effort=effort)
-    return Design.of(replace(settings, run=run), prepared).solve()
+    return Design.of(replace(settings, run=run), prepared).solve(prepared)
 
 
 def _smoothed_cases(

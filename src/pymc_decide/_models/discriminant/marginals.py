@@ -6,6 +6,8 @@ from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 
+from pymc_decide import _kernels
+from pymc_decide._models.discriminant.components import Components, View
 from pymc_decide._prediction.draws import group_positions, patterns
 from pymc_decide._statistics.normal_scores import Coordinates
 from pymc_decide._types import BoolArray, FloatArray, IntArray
@@ -17,6 +19,9 @@ class _HasMarginals(Protocol):
     def marginal(self, observed: BoolArray) -> Self:
         """Keep the `observed` features."""
 
+    def seen_through(self, mixing: FloatArray, noise: FloatArray) -> Self:
+        """Give the model of ``mixing @ x``, plus a normal error of the covariance `noise`."""
+
 
 _Model = TypeVar("_Model", bound=_HasMarginals)
 
@@ -27,22 +32,35 @@ class PatternMarginals(Generic[_Model]):
 
     coordinates: Coordinates
     whole: _Model
-    _cache: dict[bytes, _Model] = field(default_factory=dict)
+    components: Components | None = None  #: where the model is one of their scores
+    _cache: dict[bytes, tuple[_Model, View | None]] = field(default_factory=dict)
 
     def groups(self, rows: FloatArray) -> Iterator[tuple[_Model, FloatArray, IntArray]]:
         """Yield, for each pattern of missing values, its marginal, its rows and their places.
 
         The rows come in the user's units. They leave in standard units, with only the observed
-        numeric columns.
+        numeric columns, or with what those tell of the components.
         """
         standardised = self.coordinates.standard(rows)
         missing = np.isnan(standardised)
         if not missing.any():
-            yield self.whole, standardised, np.arange(len(standardised))
+            yield self.whole, self._complete(standardised), np.arange(len(standardised))
             return
         for places in group_positions(patterns(missing)):
             observed = ~missing[places[0]]
-            yield self._marginal(observed), standardised[places].compress(observed, axis=1), places
+            values = standardised[places].compress(observed, axis=1)
+            if observed.all():
+                yield self.whole, self._complete(values), places
+                continue
+            marginal, view = self._marginal(observed)
+            if view is not None:
+                values = _kernels.normal.project(values - view.offset, view.weights)
+            yield marginal, values, places
+
+    def _complete(self, standardised: FloatArray) -> FloatArray:
+        if self.components is None:
+            return standardised
+        return _kernels.normal.project(standardised, self.components.weights)
 
     def apply(self, work: Callable[[_Model, FloatArray], Any], rows: FloatArray) -> Any:
         """Call ``work(marginal, standardised rows)`` for each pattern, and restore the rows' order.
@@ -61,14 +79,20 @@ class PatternMarginals(Generic[_Model]):
             return tuple(np.concatenate(arrays)[order] for arrays in zip(*results, strict=True))
         return np.concatenate(results)[order]
 
-    def _marginal(self, observed: BoolArray) -> _Model:
-        if observed.all():
-            return self.whole
+    def _marginal(self, observed: BoolArray) -> tuple[_Model, View | None]:
         key = observed.tobytes()
-        marginal = self._cache.get(key)
-        if marginal is None:
-            if len(self._cache) >= _PATTERNS_KEPT:
-                self._cache.clear()
-            marginal = self.whole.marginal(observed)
-            self._cache[key] = marginal
-        return marginal
+        entry = self._cache.get(key)
+        if entry is not None:
+            return entry
+
+        if self.components is None:
+            entry = self.whole.marginal(observed), None
+        elif not observed.any():
+            entry = self.whole.marginal(np.zeros(len(self.components), bool)), None
+        else:
+            view = self.components.view(observed)
+            entry = self.whole.seen_through(view.mixing, view.noise), view
+        if len(self._cache) >= _PATTERNS_KEPT:
+            self._cache.clear()
+        self._cache[key] = entry
+        return entry

@@ -11,6 +11,7 @@ from pymc_decide._fitting.diagnostics import Diagnostics
 from pymc_decide._fitting.posterior import Degenerate
 from pymc_decide._fitting.run import Run
 from pymc_decide._models.discriminant.checks import singularity, warn_of_conflict
+from pymc_decide._models.discriminant.components import Components
 from pymc_decide._models.discriminant.conjugate import Conjugates, NormalInverseWishart
 from pymc_decide._models.discriminant.gaussians import Gaussians
 from pymc_decide._models.discriminant.methods import Solution, choose_method
@@ -29,6 +30,7 @@ _UNITS: Layout = (Units, ("center", "scale"))
 _DRAWS: Layout = (Gaussians, ("mean", "cov", "dof"))
 _STACK: Layout = (NormalInverseWishart, ("mean", "kappa", "nu", "psi"))
 _MIXTURE: Layout = (Conjugates, ("weights", "tied", "drift"))
+_COMPONENTS: Layout = (Components, ("loadings", "weights", "residual_mean", "residual_cov"))
 
 _TOLERANCE = 1e-6  #: in standard units, within which two tables have the same moments
 _ROUNDING = 1e-14  #: of a feature's centre. It widens that tolerance for a feature far from 0
@@ -47,6 +49,7 @@ class GaussianFit:
     sample_stats: xr.Dataset | None = None
     diagnostics: Diagnostics | None = None
     exposes_a_row: bool = False  #: one that has missing values
+    components: Components | None = None  #: where `prior` and `sample` are of their scores
 
     @classmethod
     def of(cls, problem: Problem) -> tuple["GaussianFit", FloatArray | None]:
@@ -54,7 +57,7 @@ class GaussianFit:
         solve = choose_method(problem)
         solution = solve(problem)
         block = _block_of(solution, problem)
-        if not problem.settings.run.effort.is_refit:
+        if not problem.settings.run.effort.is_refit and problem.components is None:
             warn_of_conflict(
                 block,
                 prior=problem.settings.prior,
@@ -67,7 +70,7 @@ class GaussianFit:
             solution.diagnostics.warn()
 
         by_feature = problem.statistics.by_feature
-        incomplete = problem.incomplete
+        incomplete = problem.statistics.incomplete
         fit = cls(
             block=block,
             by_feature=by_feature,
@@ -77,6 +80,7 @@ class GaussianFit:
             sample_stats=solution.sample_stats,
             diagnostics=solution.diagnostics,
             exposes_a_row=incomplete is not None and incomplete.expose_a_row(FEWEST_ROWS),
+            components=problem.components,
         )
         return fit, solution.class_probabilities
 
@@ -125,15 +129,19 @@ class GaussianFit:
             )
         if isinstance(sample, Statistics):
             sample = completed_moments(sample, self.block.coordinates.units, ridge=0)
+            if sample is not None and self.components is not None:
+                sample = self.components.project(sample)
         if sample is None:
             raise _singular_plug_in("the observed values are too few, or collinear, for a maximum")
+        if self.components is not None:
+            features = np.array([f"component {place + 1}" for place in range(len(self.components))])
         fault = singularity(sample, labels, features)
         if fault is not None:
             raise _singular_plug_in(fault)
 
         divisor = sample.dof if unbiased else pool(sample.count, len(sample.scatter))
         cov = sample.scatter / divisor[..., None, None]
-        return GaussianDraws(self.block.coordinates, Gaussians(sample.mean[None], cov[None]))
+        return self._as_known(sample.mean, cov)
 
     def posterior_mean(self) -> GaussianDraws:
         """Give the posterior means of the classes' means and covariances, as one draw."""
@@ -148,14 +156,20 @@ class GaussianFit:
             )
         average = members.average
         cov = average.psi / (average.nu - average.size - 1)[..., None, None]
-        return GaussianDraws(self.block.coordinates, Gaussians(average.mean[None], cov[None]))
+        return self._as_known(average.mean, cov)
+
+    def _as_known(self, mean: FloatArray, cov: FloatArray) -> GaussianDraws:
+        classes = Gaussians(mean[None], cov[None])
+        if self.components is not None:
+            classes = self.components.lift(classes)
+        return GaussianDraws(self.block.coordinates, classes)
 
 
 def _block_of(solution: Solution, problem: Problem) -> GaussianBlock:
     """Give the posterior in closed form if the solution has one, and otherwise as draws."""
     if solution.members is None:
         assert solution.draws is not None
-        return GaussianDraws(problem.coordinates, solution.draws)
+        return GaussianDraws(problem.coordinates, problem.lift(solution.draws))
     run = problem.settings.run
     return ConjugateBlock(
         coordinates=problem.coordinates,
@@ -164,6 +178,7 @@ def _block_of(solution: Solution, problem: Problem) -> GaussianBlock:
         seed=run.seed,
         sampled=solution.draws,
         is_imputed=solution.diagnostics is not None,
+        components=problem.components,
     )
 
 
@@ -207,6 +222,7 @@ def record_fit(fit: GaussianFit) -> Record:
     block = fit.block
     record.put("units", block.coordinates.units, _UNITS)
     record.put("maps", block.coordinates.transforms, TRANSFORM)
+    record.put("components", fit.components, _COMPONENTS)
     if isinstance(block, ConjugateBlock):
         _put_members(record, "posterior", block.members)
         record.put("draws", block.sampled, _DRAWS)
@@ -236,6 +252,7 @@ def read_fit(record: Record, schema: Schema, run: Run) -> GaussianFit:
     )
     members = _get_members(record, "posterior")
     draws = record.get("draws", _DRAWS)
+    components = record.get("components", _COMPONENTS)
     block: GaussianBlock
     if members is None:
         block = GaussianDraws(coordinates, draws)
@@ -247,6 +264,7 @@ def read_fit(record: Record, schema: Schema, run: Run) -> GaussianFit:
             seed=run.seed,
             sampled=draws,
             is_imputed=diagnostics is not None,
+            components=components,
         )
 
     prior = None
@@ -271,6 +289,7 @@ def read_fit(record: Record, schema: Schema, run: Run) -> GaussianFit:
         sample_stats=record.get_statistics(),
         diagnostics=diagnostics,
         exposes_a_row=record.values.get("exposes_a_row", False),
+        components=components,
     )
 
 

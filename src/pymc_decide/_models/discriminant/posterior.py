@@ -18,6 +18,7 @@ from scipy.special import chdtri, ndtri
 from pymc_decide._data.rows import Schema
 from pymc_decide._fitting.features import FeatureModel
 from pymc_decide._models.discriminant.case_draws import ConjugateCaseSampler
+from pymc_decide._models.discriminant.components import Components
 from pymc_decide._models.discriminant.conjugate import Conjugates, NormalInverseWishart
 from pymc_decide._models.discriminant.gaussians import Gaussians
 from pymc_decide._models.discriminant.marginals import PatternMarginals
@@ -176,6 +177,7 @@ class ConjugateBlock(_NumericBlock):
     sampled: Gaussians | None = None  #: the draws of a sampler, if one ran
     #: The members are a sample of imputed data sets, and so have a Monte Carlo error.
     is_imputed: bool = False
+    components: Components | None = None  #: where the members and samples are of their scores
 
     @property
     def closed_form(self) -> "ConjugateBlock":
@@ -183,25 +185,41 @@ class ConjugateBlock(_NumericBlock):
 
     @cached_property
     def draws(self) -> GaussianDraws:
+        classes = self._draws_of_members
+        if self.components is not None:
+            classes = self.components.lift(classes)
+        return GaussianDraws(self.coordinates, classes)
+
+    @cached_property
+    def _draws_of_members(self) -> Gaussians:
         if self.sampled is not None:
-            return GaussianDraws(self.coordinates, self.sampled)
-        rng = np.random.default_rng([self.seed, _DRAW_STREAM])
-        return GaussianDraws(self.coordinates, self.members.draw(self.size, rng))
+            return self.sampled
+        return self.members.draw(self.size, np.random.default_rng([self.seed, _DRAW_STREAM]))
 
     @property
     def floats_per_row(self) -> int:
-        return self.members.stack.mean[0, 0].size + self.members.stack.kappa.size
+        return len(self.coordinates.columns) + self.members.stack.kappa.size
 
     @cached_property
     def typical(self) -> tuple[FloatArray, FloatArray]:
         """A single mean and covariance for each class, in standard units and block layout."""
         average = self.members.average
-        return average.mean, average.psi / average.nu[..., None, None]
+        cov = average.psi / average.nu[..., None, None]
+        if self.components is None:
+            return average.mean, cov
+        return self.components.lift_mean(average.mean), self.components.lift_cov(cov)
 
     def outline(self) -> tuple[FloatArray, FloatArray]:
         """Give the classes' rough means (K, d) and standard deviations (G, d), standardised."""
         mean, cov = self.typical
         return flat(mean), np.sqrt(variances(cov))
+
+    def added_to(self, features: FeatureModel) -> FeatureModel:
+        features = super().added_to(features)
+        if self.components is None:
+            return features
+        # The predictive density of the scores leaves out how the residual is distributed.
+        return replace(features, log_density=None)
 
     def drawing(self, size: int) -> "ConjugateBlock":
         members = self.members.fewer(max(size // _DRAWS_A_MEMBER, _FEW_MEMBERS))
@@ -216,7 +234,7 @@ class ConjugateBlock(_NumericBlock):
         """
         floats_per_draw = self.members.stack.psi[0].size
         if self.sampled is not None or self.size * floats_per_draw <= _FLOATS_DRAWN:
-            return self.draws.take(draws).relative_log_density(rows)
+            return self._relative_log_density(self._draws_of_members.take(draws), rows)
 
         self.members.stack.require_room_for(min(self.size, _USUAL_DRAWS), len(self.members))
         log_densities = []
@@ -224,9 +242,12 @@ class ConjugateBlock(_NumericBlock):
             numbers = draws[batch].tolist()
             rng = np.random.default_rng([self.seed, _DRAW_STREAM, *numbers])
             classes = self.members.draw(len(numbers), rng, by_lot=True)
-            block = GaussianDraws(self.coordinates, classes)
-            log_densities.append(block.relative_log_density(rows))
+            log_densities.append(self._relative_log_density(classes, rows))
         return np.concatenate(log_densities, axis=2)
+
+    def _relative_log_density(self, classes: Gaussians, rows: FloatArray) -> FloatArray:
+        marginals = PatternMarginals(self.coordinates, classes, self.components)
+        return marginals.apply(Gaussians.relative_log_density, rows)
 
     def log_predictive(self, rows: FloatArray) -> FloatArray:
         return self._marginals.apply(Conjugates.log_predictive, rows)
@@ -242,15 +263,15 @@ class ConjugateBlock(_NumericBlock):
         return self._marginals_of_average.apply(NormalInverseWishart.typicality, rows)
 
     def case_sampler(self, rng: np.random.Generator) -> ConjugateCaseSampler:
-        return ConjugateCaseSampler.of(self.coordinates, self.members, size=self.size, rng=rng)
+        return ConjugateCaseSampler.of(self._marginals, size=self.size, rng=rng)
 
     @cached_property
     def _marginals(self) -> PatternMarginals[Conjugates]:
-        return PatternMarginals(self.coordinates, self.members)
+        return PatternMarginals(self.coordinates, self.members, self.components)
 
     @cached_property
     def _marginals_of_average(self) -> PatternMarginals[NormalInverseWishart]:
-        return PatternMarginals(self.coordinates, self.members.average)
+        return PatternMarginals(self.coordinates, self.members.average, self.components)
 
 
 GaussianBlock = ConjugateBlock | GaussianDraws

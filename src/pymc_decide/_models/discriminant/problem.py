@@ -16,6 +16,8 @@ from pymc_decide._models.discriminant.checks import (
     singularity,
     warn_of_small_classes,
 )
+from pymc_decide._models.discriminant.components import Components, PrincipalAxes
+from pymc_decide._models.discriminant.gaussians import Gaussians
 from pymc_decide._models.discriminant.prior import MixturePrior, complete_prior
 from pymc_decide._models.discriminant.settings import DiscriminantSettings
 from pymc_decide._models.discriminant.stated_prior import StatedConjugate, require_no_units
@@ -49,6 +51,8 @@ class Problem:
     rows: LabelledRows | None  #: for the Student-t likelihood alone
     prior: MixturePrior | None = None  #: a conjugate one, completed. None for the other kinds
     beliefs: Beliefs | None = None  #: which take the place of parts of that prior
+    #: Where the classes differ only in these, the moments and the prior are those of their scores.
+    components: Components | None = None
 
     @classmethod
     def of(
@@ -115,6 +119,9 @@ class Problem:
             expected=expected,
             rows=standard_rows,
         )
+        if 0 < settings.n_components < statistics.width and rows is None:
+            axes = PrincipalAxes.of(expected)
+            return problem.in_components(axes.leading(settings.n_components, expected))
         problem = problem._with_beliefs()
         if problem.sampler == "nuts":
             require_small_graph(
@@ -126,6 +133,22 @@ class Problem:
             )
         problem._check_prior()
         return problem._with_prior()
+
+    def in_components(self, components: Components) -> "Problem":
+        """Give the problem of these components' scores.
+
+        They pool so many features that a missing one hardly leaves them in doubt. So the moments
+        that EM expects stand for the rows.
+        """
+        scores = components.project(self.expected)
+        problem = replace(
+            self, moments=scores, incomplete=None, expected=scores, components=components
+        )
+        return problem._with_prior()
+
+    def lift(self, draws: Gaussians) -> Gaussians:
+        """Turn draws of this problem's parameters into those of the features."""
+        return draws if self.components is None else self.components.lift(draws)
 
     @property
     def units(self) -> Units:
@@ -203,6 +226,12 @@ class Problem:
             schema=self.schema,
             coordinates=self.coordinates,
         )
+        if self.components is not None:
+            observed = np.ones((1, len(self.components)))
+            prior = complete_prior(stated.projected(self.components), self.expected, observed)
+            learned = prior.learned | {"components": len(self.components)}
+            return replace(self, prior=replace(prior, learned=learned))
+
         prior = complete_prior(stated, self.expected, self._observed_share())
         if self.beliefs is not None:
             prior = self.beliefs.beside(prior)

@@ -8,7 +8,7 @@ Rows are (obs, feature) in the user's units, with codes for levels. A NaN is mar
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from operator import iadd
 from typing import Any, Protocol, Self
 
@@ -22,7 +22,9 @@ from pymc_decide._data.rows import Schema
 from pymc_decide._fitting.features import FeatureModel
 from pymc_decide._fitting.inference_data import by_chain
 from pymc_decide._fitting.mixtures import boundaries
+from pymc_decide._fitting.population import Population
 from pymc_decide._fitting.posterior import Posterior
+from pymc_decide._models.discriminant.typicality import LatePopulation, typicality
 from pymc_decide._prediction.draws import Scorer, WeightedDraws, log_posterior
 from pymc_decide._results import spread_out
 from pymc_decide._runtime import require_memory
@@ -136,6 +138,11 @@ def _sum_in_place(arrays: Iterable[FloatArray]) -> FloatArray:
     return reduce(iadd, arrays)
 
 
+def _least_typicality(blocks: Iterable[Draws | ClosedForm], rows: FloatArray) -> FloatArray:
+    """Give the typicality (obs,) of each row in the block in which it is least typical."""
+    return np.min([block.typicality(rows) for block in blocks], axis=0)
+
+
 @dataclass(frozen=True)
 class Classes:
     """The densities of whole rows under draws of all parameters."""
@@ -143,6 +150,7 @@ class Classes:
     parts: tuple[Draws, ...]  #: the draws of each block
     n_labels: int
     width: int  #: the number of features
+    population: Population | LatePopulation | None = None
 
     def __len__(self) -> int:
         return len(self.parts[0])
@@ -198,8 +206,7 @@ class Classes:
         return _sum_in_place(block.log_jacobian(rows) for block in self.parts)
 
     def typicality(self, rows: FloatArray) -> FloatArray:
-        """(obs,): the typicality of each row in the block in which it is least typical."""
-        return np.min([block.typicality(rows) for block in self.parts], axis=0)
+        return typicality(self.population, rows, partial(_least_typicality, self.parts))
 
     def from_uniform(self, label: int, uniform: FloatArray) -> FloatArray:
         """Turn uniform numbers (draw, n, n_uniforms) into rows (draw, n, feature) of one class."""
@@ -221,6 +228,7 @@ class Product(Posterior):
     blocks: tuple[Block, ...]
     prevalence: Prevalence
     seed: int = 0
+    population: Population | LatePopulation | None = None  #: it judges typicality, if there is one
 
     @property
     def draws(self) -> Classes:
@@ -228,6 +236,7 @@ class Product(Posterior):
             parts=tuple(block.draws for block in self.blocks),
             n_labels=len(self.labels),
             width=len(self.schema.features),
+            population=self.population,
         )
 
     @property
@@ -375,7 +384,8 @@ class ExactScorer(Scorer):
         return _sum_in_place(by_block) + self._log_prior[:, draws]
 
     def typicality(self, rows: FloatArray) -> FloatArray:
-        return np.min([form.typicality(rows) for form in self.posterior.closed_forms], axis=0)
+        by_classes = partial(_least_typicality, self.posterior.closed_forms)
+        return typicality(self.posterior.population, rows, by_classes)
 
     @cached_property
     def _log_prior(self) -> FloatArray:

@@ -34,6 +34,8 @@ class DiscriminantSettings:
     chooses_structure: bool = False
     #: The user left the structure open, by covariance="auto".
     is_structure_open: bool = False
+    #: The leading principal components in which alone the classes differ, or 0 for all features.
+    n_components: int = 0
 
     @classmethod
     def read(
@@ -60,6 +62,7 @@ class DiscriminantSettings:
             run=Run.read(params, effort),
             chooses_structure=chooses_structure,
             is_structure_open=is_structure_open,
+            n_components=getattr(prior, "n_components", 0) if covariance == "shared" else 0,
         )
         settings._require_suitable_sampler()
         return settings

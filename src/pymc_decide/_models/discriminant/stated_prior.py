@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_decide._data.rows import Schema
+from pymc_decide._models.discriminant.components import Components
 from pymc_decide._models.discriminant.conjugate import Conjugates, NormalInverseWishart
 from pymc_decide._models.discriminant.prior_values import (
     for_each_label,
@@ -70,6 +71,20 @@ class StatedConjugate:
             return stated
         members = [reader.member(weight, member, tied) for weight, member, tied in prior.members]
         return replace(stated, centred=prior.centred, members=tuple(members))
+
+    def projected(self, components: Components) -> "StatedConjugate":
+        """Give what this prior on the features says of the scores of their components."""
+
+        def mean_of(mean: FloatArray | None) -> FloatArray | None:
+            return None if mean is None else components.project_mean(mean)
+
+        members = []
+        for member in self.members:
+            center = components.project_cov(member.covariance.center)
+            covariance = replace(member.covariance, center=center)
+            members.append(replace(member, mean=mean_of(member.mean), covariance=covariance))
+        cov = None if self.cov is None else components.project_cov(self.cov)
+        return replace(self, mean=mean_of(self.mean), cov=cov, members=tuple(members))
 
 
 @dataclass(frozen=True)
@@ -158,10 +173,18 @@ class Completed(Conjugate):
     members: tuple[tuple[float, Conjugate, bool], ...] = field(default=(), init=False, repr=False)
     centred: bool = field(default=False, init=False, repr=False)
     covariance: str = field(default="full", init=False, repr=False)  #: the structure of that fit
+    #: The leading principal components in which alone the classes differ, or 0 for all features.
+    n_components: int = field(default=0, init=False, repr=False)
 
     @classmethod
     def of(
-        cls, *, members: Any = (), centred: bool = False, covariance: str = "full", **average: Any
+        cls,
+        *,
+        members: Any = (),
+        centred: bool = False,
+        covariance: str = "full",
+        n_components: int = 0,
+        **average: Any,
     ) -> "Completed":
         """Build the prior from the four arguments of its `average`, and what the fit adds.
 
@@ -171,6 +194,7 @@ class Completed(Conjugate):
         object.__setattr__(prior, "members", members)
         object.__setattr__(prior, "centred", centred)
         object.__setattr__(prior, "covariance", covariance)
+        object.__setattr__(prior, "n_components", n_components)
         return prior
 
 
@@ -190,14 +214,18 @@ def require_no_units(prior: Conjugate | Reference | LKJ) -> None:
 def in_user_units(
     members: Conjugates,
     average: NormalInverseWishart,
+    *,
     covariance: str,
     labels: Array,
     features: Array,
     units: Units,
+    components: Components | None,
 ) -> Completed:
     """Give the prior of a fit as a user would state it. `covariance` names the fit's structure."""
 
     def as_conjugate(prior: NormalInverseWishart) -> Conjugate:
+        if components is not None:
+            prior = _lifted(prior, components)
         return _as_conjugate(prior, labels=labels, features=features, units=units)
 
     user_members = [
@@ -208,7 +236,20 @@ def in_user_units(
         members=tuple(user_members),
         centred=members.drift is not None,
         covariance=covariance,
+        n_components=0 if components is None else len(components),
         **vars(as_conjugate(average)),
+    )
+
+
+def _lifted(prior: NormalInverseWishart, components: Components) -> NormalInverseWishart:
+    """Give the prior on the features that has the same strengths, and this one on the scores."""
+    strength = prior.nu - prior.size - 1
+    center = components.lift_cov(prior.psi / strength[..., None, None])
+    return NormalInverseWishart(
+        mean=components.lift_mean(prior.mean),
+        kappa=prior.kappa,
+        nu=strength + center.shape[-1] + 1,
+        psi=strength[..., None, None] * center,
     )
 
 

@@ -47,7 +47,7 @@ def _describe_prior(settings: RegressionSettings, posterior: Coefficients) -> st
     default = (
         "standardised coefficients were normal around 0, with a scale of its own that was half-t "
         f"with {COLUMN_DOF:g} degrees of freedom times a common, log-normal one (Gelman 2006; "
-        "Piironen and Vehtari 2017). Any missing values were linear in the other features, and "
+        "Piironen and Vehtari 2017). Any missing values followed a model of the features, and "
         "were drawn jointly with the coefficients (Ibrahim et al. 2005)."
     )
     if not settings.prior:

@@ -18,6 +18,7 @@ from pymc_decide._models.logistic.describe import describe_logistic
 from pymc_decide._models.logistic.posterior import Coefficients
 from pymc_decide._models.logistic.prior import LogisticPrior
 from pymc_decide._models.logistic.sampler import LogisticDraws, LogisticProblem, sample
+from pymc_decide._models.logistic.unshrunk import UNSHRUNK, TooWide, UnshrunkRatios, unshrunk_ratios
 from pymc_decide._models.regression.fit import RegressionFit, read_shared_fields, require_room
 from pymc_decide._models.regression.likelihood import Regression
 from pymc_decide._models.regression.model import RegressionSettings, TermRows, least_terms
@@ -28,6 +29,8 @@ from pymc_decide._types import FloatArray
 
 _DIAGNOSED_ROWS = 12  #: whose log odds stand for all the predictions of a stack's member
 _DIAGNOSED_DRAWS = 2000  #: that are made in any case, since fewer cannot show convergence
+_IS_A_PART = "it was fitted only to predict, as a member of a stack is"
+_IS_OLD = "it comes from the file of an earlier release"
 
 
 def prepare(
@@ -73,6 +76,8 @@ class LogisticFit(RegressionFit):
     maximum: FloatArray | None = None  #: the maximum-likelihood estimate, if there is one
     #: A refit leaves that estimate for later, and keeps this likelihood in its place.
     likelihood: Regression | None = None
+    unshrunk: UnshrunkRatios | None = None  #: the odds ratios to report
+    why_only_shrunk: str = _IS_A_PART  #: where it lacks those. This completes "since ..."
 
     @classmethod
     def of(cls, settings: RegressionSettings, prepared: Prepared) -> "LogisticFit":
@@ -120,13 +125,24 @@ class LogisticFit(RegressionFit):
             if run.effort.is_refit:
                 # Only its predictions are used, and those of one short chain will do.
                 return fit_from(sample(problem, n_chains=1, n_draws=run.case_draws, seed=run.seed))
-            fit = fit_from(_sample_until_converged(problem, run, diagnose))
+            draws = _sample_until_converged(problem, run, diagnose)
+            fit = fit_from(draws)
 
         fit = replace(fit, checked=fit.diagnostics)
         fit.diagnostics.warn()
         if run.effort.is_refit:
             return fit
-        return replace(fit, maximum=regression.maximum(), likelihood=None)
+        fit = replace(fit, maximum=regression.maximum(), likelihood=None)
+        if run.effort.is_member:
+            return fit
+        groups = TermRows.of(prepared, settings.gaussianize).training.units
+        try:
+            unshrunk = unshrunk_ratios(
+                terms=terms, regression=regression, prior=prior, shrunk=draws, groups=groups
+            )
+        except TooWide as reason:
+            return replace(fit, why_only_shrunk=str(reason))
+        return replace(fit, unshrunk=unshrunk)
 
     @property
     def diagnostics(self) -> Diagnostics:
@@ -193,6 +209,8 @@ class LogisticFit(RegressionFit):
         record.arrays["scales"] = self.scales
         if self.maximum is not None:
             record.arrays["maximum"] = self.maximum
+        record.put("unshrunk", self.unshrunk, UNSHRUNK)
+        record.values["why_only_shrunk"] = self.why_only_shrunk
         return record
 
     @classmethod
@@ -206,6 +224,8 @@ class LogisticFit(RegressionFit):
             scaled_columns=record.values.get("scaled_columns"),
             efficiency=record.values["efficiency"],
             maximum=record.arrays.get("maximum"),
+            unshrunk=record.get("unshrunk", UNSHRUNK),
+            why_only_shrunk=record.values.get("why_only_shrunk", _IS_OLD),
         )
 
 

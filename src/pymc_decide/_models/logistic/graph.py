@@ -11,9 +11,10 @@ from pymc_decide._fitting.run import Run
 from pymc_decide._models.logistic.prior import COLUMN_DOF, LogisticPrior
 from pymc_decide._models.logistic.sampler import LogisticDraws
 from pymc_decide._models.regression.graph import add_data, add_likelihood, run_nuts
+from pymc_decide._models.regression.imputation import IMPUTATIONS
 from pymc_decide._models.regression.likelihood import Regression
 from pymc_decide._models.regression.model import INTERCEPT_SD, SIGNAL_SPREAD
-from pymc_decide._models.regression.terms import IMPUTATIONS, Terms
+from pymc_decide._models.regression.terms import Terms
 from pymc_decide._types import Array
 
 

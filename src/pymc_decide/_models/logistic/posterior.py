@@ -7,15 +7,20 @@ import numpy as np
 import xarray as xr
 
 from pymc_decide._fitting.features import FeatureModel
+from pymc_decide._models.regression.imputation import IMPUTATIONS, Variates
 from pymc_decide._models.regression.likelihood import LARGEST_LOG_ODDS
 from pymc_decide._models.regression.posterior import LogOddsPosterior, normalised
-from pymc_decide._models.regression.terms import missing_patterns
 from pymc_decide._results import spread_out
 from pymc_decide._runtime import slices
+from pymc_decide._statistics.normal_classes import missing_patterns
 from pymc_decide._statistics.normal_scores import GAUSSIANIZED
 from pymc_decide._types import FloatArray, IntArray
 
 _IMPUTATION_STREAM = 3  #: joins the seed, to keep these random numbers apart from all others
+#: Where single draws matter, each averages over these imputations. All cost as much as a whole row.
+_SHARED_IMPUTATIONS = 32
+_FLOATS_AVERAGED = 2**17  #: at a time, which so stay near the processor's cache
+_LARGEST_SHIFT = LARGEST_LOG_ODDS / 2  #: a ratio of two such factors is still a number
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +65,7 @@ class Coefficients(LogOddsPosterior):
             coefficients = coefficients[..., draws]
 
         logits: FloatArray = np.zeros((len(rows), len(self.labels), coefficients.shape[2]))
-        design = self.terms.design(rows)
+        design, residuals = self.terms.design(rows)
         logits[:, 1:] = np.tensordot(design, coefficients, 1)
         if self.terms.left_out is not None:
             logits -= self._log_density_of_unknown(rows, design)[..., None]
@@ -72,18 +77,23 @@ class Coefficients(LogOddsPosterior):
             is_filled[:] = ~self.terms.absences(rows).any(axis=1)
 
         filled = np.flatnonzero(is_filled)
-        normal, uniform = self._variates
-        for places, missing, residuals in self.terms.residuals(rows[filled], normal, uniform):
-            shift = np.einsum("st,tks->ks", residuals, coefficients[missing])  # (K - 1, draw)
-            logits[filled[places], 1:] += shift
+        for places, missing, values in self.terms.impute(rows[filled], self._variates):
+            distances = values - design[np.ix_(filled[places], missing)][:, None]
+            logits[filled[places], 1:] += np.einsum(
+                "nst,tks->nks", distances, coefficients[missing]
+            )
         log_probability = normalised(logits)
 
-        averaged = np.flatnonzero(~is_filled)
-        for places, missing, residuals in self.terms.imputations(rows[averaged]):
-            shifts = np.tensordot(residuals, coefficients[missing], 1)
-            shifts = np.pad(shifts, [(0, 0), (1, 0), (0, 0)])  # (imputation, label, draw)
-            pattern_rows = averaged[places]
-            log_probability[pattern_rows] = _averaged(log_probability[pattern_rows], shifts)
+        n_imputations = IMPUTATIONS if fill else _SHARED_IMPUTATIONS
+        for places, missing, values in residuals:
+            if not is_filled[places].all():
+                averaged = places[~is_filled[places]]
+                first = values[~is_filled[places], :n_imputations]
+                log_probability[averaged] = _averaged(
+                    log_probability[averaged],
+                    residuals=first - first.mean(axis=1, keepdims=True),
+                    coefficients=coefficients[missing],
+                )
         return log_probability
 
     def _log_density_of_unknown(self, rows: FloatArray, design: FloatArray) -> FloatArray:
@@ -120,26 +130,28 @@ class Coefficients(LogOddsPosterior):
         return np.ascontiguousarray(self.odds.T)
 
     @cached_property
-    def _variates(self) -> tuple[FloatArray, FloatArray]:
-        """Each draw's normal variates for missing numbers, and uniform ones for missing levels."""
+    def _variates(self) -> Variates:
+        """Those of each draw's own imputation."""
         rng = np.random.default_rng([self.seed, _IMPUTATION_STREAM])
-        is_numeric = self.schema.numeric
-        normal = rng.standard_normal((self.n_draws, is_numeric.sum()))
-        uniform = rng.random((self.n_draws, (~is_numeric).sum()))
-        return normal, uniform
+        return Variates.random(self.n_draws, self.schema.numeric, rng)
 
 
-def _averaged(log_probability: FloatArray, shifts: FloatArray) -> FloatArray:
-    """Average probabilities over shifts of their logits, in place.
+def _averaged(
+    log_probability: FloatArray, residuals: FloatArray, coefficients: FloatArray
+) -> FloatArray:
+    """Average probabilities (obs, label, draw) over imputations, in place.
 
-    `log_probability` is (obs, label, draw), and `shifts` is (imputation, label, draw). A shift
-    multiplies each label's probability by a factor, and divides all by their new total.
+    The `residuals` (obs, imputation, term) have the `coefficients` (term, K - 1, draw). They
+    multiply each further label's probability by a factor, and all are divided by their new total.
     """
-    factors = np.exp(np.maximum(normalised(shifts), -LARGEST_LOG_ODDS))
-    factors = factors.transpose(2, 1, 0).copy()  # (draw, label, imputation)
-    for block in slices(len(log_probability), factors[:, 0].size):
-        probability = np.exp(log_probability[block]).transpose(2, 0, 1).copy()
-        totals = probability @ factors  # (draw, obs, imputation)
-        mean_factor = (1 / totals) @ factors.mT / len(shifts)  # (draw, obs, label)
-        log_probability[block] += np.log(mean_factor).transpose(1, 2, 0)
+    n_imputations = residuals.shape[1]
+    for block in slices(len(residuals), n_imputations * coefficients[0].size, _FLOATS_AVERAGED):
+        factors = np.tensordot(residuals[block], coefficients, 1)  # (obs, imputation, K - 1, draw)
+        np.exp(np.clip(factors, -_LARGEST_SHIFT, _LARGEST_SHIFT, out=factors), out=factors)
+        probability = np.exp(log_probability[block])
+        totals = np.einsum("nmks,nks->nms", factors, probability[:, 1:])
+        totals += probability[:, :1]
+        shares = np.divide(1 / n_imputations, totals, out=totals)
+        log_probability[block, 0] += np.log(shares.sum(axis=1))
+        log_probability[block, 1:] += np.log(np.einsum("nmks,nms->nks", factors, shares))
     return log_probability

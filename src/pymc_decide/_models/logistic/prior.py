@@ -116,7 +116,7 @@ class LogisticPrior:
         """Give the intercepts' and the stated priors, or None if a stated one is not normal."""
         factors = [_intercept_factors(regression)]
         for entry in self.stated:
-            parameters = _normal_parameters(entry.distribution)
+            parameters = normal_parameters(entry.distribution)
             if parameters is None:
                 return None
             mean, sd = parameters
@@ -154,7 +154,7 @@ def widened(stated: Mapping[Any, "TensorVariable"] | None, factor: float) -> Wid
 
     distributions = {} if stated is None else dict(stated)
     for key, distribution in distributions.items():
-        parameters = _normal_parameters(distribution)
+        parameters = normal_parameters(distribution)
         if parameters is not None:
             mean, sd = parameters
             distributions[key] = pm.Normal.dist(mean, factor * sd)
@@ -269,7 +269,7 @@ def _has_random_parameters(distribution: "TensorVariable") -> bool:
     return bool(rvs_in_graph(list(node.op.dist_params(node))))
 
 
-def _normal_parameters(distribution: "TensorVariable") -> tuple[float, float] | None:
+def normal_parameters(distribution: "TensorVariable") -> tuple[float, float] | None:
     """Give the mean and the standard deviation of a normal distribution, and None for another."""
     import pymc as pm
 

@@ -251,26 +251,11 @@ def _start_chain(
 
 
 def _impute_first(regression: Regression, design: FloatArray) -> "Missing":
-    """Give each incomplete row its first imputation, and write that into `design` (term, obs).
-
-    The kernel takes the missing terms of all patterns in one list, whose entries it calls cells.
-    """
-    patterns = regression.patterns
-    cell_terms = np.empty(0, int)
-    cell_residuals: FloatArray = np.empty((0, 1))  # (cell, imputation)
-    if patterns:
-        cell_terms = np.concatenate([cell_terms, *(pattern.terms for pattern in patterns)])
-        cell_residuals = np.vstack([pattern.residuals.T for pattern in patterns])
-        cell_residuals = np.ascontiguousarray(cell_residuals)
-    edges = np.cumsum([0, *(len(pattern.terms) for pattern in patterns)])
-
+    """Give each incomplete row its first imputation, and write that into `design` (term, obs)."""
+    gaps = regression.gaps
     rows = regression.incomplete_rows
-    pattern_of_row = regression.pattern[rows]
-    imputations = np.arange(len(rows)) % cell_residuals.shape[1]
-    for row, place, imputation in zip(rows, pattern_of_row, imputations, strict=True):
-        pattern = patterns[place]
-        design[pattern.terms, row] += pattern.residuals[imputation]
-
-    starts = edges[pattern_of_row]
-    stops = edges[pattern_of_row + 1]
-    return _kernels.regression.Missing(rows, starts, stops, cell_terms, cell_residuals, imputations)
+    starts, stops = gaps.cells_of(rows)
+    imputations = np.arange(len(rows)) % gaps.residuals.shape[1]
+    of_cell = np.repeat(imputations, stops - starts)
+    design[gaps.term, gaps.row] += gaps.residuals[np.arange(len(gaps)), of_cell]
+    return _kernels.regression.Missing(rows, starts, stops, gaps.term, gaps.residuals, imputations)

@@ -44,6 +44,6 @@ def _describe_model(settings: RegressionSettings, terms: Terms) -> str:
         f"part, a curve of {COSINES} cosines for each number (Solin and Särkkä 2020), and a "
         f"joint Matérn 3/2 part on {2 * FREQUENCIES} random Fourier features (Rahimi and Recht "
         "2007). Amplitudes, the length scale and each column's relevance were log-normal"
-        f"{amplitudes}. Any missing values were linear in the other features, and were averaged "
+        f"{amplitudes}. Any missing values followed a model of the features, and were averaged "
         f"over.{absences}"
     )

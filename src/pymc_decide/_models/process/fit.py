@@ -284,7 +284,7 @@ def _mode_and_sites(
     searched = searched_rows(regression, rng)
     if searched is regression:
         mode = find_mode(expansion, prior)
-        if not regression.patterns:
+        if not len(regression.gaps):
             return mode, mode.sites
         first_sites = mode.sites
     else:
@@ -300,7 +300,7 @@ def _sites_under(scales: Scales, expansion: Expansion, first_sites: Sites) -> Si
     weights_sd = expansion.basis.weights_sd(scales)
     design = expansion.design(stretch)
     design *= weights_sd
-    if not regression.patterns:
+    if not len(regression.gaps):
         return settled_sites(regression, design, first_sites)
 
     def spread_of(standard_weights: FloatArray) -> FloatArray:

@@ -8,8 +8,9 @@ import numpy as np
 
 from pymc_decide._fitting.features import FeatureModel
 from pymc_decide._models.process.basis import IMPUTED, Basis
+from pymc_decide._models.regression.imputation import IMPUTATIONS
 from pymc_decide._models.regression.posterior import LogOddsPosterior, normalised
-from pymc_decide._models.regression.terms import IMPUTATIONS
+from pymc_decide._models.regression.terms import Imputed
 from pymc_decide._results import spread_out
 from pymc_decide._types import BoolArray, FloatArray, IntArray
 
@@ -73,7 +74,7 @@ class Functions(LogOddsPosterior):
         return replace(posterior, terms=replace(posterior.terms, imputes_unknown=True))
 
     def feature_model(self) -> FeatureModel:
-        """Give the model from which missing values are drawn, which does not look at the label."""
+        """Give one normal distribution of the terms, which does not look at the label."""
         terms = self.terms
         covariance = np.linalg.inv(terms.precision)
         means = np.zeros((len(self.labels), len(covariance)))
@@ -98,46 +99,35 @@ class Functions(LogOddsPosterior):
             is_filled = is_imputed & ~self.terms.absences(rows).any(axis=1)
         is_averaged = is_imputed & ~is_filled
 
-        design = self.terms.design(rows)
+        design, residuals = self.terms.design(rows)
         log_probability = np.empty((len(rows), len(self.labels), self.n_draws))
         if not is_imputed.all():
             log_probability[~is_imputed] = self._evaluate(design[~is_imputed][None])
         if is_filled.any():
-            log_probability[is_filled] = self._filled(rows[is_filled], design[is_filled])
+            log_probability[is_filled] = self._filled(_Incomplete(design, residuals, is_filled))
         if is_averaged.any():
             average = self._averaged_by_batch if fill or self.is_known else self._averaged_alike
-            log_probability[is_averaged] = average(rows[is_averaged], design[is_averaged])
+            log_probability[is_averaged] = average(_Incomplete(design, residuals, is_averaged))
         return log_probability
 
-    def _filled(self, rows: FloatArray, design: FloatArray) -> FloatArray:
+    def _filled(self, rows: "_Incomplete") -> FloatArray:
         """Give log probabilities for which each batch takes one imputation."""
         n_imputations = min(len(np.unique(self.batch)), BATCHES)
-        imputed = self._imputed(rows, design, n_imputations, run_length=n_imputations)
+        imputed = rows.imputed(n_imputations, run_length=n_imputations)
         return self._evaluate(imputed)
 
-    def _averaged_by_batch(self, rows: FloatArray, design: FloatArray) -> FloatArray:
+    def _averaged_by_batch(self, rows: "_Incomplete") -> FloatArray:
         """Average each batch over one run of imputations, and known log odds over all of them."""
-        imputed = self._imputed(rows, design, IMPUTATIONS, run_length=IMPUTED)
+        imputed = rows.imputed(IMPUTATIONS, run_length=IMPUTED)
         n_averaged = IMPUTATIONS if self.is_known else IMPUTED
         summands = (self._evaluate(imputed[i::n_averaged]) for i in range(n_averaged))
         return reduce(np.logaddexp, summands) - np.log(n_averaged)
 
-    def _averaged_alike(self, rows: FloatArray, design: FloatArray) -> FloatArray:
+    def _averaged_alike(self, rows: "_Incomplete") -> FloatArray:
         """Average all draws over the same imputations."""
-        imputed = self._imputed(rows, design, _SHARED_IMPUTATIONS, run_length=_SHARED_IMPUTATIONS)
+        imputed = rows.imputed(_SHARED_IMPUTATIONS, run_length=_SHARED_IMPUTATIONS)
         summands = (self._evaluate(imputation[None]) for imputation in imputed)
         return reduce(np.logaddexp, summands) - np.log(len(imputed))
-
-    def _imputed(
-        self, rows: FloatArray, design: FloatArray, n_imputations: int, *, run_length: int
-    ) -> FloatArray:
-        """Give designs (imputation, obs, term), of which each run is centred on the expectation."""
-        imputed = np.tile(design, (n_imputations, 1, 1))
-        for places, missing_terms, residuals in self.terms.imputations(rows):
-            runs = residuals[:n_imputations].reshape(-1, run_length, len(missing_terms))
-            centred = runs - runs.mean(axis=1, keepdims=True)
-            imputed[:, places[:, None], missing_terms] += centred.reshape(n_imputations, 1, -1)
-        return imputed
 
     def _evaluate(self, designs: FloatArray) -> FloatArray:
         """Give log probabilities (obs, label, draw). The batches take the `designs` in turn.
@@ -166,3 +156,24 @@ class Functions(LogOddsPosterior):
         if self.is_known:
             return normalised(logits.mean(axis=2, keepdims=True))
         return normalised(logits)
+
+
+@dataclass(frozen=True)
+class _Incomplete:
+    """Some of the rows of a design matrix, which lack values."""
+
+    design: FloatArray  #: of all rows
+    residuals: list[Imputed]  #: of all rows
+    is_chosen: BoolArray
+
+    def imputed(self, n_imputations: int, *, run_length: int) -> FloatArray:
+        """Give designs (imputation, obs, term), of which each run is centred on the expectation."""
+        imputed = np.tile(self.design[self.is_chosen], (n_imputations, 1, 1))
+        place_if_chosen = np.cumsum(self.is_chosen) - 1
+        for places, terms, residuals in self.residuals:
+            is_chosen = self.is_chosen[places]
+            first = residuals[is_chosen, :n_imputations].swapaxes(0, 1)
+            runs = first.reshape(n_imputations // run_length, run_length, *first.shape[1:])
+            centred = (runs - runs.mean(axis=1, keepdims=True)).reshape(first.shape)
+            imputed[:, place_if_chosen[places[is_chosen], None], terms] += centred
+        return imputed

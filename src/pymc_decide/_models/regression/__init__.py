@@ -1,6 +1,7 @@
 """What the logistic model and the Gaussian process share, as regressions of the log odds.
 
-- `terms` turns rows into a design matrix, and models the values that they lack.
+- `terms` turns rows into a design matrix. It fills what they lack by the model in `imputation`, and
+  `gaps` keeps those imputations for the training rows.
 - `likelihood` is the multinomial likelihood on that matrix, and `graph` the same in PyMC.
 - `model` has the settings, the shared priors and the prepared training rows.
 - `posterior`, `fit` and `estimator` have the base classes from which both models derive.

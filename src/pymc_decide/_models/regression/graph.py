@@ -54,7 +54,7 @@ def add_likelihood(
     complete_counts = regression.counts_by_label.T * regression.is_complete[:, None]
     counts = add_data("counted", complete_counts, any_rows=True)
     log_likelihood = (counts * pt.special.log_softmax(logits, axis=1)).sum()
-    if regression.patterns:
+    if len(regression.gaps):
         incomplete = regression.take(regression.incomplete_rows)
         log_likelihood += _log_likelihood_of_incomplete(incomplete, logits_of, n_imputations)
     pm.Potential("likelihood", log_likelihood)

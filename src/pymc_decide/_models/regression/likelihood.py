@@ -12,24 +12,18 @@ from itertools import combinations_with_replacement
 import numpy as np
 import scipy
 
+from pymc_decide._models.regression.gaps import Gaps
 from pymc_decide._runtime import slices
 from pymc_decide._types import BoolArray, FloatArray, IntArray
 
 LARGEST_LOG_ODDS = 500.0  #: that still have an exponential
+_TINY = 1e-300
 _MOST_NEWTON_STEPS = 200
 _ROUNDING = 1e-9  #: the share of the log density that a step may lose without being halved
 #: Two precisions of a prior that leave a maximum of the likelihood where it is.
 _FLAT_PRECISIONS = 1e-7, 1e-9
 _FLAT_TOLERANCE = 1e-3  #: times such a precision: the gain at which Newton's method stops
 _SETTLED = 0.1  #: the most that any row's log odds move between those two, if there is a maximum
-
-
-@dataclass(frozen=True)
-class MissingTerms:
-    """A pattern of terms that are missing together, with its imputations."""
-
-    terms: IntArray
-    residuals: FloatArray  #: (imputation, term): equally likely distances from their expectation
 
 
 @dataclass(frozen=True)
@@ -40,8 +34,7 @@ class Regression:
     codes: IntArray  #: (obs,): the place of each row's label
     counts: FloatArray  #: (obs,): what each row counts for
     n_labels: int
-    pattern: IntArray  #: (obs,): its place among `patterns`; -1 for a complete row
-    patterns: tuple[MissingTerms, ...]
+    gaps: Gaps
 
     @property
     def n_rows(self) -> int:
@@ -65,13 +58,13 @@ class Regression:
         """The number of coefficients, D."""
         return self.n_terms * self.n_contrasts
 
-    @property
+    @cached_property
     def is_complete(self) -> BoolArray:
-        return self.pattern < 0
+        return np.bincount(self.gaps.row, minlength=self.n_rows) == 0
 
     @property
     def incomplete_rows(self) -> IntArray:
-        return np.flatnonzero(self.pattern >= 0)
+        return np.flatnonzero(~self.is_complete)
 
     @cached_property
     def to_odds(self) -> FloatArray:
@@ -104,19 +97,15 @@ class Regression:
             design=self.design[rows],
             codes=self.codes[rows],
             counts=self.counts[rows],
-            pattern=self.pattern[rows],
+            gaps=self.gaps.take(rows),
         )
 
     def imputed(self, n_imputations: int) -> FloatArray:
         """Give the design (obs, imputation, term) under the first imputations, centred anew."""
-        used_patterns, pattern_of_row = np.unique(self.pattern, return_inverse=True)
-        residuals = np.zeros((len(used_patterns), n_imputations, self.n_terms))
-        for pattern_residuals, place in zip(residuals, used_patterns, strict=True):
-            if place >= 0:
-                missing = self.patterns[place]
-                first = missing.residuals[:n_imputations]
-                pattern_residuals[:, missing.terms] = first - first.mean(axis=0)
-        return self.design[:, None] + residuals[pattern_of_row]
+        first = self.gaps.residuals[:, :n_imputations]
+        imputed = np.repeat(self.design[:, None], n_imputations, axis=1)
+        imputed[self.gaps.row, :, self.gaps.term] += first - first.mean(axis=1, keepdims=True)
+        return imputed
 
     def as_odds(self, points: FloatArray) -> FloatArray:
         """Turn points (point, D) into the coefficients of the log odds (point, K - 1, term)."""
@@ -146,6 +135,48 @@ class Regression:
         by_odds = gradient.reshape(n_points, self.n_contrasts, self.n_terms)
         by_contrasts = by_odds.mT @ self.to_odds
         return log_likelihood, by_contrasts.reshape(points.shape)
+
+    def over_imputations(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Give `log_likelihood_and_gradient`, with each row averaged over its imputations."""
+        if not len(self.gaps):
+            return self.log_likelihood_and_gradient(points)
+        complete, incomplete, residuals = self._by_completeness
+        log_likelihood, gradient = complete.log_likelihood_and_gradient(points)
+        has_label = incomplete.codes[:, None] == np.arange(self.n_labels)
+        has_label = has_label[:, None, :, None]
+
+        for batch in slices(len(points), residuals.shape[0] * self.n_labels):
+            slopes = self.to_logits @ points[batch].reshape(-1, *self.shape).T.swapaxes(0, 1)
+            flat_slopes = slopes.reshape(self.n_terms, -1)  # (term, label * point)
+            shape = (incomplete.n_rows, -1, *slopes.shape[1:])  # (obs, imputation, label, point)
+            logits = (residuals @ flat_slopes).reshape(shape)
+            logits += (incomplete.design @ flat_slopes).reshape(shape)
+            probability = scipy.special.softmax(logits, axis=2)
+            of_true_label = probability[np.arange(incomplete.n_rows), :, incomplete.codes] + _TINY
+            log_likelihood[batch] += incomplete.counts @ np.log(of_true_label.mean(axis=1))
+
+            # Each imputation counts by its probability given the row's label.
+            weights = of_true_label / of_true_label.sum(axis=1, keepdims=True)
+            weights *= incomplete.counts[:, None, None]
+            errors = (has_label - probability) * weights[:, :, None]
+            by_slope = residuals.T @ errors.reshape(residuals.shape[0], -1)
+            by_slope += incomplete.design.T @ errors.sum(axis=1).reshape(incomplete.n_rows, -1)
+            by_contrast = self.to_logits.T @ by_slope.reshape(slopes.shape)
+            gradient[batch] += by_contrast.reshape(self.size, -1).T
+        return log_likelihood, gradient
+
+    @cached_property
+    def _by_completeness(self) -> "tuple[Regression, Regression, scipy.sparse.csr_array]":
+        """The complete rows, the others, and the residuals (obs * imputation, term) of those."""
+        incomplete = self.take(self.incomplete_rows)
+        gaps = incomplete.gaps
+        n_imputations = gaps.residuals.shape[1]
+        lines = gaps.row[:, None] * n_imputations + np.arange(n_imputations)
+        residuals = scipy.sparse.csr_array(
+            (gaps.residuals.ravel(), (lines.ravel(), np.repeat(gaps.term, n_imputations))),
+            shape=(incomplete.n_rows * n_imputations, self.n_terms),
+        )
+        return self.take(np.flatnonzero(self.is_complete)), incomplete, residuals
 
     def negative_hessian(self, points: FloatArray) -> FloatArray:
         """Give minus the log likelihood's second derivative (D, D), averaged over the points.

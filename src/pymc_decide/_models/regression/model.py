@@ -13,7 +13,8 @@ from pymc_decide._fitting.effort import FULL_EFFORT, Effort
 from pymc_decide._fitting.prepared import Prepared
 from pymc_decide._fitting.run import Run
 from pymc_decide._fitting.sufficient import warn_of_single_rows
-from pymc_decide._models.regression.likelihood import MissingTerms, Regression
+from pymc_decide._models.regression.gaps import Gaps
+from pymc_decide._models.regression.likelihood import Regression
 from pymc_decide._models.regression.terms import Terms
 
 INTERCEPT_SD = 10.0  #: of a contrast at the features' mean: wide enough for any prevalence
@@ -92,25 +93,24 @@ class TermRows:
             if not keep_order and len(training.rows) <= SAMPLED_ROWS:
                 training = prepared.condensed
             training = prepared.in_useful_columns(training)
-            informatively_missing = [absence.column for absence in prepared.absences]
-            return cls(Terms.learn(training, gaussianize, informatively_missing), training)
+            terms = Terms.learn(
+                training,
+                prepared.population,
+                gaussianize=gaussianize,
+                informatively_missing=[absence.column for absence in prepared.absences],
+            )
+            return cls(terms, training)
 
         return prepared.once(("terms", gaussianize, keep_order), learn)
 
     @cached_property
     def regression(self) -> Regression:
         """The likelihood, which takes memory, and so is made only once a model has room for it."""
-        rows = self.training.rows.values
-        pattern_of_row = np.full(len(rows), -1)
-        patterns: list[MissingTerms] = []
-        for places, missing_terms, residuals in self.terms.imputations(rows):
-            pattern_of_row[places] = len(patterns)
-            patterns.append(MissingTerms(missing_terms, residuals))
+        design, residuals = self.terms.design(self.training.rows.values)
         return Regression(
-            design=self.terms.design(rows),
+            design=design,
             codes=self.training.codes,
             counts=self.training.counts,
             n_labels=len(self.training.labels),
-            pattern=pattern_of_row,
-            patterns=tuple(patterns),
+            gaps=Gaps.of(residuals),
         )

@@ -29,18 +29,16 @@ class LogOddsPosterior(Posterior):
     prevalence: Prevalence
     odds: FloatArray  #: (draw, K - 1, coefficient): of each further label against the first
     seed: int
-    n_rows: float  #: in training
     #: The labels' places from first to last, where y was an ordered categorical.
     label_order: IntArray | None = None
 
     @classmethod
     def of(cls, *, terms: Terms, class_rows: FloatArray, **fields: Any) -> Self:
-        """Make a posterior whose schema, prevalence and size are those of the training rows."""
+        """Make a posterior whose schema and prevalence are those of the training rows."""
         return cls(
             schema=terms.schema,
             terms=terms,
             prevalence=class_shares(class_rows),
-            n_rows=class_rows.sum(),
             **fields,
         )
 
@@ -83,7 +81,8 @@ class LogOddsPosterior(Posterior):
         return np.isin(features, self.terms.informatively_missing)
 
     def typicality(self, rows: FloatArray) -> FloatArray:
-        return self.terms.typicality(rows, self.n_rows)
+        population = self.terms.population
+        return np.ones(len(rows)) if population is None else population.typicality(rows)
 
     def log_density(
         self, rows: FloatArray, draws: IntArray | None = None

@@ -1,4 +1,4 @@
-"""Rows as the terms of a regression, and the model of the terms that are missing.
+"""Rows as the terms of a regression, with imputations of those that are missing.
 
 The columns of the design matrix are, in this order:
 
@@ -7,50 +7,42 @@ The columns of the design matrix are, in this order:
 3. a centred 0/1 for each level of each categorical feature;
 4. a standardised 0/1 for each feature that is informatively missing, which means that its absence
    depends on the label.
-
-A missing term is linear in the row's other numbers and levels. That model does not look at the
-label, so the same one serves new rows.
 """
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
-import scipy
 
-from pymc_decide._checks.lone_rows import WeightedRows
-from pymc_decide._checks.watchlist import Watchlist
 from pymc_decide._data.columns import find_level
 from pymc_decide._data.names import find, places_of, plain, quote
 from pymc_decide._data.repeats import totals
-from pymc_decide._data.rows import Schema, extremes
+from pymc_decide._data.rows import Schema
 from pymc_decide._data.training import Training
+from pymc_decide._fitting.class_fit import ClassFit, classes_with_means
 from pymc_decide._fitting.level_names import level_names
-from pymc_decide._prediction.draws import group_positions, patterns
-from pymc_decide._saving.record import TRANSFORM, Layout, Record
-from pymc_decide._statistics.covariance_prior import learn_covariances
-from pymc_decide._statistics.missing_values import Statistics, completed_moments
-from pymc_decide._statistics.moments import STRUCTURES
+from pymc_decide._fitting.population import CLASSES, FURTHEST, UNITS, Population
+from pymc_decide._models.regression.imputation import (
+    Relations,
+    Variates,
+    columns_that_inform,
+    level_residuals,
+)
+from pymc_decide._runtime import slices
+from pymc_decide._saving.record import TRANSFORM, Record
+from pymc_decide._statistics.normal_classes import NormalClasses, missing_patterns
 from pymc_decide._statistics.normal_scores import Coordinates, NormalScores, Units
-from pymc_decide._statistics.spread import Spread
 from pymc_decide._types import BoolArray, FloatArray, IntArray
 
-_UNITS: Layout = Units, ("center", "scale")
-_FURTHEST = 1e100  #: standard units, at which a number is clipped
-#: Of each level of a column, for it to inform missing values. A saved covariance would tell the
-#: numbers of a rarer level's rows.
-_FEWEST_ROWS = 5
-_MOST_LEVELS = 40  #: of all such columns together, since EM's cost grows with the square
-#: Quasi-random imputations of each pattern of missing values. With a power of 2, each missing
-#: value's are evenly spread.
-IMPUTATIONS = 64
-_RIDGE = 1e-6  #: a column's indicators add up to 0, so their covariance has no inverse without it
 
-#: For one pattern of missing values: its rows, the terms that they lack, and draws of those terms
-#: around their expectation (draw, term).
-PatternResiduals = tuple[IntArray, IntArray, FloatArray]
+class Imputed(NamedTuple):
+    """Imputations for rows that all lack the same terms."""
+
+    places: IntArray  #: of the rows
+    terms: IntArray
+    values: FloatArray  #: (obs, imputation, term)
 
 
 @dataclass(frozen=True)
@@ -59,14 +51,13 @@ class Terms:
 
     schema: Schema
     coordinates: Coordinates  #: put the numeric features in standard units
-    precision: FloatArray  #: of the numeric terms
+    precision: FloatArray  #: of the numeric terms, over all classes
     level_shares: tuple[FloatArray, ...]  #: of each categorical feature's levels
     informatively_missing: IntArray  #: the features whose absence is a term
     absent_shares: FloatArray  #: the share of rows that lack each of those
-    #: The terms that predict one another: the numeric ones, and those of the columns of few levels.
-    related: IntArray
-    related_precision: FloatArray
-    has_lone_row: bool  #: `precision` gives a training row away
+    population: Population | None  #: the model of the numeric features, if there are any
+    relations: Relations  #: by which missing terms are imputed
+    has_lone_row: bool  #: a covariance of the numbers gives a training row away
     left_out: BoolArray | None = None  #: the features in which a NaN is no absence, but unknown
     #: Whether numbers that are left out are imputed. If not, Bayes' rule takes them out.
     imputes_unknown: bool = False
@@ -75,74 +66,47 @@ class Terms:
 
     @classmethod
     def learn(
-        cls, training: Training, gaussianize: bool, informatively_missing: list[int]
+        cls,
+        training: Training,
+        population: Population | None,
+        *,
+        gaussianize: bool,
+        informatively_missing: list[int],
     ) -> "Terms":
         """Learn the terms' units, and how they go together."""
         values = training.rows.values
         schema = training.rows.schema
         weights = training.counts
-
         numbers = values[:, schema.numeric]
         transforms = None
         if gaussianize and numbers.size:
             transforms = NormalScores.learn(numbers, weights)
             numbers = transforms.forward(numbers)
-        level_shares = _level_shares(training)
-        units, covariance, has_lone_row = _joint_normal(numbers, training)
-        precision = np.linalg.inv(covariance)
 
+        units, precision, has_lone_row = _joint_normal(numbers, training)
         terms = cls(
             schema=schema,
             coordinates=Coordinates(np.flatnonzero(schema.numeric), units, transforms),
             precision=precision,
-            level_shares=level_shares,
+            level_shares=_level_shares(training),
             informatively_missing=np.array(informatively_missing, int),
             absent_shares=weights @ np.isnan(values[:, informatively_missing]) / weights.sum(),
-            related=1 + np.arange(len(covariance)),
-            related_precision=precision,
-            has_lone_row=has_lone_row,
+            population=population,
+            relations=_relations_of_numbers(population),
+            has_lone_row=has_lone_row or (population is not None and population.has_lone_row),
         )
-        return terms._with_related_levels(training)
+        return terms._with_related_levels(training.sample())
 
     def _with_related_levels(self, training: Training) -> "Terms":
-        """Add to the related terms the categorical columns that can inform missing values."""
-        columns = self._columns_that_inform(training)
-        if not columns or len(columns) + len(self.related) < 2:
-            return self
-
-        # A column's last term is minus the sum of its others, which are free.
-        related = np.concatenate([self.related, *columns])
-        free = np.concatenate([self.related, *(level_terms[:-1] for level_terms in columns)])
-        free_to_related = (related[:, None] == free).astype(float)
-        for level_terms in columns:
-            free_to_related[np.ix_(related == level_terms[-1], np.isin(free, level_terms))] = -1
-
+        """Add to the relations the categorical columns that can inform missing values."""
+        columns = [
+            self._level_terms(column)[self.level_shares[column] > 0]
+            for column in columns_that_inform(training, self.level_shares)
+        ]
         rows = training.rows.values
         design = np.where(self._unknown_terms(rows), np.nan, self._known_design(rows))
-        units, free_covariance, has_lone_row = _joint_normal(design[:, free], training)
-        if has_lone_row:  # so few rows show little of how the levels go together in any case
-            return self
-        standard_to_related = free_to_related * units.scale
-        covariance = standard_to_related @ free_covariance @ standard_to_related.T
-        precision = np.linalg.inv(covariance + _RIDGE * np.diag(np.diag(covariance)))
-        return replace(self, related=related, related_precision=precision)
-
-    def _columns_that_inform(self, training: Training) -> list[IntArray]:
-        """Choose categorical columns, those of fewest levels first, and list the terms of each.
-
-        A level that no row has is left out.
-        """
-        n_observed = training.counts @ ~np.isnan(training.rows.values[:, ~self.schema.numeric])
-        n_levels = [len(shares) for shares in self.level_shares]
-        chosen: list[IntArray] = []
-        for column in np.argsort(n_levels, kind="stable"):
-            shares = self.level_shares[column]
-            if sum(map(len, chosen)) + len(shares) > _MOST_LEVELS:
-                continue
-            rows_of_rarest = n_observed[column] * shares[shares > 0].min()
-            if rows_of_rarest >= _FEWEST_ROWS and shares.max() < 1:
-                chosen.append(self._level_terms(column)[shares > 0])
-        return chosen
+        relations = self.relations.with_levels(training, self._points(rows), design, columns)
+        return replace(self, relations=relations)
 
     # Where each term stands, and what it is called
 
@@ -238,18 +202,22 @@ class Terms:
 
     # The design matrix
 
-    def design(self, rows: FloatArray) -> FloatArray:
-        """Give the design matrix (obs, term), with each missing value at its expectation."""
+    def design(self, rows: FloatArray) -> tuple[FloatArray, list[Imputed]]:
+        """Give the design matrix (obs, term), with each missing value at its expectation.
+
+        With it come evenly spread imputations, as distances from that expectation.
+        """
         design = self._known_design(rows)
         if not self.schema.unknown(rows).any():
-            return design
-        related, precision = self._relations
-        for is_missing, places in missing_patterns(self._unknown_terms(rows)[:, related]):
-            precision_rows = precision[is_missing]
-            pull = precision_rows @ design[places[:, None], related].T  # missing terms are still 0
-            expectation = -np.linalg.solve(precision_rows[:, is_missing], pull)
-            design[places[:, None], related[is_missing]] = expectation.T
-        return design
+            return design, []
+        if self._takes_stand_ins:
+            design[:, self.numeric] = np.nan_to_num(self._points(rows))
+        residuals = []
+        for imputed in self.impute(rows, self._even_variates):
+            expectation = imputed.values.mean(axis=1, keepdims=True)
+            design[np.ix_(imputed.places, imputed.terms)] = expectation[:, 0]
+            residuals.append(imputed._replace(values=imputed.values - expectation))
+        return design, residuals
 
     def _known_design(self, rows: FloatArray) -> FloatArray:
         """Give the design matrix (obs, term), with 0 for what is missing."""
@@ -257,8 +225,7 @@ class Terms:
         design[:, 0] = 1
 
         if len(self.precision):
-            numbers = np.clip(self.coordinates.standard(rows), -_FURTHEST, _FURTHEST)
-            design[:, self.numeric] = np.nan_to_num(numbers)
+            design[:, self.numeric] = np.nan_to_num(self._numeric_terms(rows))
 
         columns = rows[:, ~self.schema.numeric].T
         for start, codes, shares in zip(self.edges, columns, self.level_shares, strict=False):
@@ -272,24 +239,8 @@ class Terms:
         design[:, self.edges[-1] :] = np.where(is_left_out, 0, absence_terms)
         return design
 
-    def typicality(self, rows: FloatArray, n_rows: float) -> FloatArray:
-        """Give each row's chance of numbers further out, under one Student-t for all `n_rows`."""
-        chance = np.ones(len(rows))
-        if not len(self.precision):
-            return chance
-        # At its expectation given the other numbers, a missing one adds nothing.
-        numbers_alone = replace(
-            self, related=np.arange(1, self.edges[0]), related_precision=self.precision
-        )
-        numbers = numbers_alone.design(rows)[:, self.numeric]
-        squared_distance = np.einsum("nd,nd->n", numbers @ self.precision, numbers)
-
-        n_observed = (~np.isnan(rows[:, self.schema.numeric])).sum(axis=1)
-        has_numbers = n_observed > 0
-        dof = n_observed[has_numbers]
-        f_statistic = squared_distance[has_numbers] / dof / (1 + 1 / n_rows)
-        chance[has_numbers] = scipy.special.fdtrc(dof, n_rows, f_statistic)
-        return chance
+    def _numeric_terms(self, rows: FloatArray) -> FloatArray:
+        return np.clip(self.coordinates.standard(rows), -FURTHEST, FURTHEST)
 
     # Missing values
 
@@ -314,74 +265,110 @@ class Terms:
         return unknown
 
     @property
-    def _relations(self) -> tuple[IntArray, FloatArray]:
-        """The terms that predict one another, and their precision.
-
-        The tools that leave features out take the levels to be independent of all else.
-        """
-        if self.left_out is None:
-            return self.related, self.related_precision
-        return np.arange(1, self.edges[0]), self.precision
-
-    def imputations(self, rows: FloatArray) -> Iterator[PatternResiduals]:
-        """Give `residuals` at fixed points, which stand for the whole distribution."""
-        if not self.schema.unknown(rows).any():
-            return
-        normal, uniform = self._even_variates
-        for places, missing_terms, residuals in self.residuals(rows, normal, uniform):
-            yield places, missing_terms, residuals - residuals.mean(axis=0)
+    def _takes_stand_ins(self) -> bool:
+        """Whether numbers are left out by Bayes' rule, which needs them normal as they are."""
+        return self.left_out is not None and not self.imputes_unknown
 
     @cached_property
-    def _even_variates(self) -> tuple[FloatArray, FloatArray]:
-        """Quasi-random normal variates for the numbers, and uniform ones for the levels."""
-        is_numeric = self.schema.numeric
-        points = _even_points(len(is_numeric))
-        normal = scipy.special.ndtri(points[:, is_numeric])
-        return normal / normal.std(axis=0), points[:, ~is_numeric]
+    def _relations_in_use(self) -> Relations:
+        """The tools that leave features out take the levels to be independent of all else."""
+        if self.left_out is None:
+            return self.relations
+        if self._takes_stand_ins:
+            return Relations.of_numbers(NormalClasses.centred(self.precision))
+        return _relations_of_numbers(self.population)
 
-    def residuals(
-        self, rows: FloatArray, normal: FloatArray, uniform: FloatArray
-    ) -> Iterator[PatternResiduals]:
-        """Draw the missing terms around their expectation, for each pattern of missing values.
+    def _points(self, rows: FloatArray) -> FloatArray:
+        """Give the numbers (obs, numeric feature) on the scale of the relations that are in use.
 
-        The variates are `normal` (draw, numeric feature) and `uniform` (draw, categorical feature).
+        Those that are to be imputed are NaN. One that Bayes' rule takes out gets a stand-in.
         """
+        if self.population is None:
+            return np.empty((len(rows), 0))
+        if not self._takes_stand_ins:
+            return self.population.points(rows)
+        numbers = self._numeric_terms(rows)
+        completed = self._relations_in_use.classes.completed(numbers)
+        return np.where(self.unknown_numbers(rows), completed, numbers)
+
+    def _as_terms(self, points: FloatArray, numbers: IntArray) -> FloatArray:
+        """Turn points (obs, imputation, number), of some of the numbers, into their terms."""
+        if self.population is None or self._takes_stand_ins or not len(numbers):
+            return points
+        values = self.population.values(points, numbers).reshape(-1, len(numbers))
+        return self.coordinates.select(numbers).standard_numbers(values).reshape(points.shape)
+
+    @cached_property
+    def _even_variates(self) -> Variates:
+        return Variates.even(self.schema.numeric)
+
+    def impute(self, rows: FloatArray, variates: Variates) -> Iterator[Imputed]:
+        """Draw the missing terms from these variates, for a few rows of one pattern at a time."""
         is_numeric = self.schema.numeric
-        related, precision = self._relations
         unknown = self.schema.unknown(rows)
-        if self.left_out is not None and not self.imputes_unknown:
-            unknown[:, is_numeric] &= ~self.unknown_numbers(rows)
+        incomplete = np.flatnonzero(unknown.any(axis=1))
+        if not incomplete.size:
+            return
+        unknown = unknown[incomplete]
+        points = self._points(rows[incomplete])
+        unknown[:, is_numeric] = np.isnan(points)
+        level_terms = self._relations_in_use.level_terms
+        points = np.c_[points, self._known_design(rows[incomplete])[:, level_terms]]
 
+        n_classes = len(self._relations_in_use.classes.shares)
         for lacks_feature, places in missing_patterns(unknown):
-            lacks_term = lacks_feature[self.owners[related]]
-            covariance = np.linalg.inv(precision[lacks_term][:, lacks_term])  # given the others
+            n_terms = np.isin(self.owners, np.flatnonzero(lacks_feature)).sum()
+            for block in slices(len(places), len(variates.normal) * (n_terms + n_classes)):
+                terms, values = self._impute_alike(points[places[block]], lacks_feature, variates)
+                yield Imputed(incomplete[places[block]], terms, values)
 
-            numbers = np.flatnonzero(lacks_feature[is_numeric])
-            root = np.linalg.cholesky(covariance[: len(numbers), : len(numbers)])
-            terms: list[IntArray] = [1 + numbers]
-            residuals = [normal[:, numbers] @ root.T]
+    def _impute_alike(
+        self, points: FloatArray, lacks_feature: BoolArray, variates: Variates
+    ) -> tuple[IntArray, FloatArray]:
+        """Give the terms of the features that these points all lack, and their imputations."""
+        is_numeric = self.schema.numeric
+        relations = self._relations_in_use
+        lacks_level = lacks_feature[self.owners[relations.level_terms]]
+        lacked_levels = relations.level_terms[lacks_level]
+        conditional = relations.classes.given(points, np.r_[lacks_feature[is_numeric], lacks_level])
+        means = conditional.means_by_lot(variates.of_class)  # (obs, imputation, coordinate)
 
-            for column in np.flatnonzero(lacks_feature[~is_numeric]).tolist():
-                level_terms = self._level_terms(column)
-                variances = np.diag(covariance)[np.isin(related[lacks_term], level_terms)]
-                terms.append(level_terms)
-                residuals.append(
-                    _level_residuals(self.level_shares[column], variances, uniform[:, column])
-                )
-            yield places, np.concatenate(terms), np.hstack(residuals)
+        numbers = np.flatnonzero(lacks_feature[is_numeric])
+        n_numbers = len(numbers)
+        root = np.linalg.cholesky(conditional.covariance[:n_numbers, :n_numbers])
+        drawn_points = means[..., :n_numbers] + variates.normal[:, numbers] @ root.T
+        terms: list[IntArray] = [1 + numbers]
+        values = [self._as_terms(drawn_points, numbers)]
+
+        for column in np.flatnonzero(lacks_feature[~is_numeric]).tolist():
+            level_terms = self._level_terms(column)
+            coordinates = n_numbers + np.flatnonzero(np.isin(lacked_levels, level_terms))
+            variances = np.diag(conditional.covariance)[coordinates]
+            residuals = level_residuals(
+                self.level_shares[column], variances, variates.uniform[:, column]
+            )
+            if variates.are_even:
+                residuals -= residuals.mean(axis=0)
+            levels = np.tile(residuals, (len(points), 1, 1))
+            levels[..., np.isin(level_terms, lacked_levels)] += means[..., coordinates]
+            terms.append(level_terms)
+            values.append(levels)
+        return np.concatenate(terms), np.concatenate(values, axis=2)
 
     # Saving
 
     def add_to(self, record: Record) -> None:
         record.put_schema(self.schema)
-        record.put("units", self.coordinates.units, _UNITS)
+        record.put("units", self.coordinates.units, UNITS)
         record.put("maps", self.coordinates.transforms, TRANSFORM)
         record.put_list("level_shares", self.level_shares)
         record.arrays["precision"] = self.precision
         record.values["has_lone_row"] = self.has_lone_row
-        if len(self.related) > len(self.precision):
-            record.arrays["related"] = self.related
-            record.arrays["joint"] = self.related_precision
+        if self.population is not None:
+            record.include("population", self.population.record())
+        if len(self.relations.level_terms):
+            record.arrays["related_levels"] = self.relations.level_terms
+            record.put("relations", self.relations.classes, CLASSES)
         if len(self.informatively_missing):
             record.arrays["telling"] = self.informatively_missing
             record.arrays["absent"] = self.absent_shares
@@ -390,19 +377,22 @@ class Terms:
     def read(cls, record: Record) -> "Terms":
         """Read back what `add_to` wrote."""
         schema = record.get_schema()
-        units = record.get("units", _UNITS)
+        units = record.get("units", UNITS)
         transforms = record.get("maps", TRANSFORM)
         arrays = record.arrays
-        precision = arrays["precision"]
+        population = Population.read(record.part("population"))
+        relations = _relations_of_numbers(population)
+        if "related_levels" in arrays:
+            relations = Relations(record.get("relations", CLASSES), arrays["related_levels"])
         return cls(
             schema=schema,
             coordinates=Coordinates(np.flatnonzero(schema.numeric), units, transforms),
-            precision=precision,
+            precision=arrays["precision"],
             level_shares=record.get_list("level_shares"),
             informatively_missing=arrays.get("telling", np.empty(0, int)),
             absent_shares=arrays.get("absent", np.empty(0)),
-            related=arrays.get("related", 1 + np.arange(len(precision))),
-            related_precision=arrays.get("joint", precision),
+            population=population,
+            relations=relations,
             has_lone_row=record.values.get("has_lone_row", False),
         )
 
@@ -411,25 +401,16 @@ class Terms:
         if not self.has_lone_row:
             return None
         return (
-            "the numeric columns of few values are about as many as the rows, so that they single "
-            "most rows out, and their covariance holds those. Name them in categorical="
+            "the covariance of the numeric columns holds a row that lies far out in most of them, "
+            "or the rows that about as many columns of few values single out. Fit without the "
+            "first, or name those columns in categorical="
         )
 
 
-def missing_patterns(missing: BoolArray) -> Iterator[tuple[BoolArray, IntArray]]:
-    """Group the incomplete rows by what they lack. Give each pattern, and the rows that have it."""
-    incomplete = np.flatnonzero(missing.any(axis=1))
-    for group in group_positions(patterns(missing[incomplete])):
-        places = incomplete[group]
-        yield missing[places[0]], places
-
-
-@cache
-def _even_points(width: int) -> FloatArray:
-    """Give quasi-random points (imputation, width), evenly spaced within (0, 1) on each axis."""
-    points = scipy.stats.qmc.Sobol(width, rng=0).random(IMPUTATIONS)
-    ranks = points.argsort(axis=0).argsort(axis=0)
-    return (ranks + 0.5) / IMPUTATIONS
+def _relations_of_numbers(population: Population | None) -> Relations:
+    if population is None:
+        return Relations.of_numbers(NormalClasses.centred(np.empty((0, 0))))
+    return Relations.of_numbers(population.classes)
 
 
 def _level_shares(training: Training) -> tuple[FloatArray, ...]:
@@ -445,54 +426,13 @@ def _level_shares(training: Training) -> tuple[FloatArray, ...]:
     return tuple(shares)
 
 
-def _level_residuals(shares: FloatArray, variances: FloatArray, uniform: FloatArray) -> FloatArray:
-    """Draw a missing level by the `shares`, and give its centred indicators (draw, level).
-
-    They are shrunk to the variance that the row's other terms leave unexplained. `variances` has
-    that for each indicator, and is empty for a column that is not among the related terms.
-    """
-    levels = np.searchsorted(np.cumsum(shares)[:-1], uniform, "right")
-    indicators = levels[:, None] == np.arange(len(shares))
-    unexplained = 1.0
-    if len(variances):
-        total_variance = 1 - shares @ shares
-        unexplained = min(variances.sum() / total_variance, 1)
-    return (indicators - shares) * np.sqrt(unexplained)
-
-
 def _joint_normal(numbers: FloatArray, training: Training) -> tuple[Units, FloatArray, bool]:
-    """Fit one normal distribution to the columns, with a covariance shrunk as a shared one is.
+    """Give the columns' units, their precision in those, and whether that gives a row away.
 
-    Give the columns' units, their covariance in those, and whether that gives a row away. Values
-    may be missing more often in one class, so EM sees the labels as further columns.
+    Values may be missing more often in one class, so the classes are fitted first, and then pooled.
     """
-    width = numbers.shape[1]
-    if not width:
+    if not numbers.shape[1]:
         return Units(np.empty(0), np.empty(0)), np.empty((0, 0)), False
-    if np.isnan(numbers).any():
-        numbers = np.c_[numbers, _label_indicators(training)]
-
-    one_class = np.zeros(len(numbers), int)
-    statistics = Statistics.of(STRUCTURES["shared"], 1, numbers, one_class, False, training.mass)
-    rows = WeightedRows(numbers, one_class, training.counts)
-    watchlist = Watchlist.of(statistics, rows, np.array(extremes(numbers)[:2]))
-    if watchlist.can_hide:
-        statistics = watchlist.hidden
-    has_lone_row = width > 1 and watchlist.has_lone_rows and not watchlist.can_hide
-
-    units = Spread.of(statistics.by_feature).units()
-    moments = completed_moments(statistics, units, ridge=1.0)
-    assert moments is not None
-    prior_strength = learn_covariances(None, None, moments).average.strength[0]
-    scatter = moments.scatter[0, 0, :width, :width] + prior_strength * np.eye(width)
-    covariance = scatter / (moments.dof.item() + prior_strength)
-    center = units.user_mean(moments.mean).ravel()
-    return Units(center[:width], units.scale[:width]), covariance, has_lone_row
-
-
-def _label_indicators(training: Training) -> BoolArray:
-    """Give a 0/1 (obs, label) for each class but the largest, within the limits on levels."""
-    class_rows = training.class_rows
-    labels = np.argsort(-class_rows, kind="stable")[1 : 1 + _MOST_LEVELS]
-    labels = labels[class_rows[labels] >= _FEWEST_ROWS]
-    return training.codes[:, None] == labels
+    fit = ClassFit.of(numbers, classes_with_means(numbers, training), training)
+    units, correlation = fit.pooled()
+    return units, np.linalg.inv(correlation), fit.has_lone_row
