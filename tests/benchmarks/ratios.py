@@ -55,6 +55,14 @@ def three_labels(rng):
     return X, y, {("x0", 1): 0.7, ("x0", 2): -0.5, ("kind: r", 2): 1}
 
 
+def strong_effects(rng):
+    """Three labels that a few columns all but separate."""
+    X = columns(rng, 70, 5)
+    logits = np.c_[np.zeros(70), 4 * X["x0"] + 2 * X["x2"], 5 * X["x1"] - 3 * X["x0"]]
+    y = (softmax(logits, axis=1).cumsum(axis=1) < rng.random((70, 1))).sum(axis=1)
+    return X, y, {("x0", 1): 4, ("x3", 2): 0}
+
+
 def bounded_prior(rng):
     """The truth is drawn from the prior, under which a posterior interval must cover."""
     import pymc as pm
@@ -104,6 +112,7 @@ DESIGNS = {
     "rare class": coefficients.rare_class,
     "separated": separated,
     "three labels": three_labels,
+    "strong effects": strong_effects,
     "bounded prior": bounded_prior,
     "visits": visits,
     "many sites": many_sites,

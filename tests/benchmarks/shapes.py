@@ -5,6 +5,7 @@ python -m tests.benchmarks.shapes [hidden] [sound] [slips] [spectra] [implied] [
 
 import argparse
 import warnings
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -58,8 +59,8 @@ def best_column(X, y):
     return min(X, key=loss_of)
 
 
-def hide_best_column(name, kinds=(*REGRESSIONS, pdc.Stack)):
-    X, y, new, truth = halves(name)
+def hide_best_column(name, seed, kinds=(*REGRESSIONS, pdc.Stack)):
+    X, y, new, truth = halves(name, seed)
     best = best_column(X, y)
     hidden = new.assign(**{best: new[best].mask(np.ones(len(new), bool))})
     row = {"Table": name.removeprefix("tables/")}
@@ -70,18 +71,31 @@ def hide_best_column(name, kinds=(*REGRESSIONS, pdc.Stack)):
         rival = without.predict_proba(new.drop(columns=best))
         losses = [log_loss(truth, p, labels=model.classes_) for p in (partial, rival)]
         row[f"{kind.__name__}: moved"] = abs(partial.mean(axis=0) - whole.mean(axis=0)).max()
-        row[f"{kind.__name__}: loss"] = losses[0] / losses[1]
+        row[f"{kind.__name__}: loss"], row[f"{kind.__name__}: without"] = losses
     return row
 
 
-def with_summary(rows):
-    table = pd.DataFrame(rows).set_index("Table")
-    ends = {"mean": table.mean(), "most": table.max()}
-    return rows + [{"Table": name} | end.to_dict() for name, end in ends.items()]
-
-
 def hidden(jobs):
-    return with_summary(on_tables(hide_best_column, real_tables(), jobs))
+    """Each table's figures are means over three splits."""
+    work = (delayed(quietly)(hide_best_column, *task) for task in product(real_tables(), range(3)))
+    table = pd.DataFrame(Parallel(jobs)(work)).groupby("Table").mean()
+    rows = []
+    for kind in (*REGRESSIONS, pdc.Stack):
+        moved, loss, without = (
+            table[f"{kind.__name__}: {c}"] for c in ("moved", "loss", "without")
+        )
+        rows.append(
+            {
+                "Model": kind.__name__,
+                "Moved": moved.mean(),
+                "At most": moved.max(),
+                "Log loss": loss.mean(),
+                "Without the column": without.mean(),
+                "Mean ratio": (loss / without).mean(),
+                "Worst ratio": (loss / without).max(),
+            }
+        )
+    return rows
 
 
 def judge_sound_half(name):

@@ -49,8 +49,8 @@ def test_an_unseeded_fit_keeps_its_seed_through_pickling():
 
 
 def test_no_training_row_is_kept():
-    sizes = [len(pickle.dumps(BayesianDiscriminant().fit(*classes(n)))) for n in (2000, 20_000)]
-    assert sizes[1] < 1.1 * sizes[0] < 2000 * 8
+    # The rows take 960,000 bytes, and the three tables of their shapes 4,608.
+    assert len(pickle.dumps(BayesianDiscriminant().fit(*classes(20_000)))) < 15_000
 
 
 def test_showing_and_deciding_make_no_whole_draws(monkeypatch):

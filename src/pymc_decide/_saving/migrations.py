@@ -58,6 +58,7 @@ def _from_3(record: Record) -> None:
 
     for prefix in _prefixes(arrays, "precision"):
         _add_population(record, prefix)
+        values[f"{prefix}stratifies"] = False
 
     for prefix in _prefixes(values, "design"):
         n_rows, weighted, n_groups, _, n_censored = values[f"{prefix}design"]

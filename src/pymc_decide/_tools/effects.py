@@ -72,7 +72,7 @@ def effects(
     shrunk : bool, default=False
         Whether to give the ratios that the model predicts with, as posterior medians. Some models
         have only those: a stack's member, one from the file of an earlier release, and one with
-        under two rows for each term or with over 150 coefficients.
+        under three rows for each coefficient, or over 150 of those.
     ci_prob : float, default=0.95
         The probability that each interval holds.
     ci_kind : {"eti", "hdi"}, default="eti"

@@ -32,7 +32,7 @@ def widened_roots(
     design = likelihood.design
     rows = np.arange(regression.n_rows)
     sum_by_group = scipy.sparse.csr_array((counts, (groups, rows)))
-    probability, deviations = (part[0] for part in likelihood.fitted(maximum[None], slice(None)))
+    probability, deviations = (part[0] for part in likelihood.fitted(maximum[None]))
     covariance = np.linalg.inv(likelihood.information(maximum))
 
     roots = []

@@ -5,6 +5,7 @@ at once. Here a *point* holds the coefficients (direction, contrast), flattened 
 the directions are combinations of the terms.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -15,11 +16,11 @@ from scipy.special import softmax
 from pymc_decide._models.logistic.prior import NormalFactors
 from pymc_decide._models.regression.likelihood import Regression
 from pymc_decide._runtime import slices
-from pymc_decide._types import FloatArray
+from pymc_decide._types import FloatArray, IntArray
 
-_ROUNDING = 1e-13  #: of the diagonal of an information, by which it is kept from being singular
+_ROUNDING = 1e-12  #: of the diagonal of an information, by which it is kept from being singular
 _TINY = 1e-100
-_FLOATS = 2**20  #: in one step's largest array, which so stays near the processor's cache
+_FLOATS = 2**19  #: in one step's largest array, which so stays near the processor's cache
 
 
 class Evaluated(NamedTuple):
@@ -75,91 +76,112 @@ class PenalisedLikelihood:
 
     def information(self, point: FloatArray) -> FloatArray:
         """Give the information (D, D) of the rows and of the normal prior, without the penalty."""
-        information = self.prior.links.T @ self.prior.links
-        for block in self._blocks(1):
-            probability, deviations = self.fitted(point[None], block)
-            weights = probability * self.regression.counts[block]
-            information = information + _information(self.design[block], weights, deviations)[0]
-        return _regular(information)
+        probability, deviations = self.fitted(point[None])
+        of_rows = self._all.information(probability * self.regression.counts, deviations)[0]
+        return _regular(of_rows + self._prior_precision)
 
-    def evaluate(self, points: FloatArray) -> Evaluated:
-        """Evaluate the points, a few at a time."""
-        floats_per_point = self.size * max(self.size, self.regression.n_rows)
+    def evaluate(self, points: FloatArray, *, with_curvature: bool = True) -> Evaluated:
+        """Evaluate the points, a few at a time. Without its curvature, a point's is left at 0."""
+        regression = self.regression
+        floats_per_row = regression.n_labels * regression.n_contrasts
+        floats_per_point = max(self.size**2, floats_per_row * regression.n_rows)
         batches = slices(len(points), floats_per_point, _FLOATS)
-        by_batch = [self._evaluate(points[batch]) for batch in batches]
+        by_batch = [self._evaluate(points[batch], with_curvature) for batch in batches]
         return Evaluated(*(np.concatenate(parts) for parts in zip(*by_batch, strict=True)))
 
-    def _evaluate(self, points: FloatArray) -> Evaluated:
+    def _evaluate(self, points: FloatArray, with_curvature: bool) -> Evaluated:
         """The penalty acts as further rows: each label gets half of its leverage at each row."""
-        n_points = len(points)
-        n_labels = self.regression.n_labels
-        n_contrasts = self.regression.n_contrasts
-        counts = self.regression.counts
-        unshrunk = self.design[:, : self.n_unshrunk]
-        blocks = self._blocks(n_points)
-        fitted = [self.fitted(points, block) for block in blocks]
-
-        information = sum(
-            _information(unshrunk[block], probability * counts[block], deviations)
-            for block, (probability, deviations) in zip(blocks, fitted, strict=True)
-        )
-        information = _regular(np.asarray(information))
+        regression = self.regression
+        probability, deviations = self.fitted(points)
+        weights = probability * regression.counts
+        information = _regular(self._unshrunk.information(weights, deviations))
         sign, log_det = np.linalg.slogdet(information)
-        inverse = np.linalg.inv(information)
+        leverage = weights * self._unshrunk.variances(np.linalg.inv(information), deviations)
 
         value, gradient = self.without_penalty(points)
-        curvature = np.tile(self.prior.links.T @ self.prior.links, (n_points, 1, 1))
-        for block, (probability, deviations) in zip(blocks, fitted, strict=True):
-            design = self.design[block]
-            leverage = (
-                _variances(unshrunk[block], inverse, deviations) * probability * counts[block]
-            )
-            pull = np.einsum("pkn,pkcn->pcn", leverage, deviations) / 2
-            gradient += (pull @ design).mT.reshape(n_points, -1)
-            further_rows = leverage.sum(axis=1, keepdims=True) * n_labels / (2 * n_contrasts)
-            curvature += _information(
-                design, probability * (counts[block] + further_rows), deviations
-            )
-        return Evaluated(
-            np.where(sign > 0, value + log_det / 2, -np.inf), gradient, _regular(curvature)
-        )
+        value = np.where(sign > 0, value + log_det / 2, -np.inf)
+        pull = np.einsum("pkn,pkcn->pcn", leverage, deviations) / 2
+        gradient += (pull @ self.design).mT.reshape(len(points), -1)
+        if not with_curvature:
+            return Evaluated(value, gradient, np.zeros((len(points), 1, 1)))
 
-    def fitted(self, points: FloatArray, rows: slice) -> tuple[FloatArray, FloatArray]:
-        """Give the probabilities (point, label, obs) of these rows, and the labels' deviations.
+        share_of_leverage = regression.n_labels / (2 * regression.n_contrasts)
+        weights += probability * leverage.sum(axis=1, keepdims=True) * share_of_leverage
+        curvature = self._all.information(weights, deviations)
+        return Evaluated(value, gradient, _regular(curvature + self._prior_precision))
+
+    def fitted(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Give the probabilities (point, label, obs), and the labels' deviations.
 
         A label's deviation (point, label, contrast, obs) is the gradient that the row has if it is
         of that label: the label's contrasts, less their mean.
         """
         to_logits = self.regression.to_logits
-        logits = to_logits @ self.by_direction(points).mT @ self.design[rows].T
+        logits = to_logits @ self.by_direction(points).mT @ self.design.T
         probability = softmax(logits, axis=1)
         return probability, to_logits[..., None] - (to_logits.T @ probability)[:, None]
 
-    def _blocks(self, n_points: int) -> list[slice]:
-        floats_per_row = n_points * self.size * self.regression.n_contrasts
-        return slices(self.regression.n_rows, floats_per_row, _FLOATS)
+    @cached_property
+    def _prior_precision(self) -> FloatArray:
+        return self.prior.links.T @ self.prior.links
+
+    @cached_property
+    def _unshrunk(self) -> "_Products":
+        return _Products(self.design[:, : self.n_unshrunk])
+
+    @cached_property
+    def _all(self) -> "_Products":
+        return _Products(self.design)
 
 
-def _information(design: FloatArray, weights: FloatArray, deviations: FloatArray) -> FloatArray:
-    """Sum the products of the gradients over rows and labels, by `weights` (point, label, obs)."""
-    covariances = np.einsum("pkan,pkbn->pabn", weights[:, :, None] * deviations, deviations)
-    n_points, n_contrasts, _, n_rows = covariances.shape
-    width = design.shape[1]
-    weighted = (covariances[..., None, :] * design.T).reshape(-1, n_rows)
-    products = (weighted @ design).reshape(n_points, n_contrasts, n_contrasts, width, width)
-    size = width * n_contrasts
-    return products.transpose(0, 3, 1, 4, 2).reshape(n_points, size, size)
+@dataclass(frozen=True)
+class _Products:
+    """Sums over the products of each row's gradients, which are its terms times its deviations."""
 
+    design: FloatArray  #: (obs, direction)
 
-def _variances(design: FloatArray, covariance: FloatArray, deviations: FloatArray) -> FloatArray:
-    """Give g' covariance g for the gradient g of each row under each label: (point, label, obs)."""
-    n_points, _, n_contrasts, n_rows = deviations.shape
-    width = design.shape[1]
-    blocks = covariance.reshape(n_points, width, n_contrasts, width, n_contrasts)
-    pulled = blocks.transpose(0, 2, 4, 1, 3).reshape(-1, width) @ design.T
-    pulled = pulled.reshape(n_points, n_contrasts, n_contrasts, width, n_rows)
-    of_contrasts = np.einsum("pabtn,tn->pabn", pulled, np.ascontiguousarray(design.T))
-    return (np.einsum("pabn,pkbn->pkan", of_contrasts, deviations) * deviations).sum(axis=2)
+    def information(self, weights: FloatArray, deviations: FloatArray) -> FloatArray:
+        """Sum the products over rows and labels, by `weights` (point, label, obs)."""
+        covariances = np.einsum("pkan,pkbn->pabn", weights[:, :, None] * deviations, deviations)
+        n_points, n_contrasts, _, n_rows = covariances.shape
+        width = self.design.shape[1]
+        lines = covariances.reshape(-1, n_rows)
+        if len(lines) < width / 2:  # too few to pay for the pairs
+            sums = np.array([(self.design.T * line) @ self.design for line in lines])
+        else:
+            by_pair = sum(lines[:, rows] @ pairs for rows, pairs in self._blocks_of_pairs())
+            sums = np.take(by_pair, self._place_of_pair, axis=1)
+        sums = sums.reshape(n_points, n_contrasts, n_contrasts, width, width)
+        return sums.transpose(0, 3, 1, 4, 2).reshape(n_points, width * n_contrasts, -1)
+
+    def variances(self, covariance: FloatArray, deviations: FloatArray) -> FloatArray:
+        """Give g' covariance g (point, label, obs), for each row's gradient g under each label."""
+        n_points, _, n_contrasts, n_rows = deviations.shape
+        width = self.design.shape[1]
+        blocks = covariance.reshape(n_points, width, n_contrasts, width, n_contrasts)
+        blocks = blocks.transpose(0, 2, 4, 1, 3).reshape(-1, width, width)
+        if len(blocks) < width / 2:
+            forms = np.array([(self.design @ block * self.design).sum(axis=1) for block in blocks])
+        else:
+            first, second = np.triu_indices(width)
+            by_pair = blocks[:, first, second] + (first != second) * blocks[:, second, first]
+            forms = np.hstack([by_pair @ pairs.T for _, pairs in self._blocks_of_pairs()])
+        forms = forms.reshape(n_points, n_contrasts, n_contrasts, n_rows)
+        return (np.einsum("pabn,pkbn->pkan", forms, deviations) * deviations).sum(axis=2)
+
+    def _blocks_of_pairs(self) -> Iterator[tuple[slice, FloatArray]]:
+        """Give blocks of rows, each with the products (obs, pair) of all pairs of its terms."""
+        first, second = np.triu_indices(self.design.shape[1])
+        for rows in slices(len(self.design), len(first), _FLOATS):
+            yield rows, self.design[rows][:, first] * self.design[rows][:, second]
+
+    @cached_property
+    def _place_of_pair(self) -> IntArray:
+        """(direction, direction): the place of two terms among the pairs."""
+        width = self.design.shape[1]
+        places = np.zeros((width, width), int)
+        places[np.triu_indices(width)] = np.arange(width * (width + 1) // 2)
+        return np.maximum(places, places.T)
 
 
 def _regular(matrices: FloatArray) -> FloatArray:

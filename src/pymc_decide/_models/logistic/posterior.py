@@ -133,7 +133,8 @@ class Coefficients(LogOddsPosterior):
     def _variates(self) -> Variates:
         """Those of each draw's own imputation."""
         rng = np.random.default_rng([self.seed, _IMPUTATION_STREAM])
-        return Variates.random(self.n_draws, self.schema.numeric, rng)
+        variates = Variates.random(self.n_draws, self.schema.numeric, rng)
+        return variates.stratified() if self.terms.stratifies else variates
 
 
 def _averaged(

@@ -13,19 +13,28 @@ import scipy
 from pymc_decide._models.logistic.jeffreys import Evaluated, PenalisedLikelihood
 from pymc_decide._types import BoolArray, FloatArray
 
-_ROOTS = (1.0, 2.0, 3.0, 4.0)  #: at about which a profile is evaluated, on either side
-_MOST_STEPS = 200
+#: A profile is evaluated at roots about this far apart, until it has come to the last one. Beyond
+#: that it is extrapolated.
+_ROOT_STEP = 1.0
+_LAST_ROOT = 2.7
+_MOST_STOPS = 7  #: on either side. Each lies at most three times as far out as the one before
+_MOST_GROWTH = 2.0
+_MOST_STEPS = 200  #: of Newton's method, toward the maximum
+#: The same at each stop of a profile. Most take one or two. Where many classes are separated the
+#: penalised likelihood has ridges, along which a search could go on for longer than the whole fit.
+_MOST_PROFILE_STEPS = 6
 _LONGEST_STEP = 5.0  #: in any row's log odds. Beyond that the curvature says nothing
-#: Gains in the log likelihood at which Newton's method ends. The last gain of a profile is added to
-#: it without being checked, so its error is far smaller.
-_MAXIMUM_TOLERANCE = 1e-10
-_PROFILE_TOLERANCE = 0.005
+_MAXIMUM_TOLERANCE = 1e-10  #: the gain in the log likelihood at which the search for it ends
+#: The same for a profile, as a share of its fall. The last gain is added without being checked.
+_PROFILE_TOLERANCE = 0.004
 _ROUNDING = 1e-12  #: the share of the value that a step may lose without being halved
 #: A likelihood is normal along a link if its root is right to this share, at that many standard
 #: errors. A bound of a 95% interval is then right to about a hundredth of its distance.
 _NORMAL_TOLERANCE = 0.02
 _NORMAL_REACH = 4.0
-_LEAST_RISE = 1e-3  #: from one root to the next, where a likelihood has a second peak
+_LEAST_BEND = 0.2  #: of the expected one, along a step
+_TINY = 1e-300
+_LEAST_RISE = 0.1  #: from one root to the next, for a stop to count
 
 
 @dataclass(frozen=True)
@@ -52,7 +61,9 @@ def _monotone_curve(x: FloatArray, knots: FloatArray, heights: FloatArray) -> Fl
 
 def find_maximum(likelihood: PenalisedLikelihood, start: FloatArray) -> FloatArray:
     """Give the point of the greatest penalised likelihood."""
-    points, _ = _climb(likelihood, start[None], links=None, tolerance=_MAXIMUM_TOLERANCE)
+    points, _ = _climb(
+        likelihood, start[None], links=None, tolerance=_MAXIMUM_TOLERANCE, most_steps=_MOST_STEPS
+    )
     return points[0]
 
 
@@ -65,19 +76,35 @@ def profiles(
     errors = np.sqrt((pulls * both_ways).sum(axis=1))
     steps = pulls / errors[:, None]  # of one standard error, in which the other coefficients follow
 
-    distances = np.outer(errors, _ROOTS)
-    roots = np.tile(_ROOTS, (len(both_ways), 1))
-    is_curved = np.tile(~_is_normal(likelihood, maximum, steps).reshape(2, -1).all(axis=0), 2)
-    if is_curved.any():
-        distances[is_curved], roots[is_curved] = _walk(
-            likelihood, maximum, links=both_ways[is_curved], first_steps=steps[is_curved]
-        )
+    # A normal likelihood has the root 1 at one standard error, and goes on straight.
+    sides = [(np.array([error]), np.ones(1)) for error in errors]
+    is_normal = _is_normal(likelihood, maximum, steps).reshape(2, -1).all(axis=0)
+    curved = np.flatnonzero(~np.tile(is_normal, 2))
+    if curved.size:
+        walked = _walk(likelihood, maximum, links=both_ways[curved], first_steps=steps[curved])
+        for side, distances, roots in zip(curved, *walked, strict=True):
+            sides[side] = _rising(distances, roots)
 
-    n_links = len(links)
-    offsets = np.c_[-distances[n_links:, ::-1], np.zeros(n_links), distances[:n_links]]
-    signed_roots = np.c_[-roots[n_links:, ::-1], np.zeros(n_links), roots[:n_links]]
-    values = (links @ maximum)[:, None] + offsets
-    return [Profile(*pair) for pair in zip(values, signed_roots, strict=True)]
+    return [
+        Profile(
+            values=estimate + np.r_[-below[0][::-1], 0, above[0]],
+            roots=np.r_[-below[1][::-1], 0, above[1]],
+        )
+        for estimate, above, below in zip(links @ maximum, sides, sides[len(links) :], strict=False)
+    ]
+
+
+def _rising(distances: FloatArray, roots: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Keep the stops beyond which the root never comes down again, as it may under separation.
+
+    An interval then holds all values that the likelihood cannot tell from the best.
+    """
+    was_visited = ~np.isnan(roots)
+    distances = distances[was_visited]
+    roots = np.maximum(roots[was_visited], _LEAST_RISE)
+    least_beyond = np.minimum.accumulate(np.r_[roots[1:], np.inf][::-1])[::-1]
+    is_kept = roots + _LEAST_RISE < least_beyond
+    return distances[is_kept], roots[is_kept]
 
 
 def _is_normal(
@@ -101,43 +128,65 @@ def _walk(
     links: FloatArray,
     first_steps: FloatArray,
 ) -> tuple[FloatArray, FloatArray]:
-    """Follow each profile outward. Give the distances (link, stop) of its stops, and the roots."""
-    peak = likelihood.evaluate(maximum[None]).value[0]
-    points = maximum + _ROOTS[0] * first_steps
-    distances = [np.zeros(len(links))]
-    roots = [np.zeros(len(links))]
-    for next_root in (*_ROOTS[1:], None):
-        points, at_best = _climb(likelihood, points, links, _PROFILE_TOLERANCE)
-        root = np.sqrt(2 * np.maximum(peak - at_best.value, 0))
-        roots.append(np.maximum(root, roots[-1] + _LEAST_RISE))
-        distances.append(((points - maximum) * links).sum(axis=1))
-        if next_root is None:
-            break
+    """Follow each profile outward, and give the distances and the roots (link, stop) of its stops.
 
-        # The next stop lies along the tangent, at least half a root on.
-        pulls = np.linalg.solve(at_best.curvature, links[..., None])[..., 0]
-        tangents = pulls / (pulls * links).sum(axis=1, keepdims=True)
-        fall_per_unit = -(tangents * at_best.gradient).sum(axis=1)
-        wanted_fall = (np.maximum(next_root, roots[-1] + 0.5) ** 2 - roots[-1] ** 2) / 2
-        mean_root_ratio = 2 * roots[-1] / (roots[-1] + next_root)  # the fall steepens as it goes
-        length = wanted_fall * mean_root_ratio / np.maximum(fall_per_unit, _ROUNDING)
-        length = np.minimum(length, 2 * len(_ROOTS) * distances[-1])
-        points = points + length[:, None] * tangents
-    return np.column_stack(distances[1:]), np.column_stack(roots[1:])
+    They are NaN for the stops that it did not need.
+    """
+    peak = likelihood.evaluate(maximum[None]).value[0]
+    distances = np.full((len(links), _MOST_STOPS), np.nan)
+    roots = distances.copy()
+
+    active = np.arange(len(links))
+    last_points = np.tile(maximum, (len(links), 1))
+    last_roots = np.zeros(len(links))
+    points = last_points + _ROOT_STEP * first_steps
+    for stop in range(_MOST_STOPS):
+        tolerance = _PROFILE_TOLERANCE * (last_roots + _ROOT_STEP) ** 2 / 2
+        points, values = _climb(
+            likelihood,
+            points,
+            links=links[active],
+            tolerance=tolerance,
+            most_steps=_MOST_PROFILE_STEPS,
+        )
+        root = np.sqrt(2 * np.maximum(peak - values, 0))
+        distance = ((points - maximum) * links[active]).sum(axis=1)
+        roots[active, stop] = root
+        distances[active, stop] = distance
+
+        # The next stop lies on the line through the last two.
+        moves = points - last_points
+        most_moves = _MOST_GROWTH * distance / (moves * links[active]).sum(axis=1)
+        n_moves = np.minimum(_ROOT_STEP / np.maximum(root - last_roots, _LEAST_RISE), most_moves)
+        goes_on = root < _LAST_ROOT
+        active, last_points, last_roots = active[goes_on], points[goes_on], root[goes_on]
+        points = last_points + (n_moves[:, None] * moves)[goes_on]
+        if not active.size:
+            break
+    return distances, roots
 
 
 def _climb(
-    likelihood: PenalisedLikelihood, points: FloatArray, links: FloatArray | None, tolerance: float
-) -> tuple[FloatArray, Evaluated]:
-    """Maximise from each point by Newton's method with halved steps, with its link held fixed."""
+    likelihood: PenalisedLikelihood,
+    points: FloatArray,
+    *,
+    links: FloatArray | None,
+    tolerance: float | FloatArray,
+    most_steps: int,
+) -> tuple[FloatArray, FloatArray]:
+    """Maximise from each point, with its link held fixed, by Newton's method with halved steps.
+
+    The curvature leaves out part of the penalty's, so each step corrects it, as in BFGS. The
+    result is the points and their values.
+    """
     points = points.copy()
     best = likelihood.evaluate(points)
     steps, gains = _newton_steps(likelihood, best, links)
-    for _ in range(_MOST_STEPS):
+    for _ in range(most_steps):
         active = np.flatnonzero(gains > tolerance)
         if not active.size:
             break
-        tried = likelihood.evaluate(points[active] + steps[active])
+        tried = likelihood.evaluate(points[active] + steps[active], with_curvature=False)
         is_better = tried.value >= best.value[active] - _ROUNDING * abs(tried.value)
         is_better &= np.isfinite(tried.value)
         steps[active[~is_better]] /= 2
@@ -145,13 +194,35 @@ def _climb(
 
         moved = active[is_better]
         points[moved] += steps[moved]
-        accepted = Evaluated(*(part[is_better] for part in tried))
+        gradient = tried.gradient[is_better]
+        curvature = _corrected(best.curvature[moved], steps[moved], best.gradient[moved] - gradient)
+        accepted = Evaluated(tried.value[is_better], gradient, curvature)
         for part, new_part in zip(best, accepted, strict=True):
             part[moved] = new_part
         steps[moved], gains[moved] = _newton_steps(
             likelihood, accepted, None if links is None else links[moved]
         )
-    return points + steps, best._replace(value=best.value + gains)
+    is_settled = gains <= tolerance
+    return points + is_settled[:, None] * steps, best.value + is_settled * gains
+
+
+def _corrected(curvature: FloatArray, steps: FloatArray, changes: FloatArray) -> FloatArray:
+    """Update each curvature to agree with the fall of the gradient along a step, `changes`.
+
+    Where the likelihood has not bent, Powell's damping keeps it positive definite.
+    """
+    expected = (curvature @ steps[..., None])[..., 0]
+    expected_bend = (expected * steps).sum(axis=1, keepdims=True) + _TINY
+    bend = (changes * steps).sum(axis=1, keepdims=True)
+    shortfall = np.maximum(expected_bend - bend, (1 - _LEAST_BEND) * expected_bend)
+    trust = (1 - _LEAST_BEND) * expected_bend / shortfall
+    changes = trust * changes + (1 - trust) * expected
+    added = changes / np.sqrt((changes * steps).sum(axis=1, keepdims=True) + _TINY)
+    removed = expected / np.sqrt(expected_bend)
+    change = added[:, :, None] * added[:, None] - removed[:, :, None] * removed[:, None]
+    # The difference may cancel down to its rounding error, and must still have an inverse.
+    largest = abs(change).max(axis=(1, 2), keepdims=True, initial=0)
+    return curvature + change + _ROUNDING * largest * np.eye(steps.shape[1])
 
 
 def _newton_steps(

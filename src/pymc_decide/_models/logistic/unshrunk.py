@@ -25,8 +25,8 @@ from pymc_decide._types import BoolArray, FloatArray, IntArray
 #: A column of more levels, such as one of sites, stays a varying intercept. Their spread can then
 #: be learned, and a ratio for each would use up the rows.
 MOST_LEVELS = 10
-#: With fewer rows for each term, the penalty itself shrinks the estimates.
-_FEWEST_ROWS_PER_TERM = 2
+#: With fewer, the classes are all but sure to be separated, and the penalty decides the estimates.
+_FEWEST_ROWS_A_COEFFICIENT = 3
 _MOST_COEFFICIENTS = 150  #: beyond these, the profiles would take longer than the sampler
 _NORMAL_SCORES = np.linspace(-3.75, 3.75, 61)  #: of the quantiles that are kept
 _DRAWS = 4001  #: which stand for those quantiles. An odd number has the estimate for its median
@@ -174,12 +174,12 @@ def _penalised_likelihood(
 def _require_narrow(regression: Regression, n_unshrunk: int) -> None:
     """Raise `TooWide` if so many terms, with the constant, are too many."""
     n_rows = regression.counts.sum()
-    if _FEWEST_ROWS_PER_TERM * n_unshrunk > n_rows + _ROUNDING:
+    n_coefficients = (n_unshrunk - 1) * regression.n_contrasts
+    if _FEWEST_ROWS_A_COEFFICIENT * n_coefficients > n_rows + _ROUNDING:
         raise TooWide(
-            f"its {n_rows:,.0f} independent rows are under {_FEWEST_ROWS_PER_TERM} for each of its "
-            "terms"
+            f"its {n_rows:,.0f} independent rows are under {_FEWEST_ROWS_A_COEFFICIENT} for each of "
+            f"its {n_coefficients:,} coefficients"
         )
-    n_coefficients = n_unshrunk * regression.n_contrasts
     if n_coefficients > _MOST_COEFFICIENTS:
         raise TooWide(
             f"it has {n_coefficients:,} coefficients, and the limit is {_MOST_COEFFICIENTS}"

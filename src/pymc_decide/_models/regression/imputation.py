@@ -38,7 +38,12 @@ class Variates(NamedTuple):
     def random(cls, size: int, is_numeric: BoolArray, rng: np.random.Generator) -> "Variates":
         normal = rng.standard_normal((size, is_numeric.sum()))
         uniform = rng.random((size, (~is_numeric).sum()))
-        return cls(normal, uniform, of_class=(rng.permutation(size) + 0.5) / size)
+        return cls(normal, uniform, of_class=rng.random(size))
+
+    def stratified(self) -> "Variates":
+        """Move each variate to the quantile of its rank, since all rows would share its error."""
+        normal = scipy.special.ndtri(_even_ranks(self.normal))
+        return Variates(normal, _even_ranks(self.uniform), _even_ranks(self.of_class))
 
     @classmethod
     def even(cls, is_numeric: BoolArray) -> "Variates":
@@ -51,9 +56,11 @@ class Variates(NamedTuple):
 @cache
 def _even_points(width: int) -> FloatArray:
     """Give quasi-random points (imputation, width), evenly spaced within (0, 1) on each axis."""
-    points = scipy.stats.qmc.Sobol(width, rng=0).random(IMPUTATIONS)
-    ranks = points.argsort(axis=0).argsort(axis=0)
-    return (ranks + 0.5) / IMPUTATIONS
+    return _even_ranks(scipy.stats.qmc.Sobol(width, rng=0).random(IMPUTATIONS))
+
+
+def _even_ranks(values: FloatArray) -> FloatArray:
+    return (values.argsort(axis=0).argsort(axis=0) + 0.5) / len(values)
 
 
 @dataclass(frozen=True)

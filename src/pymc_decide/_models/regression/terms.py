@@ -58,6 +58,8 @@ class Terms:
     population: Population | None  #: the model of the numeric features, if there are any
     relations: Relations  #: by which missing terms are imputed
     has_lone_row: bool  #: a covariance of the numbers gives a training row away
+    #: Whether random imputations are stratified. Those of an earlier release's file are not.
+    stratifies: bool = True
     left_out: BoolArray | None = None  #: the features in which a NaN is no absence, but unknown
     #: Whether numbers that are left out are imputed. If not, Bayes' rule takes them out.
     imputes_unknown: bool = False
@@ -364,6 +366,7 @@ class Terms:
         record.put_list("level_shares", self.level_shares)
         record.arrays["precision"] = self.precision
         record.values["has_lone_row"] = self.has_lone_row
+        record.values["stratifies"] = self.stratifies
         if self.population is not None:
             record.include("population", self.population.record())
         if len(self.relations.level_terms):
@@ -394,6 +397,7 @@ class Terms:
             population=population,
             relations=relations,
             has_lone_row=record.values.get("has_lone_row", False),
+            stratifies=record.values["stratifies"],
         )
 
     def disclosure(self) -> str | None:
