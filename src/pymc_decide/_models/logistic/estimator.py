@@ -30,12 +30,12 @@ class BayesianLogistic(RegressionClassifier):
 
     It is the discriminative counterpart of ``BayesianDiscriminant("shared")``: the same straight
     boundaries, with no assumption about the distribution of the features. Separated classes give
-    finite answers. :func:`effects` gives its odds ratios.
+    finite answers. :func:`effects` gives its odds ratios, from a second estimate without shrinkage.
 
     The columns' scales lie under a common one, so a large effect is not shrunk toward the noise.
     The levels of a categorical column share their scale, which makes a column of sites a varying
-    intercept. Missing values are drawn jointly with the coefficients, and anew for each draw of a
-    prediction.
+    intercept. Missing values follow the features' own shapes. They are drawn jointly with the
+    coefficients, and anew for each draw of a prediction.
 
     Parameters
     ----------

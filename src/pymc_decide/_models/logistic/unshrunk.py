@@ -177,8 +177,8 @@ def _require_narrow(regression: Regression, n_unshrunk: int) -> None:
     n_coefficients = (n_unshrunk - 1) * regression.n_contrasts
     if _FEWEST_ROWS_A_COEFFICIENT * n_coefficients > n_rows + _ROUNDING:
         raise TooWide(
-            f"its {n_rows:,.0f} independent rows are under {_FEWEST_ROWS_A_COEFFICIENT} for each of "
-            f"its {n_coefficients:,} coefficients"
+            f"its {n_rows:,.0f} independent rows are under {_FEWEST_ROWS_A_COEFFICIENT} for each "
+            f"of its {n_coefficients:,} coefficients"
         )
     if n_coefficients > _MOST_COEFFICIENTS:
         raise TooWide(
