@@ -127,6 +127,17 @@ def test_a_likelihood_ratio_is_pooled_though_most_sites_have_no_false_alarm():
     assert_allclose(pooled["positive_likelihood_ratio"], whole, rtol=0.15)
 
 
+def test_predictive_values_of_small_sites_are_for_the_stated_prevalence():
+    rng, y = np.random.default_rng(0), np.arange(900) % 2
+    p = np.where(rng.random(900) < np.where(y, 0.8, 0.05), 0.9, 0.01)
+    options = {"prevalence": {0: 0.9, 1: 0.1}, "draws": 400}
+    each = scored_sites(p, y, by=np.arange(900) // 20, **options)
+    pooled = pooled_scores(each, ["sensitivity", "specificity", "precision", "npv"])
+    whole = scored_sites(p, y, **options)
+    assert_allclose(pooled["precision"], whole["precision"], atol=0.04)
+    assert_allclose(pooled["npv"], whole["npv"], atol=0.004)
+
+
 @pytest.mark.slow
 def test_a_new_site_lies_in_its_range():
     held = pd.DataFrame([one_of_sites(5, 0.5, run) for run in range(60)]).mean()

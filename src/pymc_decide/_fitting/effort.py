@@ -12,7 +12,7 @@ class Effort:
 
     #: For a refit, which is one of many and serves only to predict: the most draws that it keeps.
     most_draws: int | None = None
-    #: The fit is a member of a stack, which needs its predictions and not its parameters.
+    #: Only the fit's predictions are needed and not its parameters, as of a stack's member.
     is_member: bool = False
     #: The fit only serves to choose among models or to weigh them, so it may be approximate.
     is_rough: bool = False
@@ -37,7 +37,7 @@ _carried = ContextVar("effort", default=FULL_EFFORT)
 
 @contextmanager
 def carrying(effort: Effort) -> Iterator[None]:
-    """Carry the effort through another library's `fit`, to any model of ours within it.
+    """Carry the effort through a public `fit`, to any model of ours within it.
 
     A scikit-learn pipeline has no argument that could take it there.
     """

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from pymc_decide._data.names import plain
@@ -106,6 +107,8 @@ def _odds_ratio_cell(value: float, low: float, high: float) -> str:
 
     The digits that suit a wide interval's upper end would round its lower one to 0.
     """
+    if np.isnan(value):
+        return "none: it follows from the other columns"
     if high < 2 * low:
         return with_interval(value, low, high)
     return f"{plain_number(value)} ({plain_number(low)} to {plain_number(high)})"

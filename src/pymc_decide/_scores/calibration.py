@@ -170,7 +170,7 @@ def calibration(
 
 
 def for_pooling(boot: Bootstrap, model: Predictor, positive: Side) -> Variables:
-    """Give what `heterogeneity` needs of a subgroup's calibration, beyond estimates and draws."""
+    """Give what `heterogeneity` needs of a subgroup, beyond estimates and draws."""
     sample = boot.sample
     probability = model.probability(sample)
     predicted = of_side(probability, positive)
@@ -182,6 +182,7 @@ def for_pooling(boot: Bootstrap, model: Predictor, positive: Side) -> Variables:
     return {
         "calibration_slope_log_likelihood": ("knot", of_slope),
         "calibration_intercept_log_likelihood": ("knot", of_intercept),
+        "positive_share": ((), of_side(sample.mix, positive)),
         "n_expected": ((), sample.everyone.counts.sum() * sample.mean(predicted.mean(axis=0))),
     }
 

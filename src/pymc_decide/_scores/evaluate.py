@@ -135,7 +135,8 @@ def evaluate(
         ``decided_npv``; and ``referral_risk`` and ``referred`` along ``referral_cost``.
 
         With `by`: ``n_rows``, and what :func:`heterogeneity` needs of each subgroup, which is
-        ``n_positive``, ``n_expected`` and the ``_log_likelihood`` of the slope and the intercept.
+        ``n_positive``, ``positive_share``, ``n_expected``, and the ``_log_likelihood`` of the slope
+        and of the intercept.
 
         Each estimate has a ``_ci``. A rate with nothing in its denominator is NaN.
 

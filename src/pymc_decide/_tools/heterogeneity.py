@@ -11,8 +11,7 @@ import xarray as xr
 from pymc_decide._data.arguments import IntervalKind
 from pymc_decide._data.names import counted, quote
 from pymc_decide._results import BOUNDS, Intervals
-from pymc_decide._scores.rates import LIKELIHOOD_RATIOS
-from pymc_decide._tools.pooling import SubgroupScores, likelihood_ratio_curves
+from pymc_decide._tools.pooling import OF_ONE_RESULT, SubgroupScores, curves_of_one_result
 from pymc_decide._warnings import DataWarning, warn
 
 FEWEST_SUBGROUPS = 3  #: two differ, but say next to nothing of how others would
@@ -21,6 +20,8 @@ _MOST_NAMES_LISTED = 30
 _COST_SCORES = {"risk", "baseline_risk"}
 #: These are means over all rows of a subgroup, as are their differences between models.
 _MEANS_OVER_ROWS = {*_COST_SCORES, "risk_saved", "accuracy", "error_rate", "log_loss", "brier"}
+#: From these follow the likelihood ratios and the predictive values.
+_RATES = {"sensitivity_draws", "specificity_draws", "positive_share"}
 
 
 def heterogeneity(
@@ -144,12 +145,12 @@ def _gather(name: str, result: xr.Dataset) -> xr.Dataset:
         score["exposure"] = exposure
     if f"{name}_log_likelihood" in result:
         score["log_likelihood"] = result[f"{name}_log_likelihood"]
-    elif name in LIKELIHOOD_RATIOS and {"sensitivity_draws", "specificity_draws"} <= set(result):
+    elif name in OF_ONE_RESULT and _RATES.issubset(result):
         rates = [
             SubgroupScores(rate, result[rate].values, result[f"{rate}_draws"].values)
             for rate in ("sensitivity", "specificity")
         ]
-        curves = likelihood_ratio_curves(*rates, is_positive=name.startswith("positive"))
+        curves = curves_of_one_result(name, *rates, positive_share=result["positive_share"].values)
         score["log_likelihood"] = ("subgroup", "knot"), curves
     return score
 
@@ -160,17 +161,8 @@ def _exposure(name: str, result: xr.Dataset) -> xr.DataArray | None:
         return result.get("n_rows")
     if name == "observed_over_expected":
         return result.get("n_expected")
-    if not {"n_rows", "n_positive"} <= set(result):
-        return None
-
-    n_positive = result["n_positive"]
-    n_negative = result["n_rows"] - n_positive
-    if "auc" in name:
-        return n_positive * n_negative / result["n_rows"]
-    if name in ("precision", "npv") and {"sensitivity", "specificity"} <= set(result):
-        n_called = n_positive * result["sensitivity"].fillna(0)
-        n_called += n_negative * (1 - result["specificity"]).fillna(0)
-        return n_called if name == "precision" else result["n_rows"] - n_called
+    if "auc" in name and {"n_rows", "n_positive"}.issubset(result):
+        return result["n_positive"] * (1 - result["n_positive"] / result["n_rows"])
     return None
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy
-from scipy.special import expit, log_expit
+from scipy.special import expit, log_expit, logit
 
 from pymc_decide._scores.calibration_likelihood import KNOTS
 from pymc_decide._scores.rates import LIKELIHOOD_RATIOS
@@ -27,6 +27,9 @@ _LEAST_SIZE = 0.5  #: of a subgroup whose draws are about as wide as their prior
 
 _UNITLESS_SCORES = {"calibration_slope", "calibration_intercept"}
 _POSITIVE_SCORES = {"log_loss", "observed_over_expected"}
+_PREDICTIVE_VALUES = ("precision", "npv")
+#: These are about the cases that get one result of a test, the positive or the negative.
+OF_ONE_RESULT = (*LIKELIHOOD_RATIOS, *_PREDICTIVE_VALUES)
 _SIGNED_ENDINGS = ("_diff", "risk_saved")
 
 
@@ -45,8 +48,10 @@ class SubgroupScores:
     def pooled(self) -> FloatArray:
         """Draw (draw, 3) the typical value, a new subgroup's, and the spread between subgroups."""
         if self.log_likelihood is not None:
-            back = np.exp if self.name in LIKELIHOOD_RATIOS else np.positive
-            return _on_own_scale(back, _pool_curves(self.log_likelihood))
+            pooled = _pool_curves(self.log_likelihood)
+            if self.name in _PREDICTIVE_VALUES:
+                return _on_own_scale(expit, pooled)
+            return _on_own_scale(np.exp if self.name in LIKELIHOOD_RATIOS else np.positive, pooled)
         if (self.draws == self.estimates[0]).all():  # the score is a constant
             return np.array([[self.estimates[0], self.estimates[0], 0]] * 2)
 
@@ -106,24 +111,38 @@ class SubgroupScores:
         return pool_normal(self.estimates, variances, spread_scale)
 
 
-def likelihood_ratio_curves(
-    sensitivity: SubgroupScores, specificity: SubgroupScores, *, is_positive: bool
+def curves_of_one_result(
+    name: str,
+    sensitivity: SubgroupScores,
+    specificity: SubgroupScores,
+    *,
+    positive_share: FloatArray,
 ) -> FloatArray:
-    """Give the log likelihood (subgroup, knot) of the logarithm of a likelihood ratio.
+    """Give the log likelihood (subgroup, knot) of a log likelihood ratio, or of a value's logit.
 
-    Among the cases that get one result, the odds of being positive are that ratio times the odds
-    among all. So the positive ones are a binomial count.
+    Among the cases that get one result, the odds of being positive are its likelihood ratio times
+    the odds among all cases. So the positive ones are a binomial count.
     """
     n_positive = sensitivity.binomial_sizes
     n_negative = specificity.binomial_sizes
-    if is_positive:
-        rates = sensitivity.estimates, 1 - specificity.estimates
-    else:
-        rates = 1 - sensitivity.estimates, specificity.estimates
-    positives = (n_positive * rates[0])[:, None]
-    negatives = (n_negative * rates[1])[:, None]
-    logits = KNOTS + np.log(n_positive / n_negative)[:, None]
-    return positives * log_expit(logits) + negatives * log_expit(-logits)
+    positives = n_positive * sensitivity.estimates
+    negatives = n_negative * (1 - specificity.estimates)
+    if name in ("negative_likelihood_ratio", "npv"):
+        positives = n_positive - positives
+        negatives = n_negative - negatives
+
+    offsets = np.log(n_positive / n_negative)
+    if name in _PREDICTIVE_VALUES:
+        # They are for the population's odds, which weights or a prevalence part from the cases'. A
+        # subgroup of one class has them too, and takes the others' word for that gap.
+        offsets -= logit(positive_share)
+        is_known = np.isfinite(offsets)
+        offsets[~is_known] = np.median(offsets[is_known]) if is_known.any() else 0
+        is_scored = ~np.isnan(positive_share)
+        positives = np.where(is_scored, np.nan_to_num(positives), np.nan)
+        negatives = np.nan_to_num(negatives)
+    logits = offsets[:, None] + (-KNOTS if name == "npv" else KNOTS)
+    return positives[:, None] * log_expit(logits) + negatives[:, None] * log_expit(-logits)
 
 
 def _pool_curves(at_knots: FloatArray) -> FloatArray:

@@ -10,6 +10,7 @@ from pymc_decide._data.arguments import OutcomeLike, PrevalenceLike, TableLike, 
 from pymc_decide._data.names import name_array, require_distinct
 from pymc_decide._decision.decide import decide
 from pymc_decide._decision.loss import Loss
+from pymc_decide._fitting.effort import FULL_EFFORT, carrying
 from pymc_decide._models.base import Model
 from pymc_decide._results import storable
 
@@ -102,9 +103,10 @@ def prior_sensitivity(
 
     def refit(prior: Any) -> Model:
         unfitted = clone(model).set_params(**model._arguments_under(prior))
-        if has_every_class:
+        if not has_every_class:
+            return unfitted.partial_fit(X_train, y_train, classes=model.classes_)
+        with carrying(FULL_EFFORT.for_member()):  # only its predictions are used
             return unfitted.fit(X_train, y_train, sample_weight, groups=groups)
-        return unfitted.partial_fit(X_train, y_train, classes=model.classes_)
 
     def decisions_of(fitted: Model) -> xr.Dataset:
         prediction = fitted.classify(X, prevalence=prevalence)
