@@ -32,6 +32,10 @@ from pymc_decide.priors import LKJ, Conjugate, Reference
 LabelledRows = tuple[FloatArray, IntArray, FloatArray]  #: values, labels and weights
 
 _OUTLYING_DISTANCE = 4 * 1.4826  #: median absolute deviations that make four standard ones
+#: Rows of the prior on the components' covariance, for each component. It cannot be learned: their
+#: scores are made uncorrelated in these very rows, which would pass for a diagonal covariance. With
+#: fewer, the spectra of the benchmarks were overfitted, and with more their implied AUC fell short.
+_STRENGTH_A_COMPONENT = 1.5
 
 
 @dataclass(frozen=True)
@@ -228,7 +232,11 @@ class Problem:
         )
         if self.components is not None:
             observed = np.ones((1, len(self.components)))
-            prior = complete_prior(stated.projected(self.components), self.expected, observed)
+            stated = stated.projected(self.components)
+            if stated.cov_strength is None:
+                strength = _STRENGTH_A_COMPONENT * len(self.components)
+                stated = replace(stated, cov_strength=np.array([strength]))
+            prior = complete_prior(stated, self.expected, observed)
             learned = prior.learned | {"components": len(self.components)}
             return replace(self, prior=replace(prior, learned=learned))
 
