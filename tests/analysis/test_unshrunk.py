@@ -63,7 +63,7 @@ def test_classes_that_a_number_separates_have_a_finite_ratio():
     with pytest.raises(ValueError, match="separate"):
         fitted(x[:, None], y).plug_in("mle")
     expected = firth(np.c_[np.ones(16), x], y, reach=(-5, 25))
-    assert_allclose(logs(effects(fitted(x[:, None], y)))[0], expected, rtol=0.05)
+    assert_allclose(logs(effects(fitted(x[:, None], y)))[0], expected, rtol=0.03)
 
 
 def test_a_cross_table_gets_half_a_case_in_each_cell_for_any_reference_and_label():

@@ -146,12 +146,12 @@ POOLED = [
 ]
 
 
-def scored_sites(p, y, **options):
+def scored_sites(p, y, prevalence=None, **options):
     said = pdc.Prediction.from_probability(p, labels=[0, 1], positive=1)
     loss = pdc.Loss({0: {0: 0, 1: 5}, 1: {0: 1, 1: 0}})
     with warnings.catch_warnings(action="ignore", category=pdc.DataWarning):
         areas = pdc.roc(said, y, **options)[["auc", "auc_ci", "auc_draws"]]
-        return pdc.evaluate(said, y, loss, **options).assign(areas)
+        return pdc.evaluate(said, y, loss, prevalence=prevalence, **options).assign(areas)
 
 
 def one_of_small_sites(design, truth, run):

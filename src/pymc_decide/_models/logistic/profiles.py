@@ -19,6 +19,7 @@ _ROOT_STEP = 1.0
 _LAST_ROOT = 2.7
 _MOST_STOPS = 7  #: on either side. Each lies at most three times as far out as the one before
 _MOST_GROWTH = 2.0
+_POINTS_A_STOP = 32  #: at which a profile is kept between two stops
 _MOST_STEPS = 200  #: of Newton's method, toward the maximum
 #: The same at each stop of a profile. Most take one or two. Where many classes are separated the
 #: penalised likelihood has ridges, along which a search could go on for longer than the whole fit.
@@ -44,19 +45,27 @@ class Profile:
     values: FloatArray
     roots: FloatArray
 
+    @classmethod
+    def through(cls, values: FloatArray, roots: FloatArray) -> "Profile":
+        """Fill in between some stops. The root is interpolated, as the smoother of the two."""
+        places = np.linspace(0, len(values) - 1, _POINTS_A_STOP * (len(values) - 1) + 1)
+        filled = np.interp(places, np.arange(len(values)), values)
+        return cls(filled, scipy.interpolate.PchipInterpolator(values, roots)(filled))
+
     def value_at(self, roots: FloatArray) -> FloatArray:
-        return _monotone_curve(roots, self.roots, self.values)
+        return _along_chords(roots, self.roots, self.values)
 
     def root_at(self, values: FloatArray) -> FloatArray:
-        return _monotone_curve(values, self.values, self.roots)
+        return _along_chords(values, self.values, self.roots)
 
 
-def _monotone_curve(x: FloatArray, knots: FloatArray, heights: FloatArray) -> FloatArray:
-    """Interpolate smoothly between the knots, and go on along the outer chords beyond them."""
-    nearest = np.clip(x, knots[0], knots[-1])
-    slopes = np.diff(heights) / np.diff(knots)
-    beyond = (x - nearest) * np.where(x < nearest, slopes[0], slopes[-1])
-    return scipy.interpolate.PchipInterpolator(knots, heights)(nearest) + beyond
+def _along_chords(x: FloatArray, knots: FloatArray, heights: FloatArray) -> FloatArray:
+    """Join the knots by straight lines, and go on along the chord of the two outer stops."""
+    inner = _POINTS_A_STOP
+    first_slope = (heights[inner] - heights[0]) / (knots[inner] - knots[0])
+    last_slope = (heights[-1] - heights[-1 - inner]) / (knots[-1] - knots[-1 - inner])
+    beyond = np.minimum(x - knots[0], 0) * first_slope + np.maximum(x - knots[-1], 0) * last_slope
+    return np.interp(x, knots, heights) + beyond
 
 
 def find_maximum(likelihood: PenalisedLikelihood, start: FloatArray) -> FloatArray:
@@ -77,7 +86,7 @@ def profiles(
     steps = pulls / errors[:, None]  # of one standard error, in which the other coefficients follow
 
     # A normal likelihood has the root 1 at one standard error, and goes on straight.
-    sides = [(np.array([error]), np.ones(1)) for error in errors]
+    sides: list[tuple[FloatArray, FloatArray]] = [(error, np.ones(1)) for error in errors[:, None]]
     is_normal = _is_normal(likelihood, maximum, steps).reshape(2, -1).all(axis=0)
     curved = np.flatnonzero(~np.tile(is_normal, 2))
     if curved.size:
@@ -86,7 +95,7 @@ def profiles(
             sides[side] = _rising(distances, roots)
 
     return [
-        Profile(
+        Profile.through(
             values=estimate + np.r_[-below[0][::-1], 0, above[0]],
             roots=np.r_[-below[1][::-1], 0, above[1]],
         )
