@@ -8,15 +8,17 @@ fits run one short chain, unless --shrunk asks for the ratios that come from it.
 
 import argparse
 import warnings
+from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 from joblib import Parallel, delayed
 from scipy.special import logit, ndtr, softmax
 
 from pymc_decide import BayesianLogistic, effects
-from pymc_decide._models.logistic import fit, sampler
+from pymc_decide._models.logistic import fit, graph, sampler
 from tests.benchmarks import coefficients
 from tests.benchmarks.coefficients import labels
 from tests.benchmarks.tables import print_table
@@ -65,8 +67,6 @@ def strong_effects(rng):
 
 def bounded_prior(rng):
     """The truth is drawn from the prior, under which a posterior interval must cover."""
-    import pymc as pm
-
     X = columns(rng, 150, 4)
     X["x1"] += X["x0"]
     truth = abs(rng.normal(0, 0.5))
@@ -127,6 +127,14 @@ def short_chain(problem, run, diagnose):
     return sampler.sample(problem, n_chains=1, n_draws=run.draws, seed=run.seed, diagnose=None)
 
 
+def short_chain_for_nuts(regression, prior, run):
+    """NUTS would compile for each fit. A chain under a normal prior gives as good a start."""
+    normal = tuple(replace(one, distribution=pm.Normal.dist(0, 1)) for one in prior.stated)
+    prior = replace(prior, stated=normal)
+    problem = sampler.LogisticProblem(regression, prior, prior.normal_factors(regression))
+    return short_chain(problem, run, None), None
+
+
 def one_run(design, run, shrunk=False):
     X, y, truth, *rest = design(np.random.default_rng(run))
     options = dict(*rest)
@@ -135,7 +143,10 @@ def one_run(design, run, shrunk=False):
         if shrunk:
             model.fit(X, y, **options)
         else:
-            with patch.object(fit, "_sample_until_converged", short_chain):
+            with (
+                patch.object(fit, "_sample_until_converged", short_chain),
+                patch.object(graph, "sample", short_chain_for_nuts),
+            ):
                 model.set_params(chains=1, draws=100).fit(X, y, **options)
         result = np.log(effects(model, shrunk=shrunk)[["odds_ratio", "odds_ratio_ci"]])
     found = []
