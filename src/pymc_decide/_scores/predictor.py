@@ -203,13 +203,17 @@ def _instability(sample: ScoredRows, model: Predictor, reference: Predictor | No
     scores = model.bounded_log_odds(sample)[:n_repeats]
     if reference is not None:
         scores = scores - reference.bounded_log_odds(sample)[:n_repeats]
-    variance_between_repeats = scores.var(axis=0, ddof=1).mean()
+    variance_of_rows = scores.var(axis=0, ddof=1).mean(axis=1)
+    variance_between_repeats = np.average(variance_of_rows, weights=sample.counts)
 
     squares_within_classes = 0.0
     for members in sample.members.values():
         class_scores = scores[:, members]
-        squares_within_classes += ((class_scores - class_scores.mean(axis=(0, 1))) ** 2).sum()
+        counts = sample.counts[members]
+        class_mean = np.average(class_scores.mean(axis=0), axis=0, weights=counts)
+        squares_within_classes += ((class_scores - class_mean) ** 2).sum(axis=(0, 2)) @ counts
     if squares_within_classes > 0:
-        share = n_folds * variance_between_repeats * scores.size / squares_within_classes
+        n_scores = scores[:, 0].size * sample.counts.sum()
+        share = n_folds * variance_between_repeats * n_scores / squares_within_classes
         return float(min(share, 1.0))
     return 1.0
