@@ -32,9 +32,8 @@ class ClassFit:
     covariance: FloatArray
     divisor: float  #: by which the rows' scatter counts in the covariance
     has_lone_row: bool  #: the covariance gives a row away
-    exposes_a_row: (
-        bool  #: an incomplete one, to whoever also has the moments of the observed values
-    )
+    #: An incomplete row is given away, to whoever also has the moments of the observed values.
+    exposes_a_row: bool
 
     @classmethod
     def of(cls, columns: FloatArray, classes: IntArray, training: Training) -> "ClassFit":

@@ -25,9 +25,8 @@ _DOF_STEPS = 24  #: along the logarithm of the degrees of freedom, from 1 to the
 _SHARES_BEYOND = np.array([0.5, 0.2, 0.05])
 _FEWEST_ROWS_BEYOND = 10
 _PRIOR_CLASS_ROWS = 10.0  #: by which a class's size is drawn to the common one
-_NEAR = (
-    0.1  #: of the median distance. A row that lies nearer counts as this near for a class's size
-)
+#: Of the median distance. A row that lies nearer counts as this near for a class's size.
+_NEAR = 0.1
 _LEAST_SPARE = 1e-12  #: of 1 less a leverage
 _TINY = 1e-300
 
